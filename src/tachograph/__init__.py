@@ -1,0 +1,1 @@
+"""Run an ML job, record what it uses, and learn why it died or crawled."""
