@@ -1,0 +1,1 @@
+"""The heap sampler that is preloaded into a job, and its readers. See docs/heap-sampler.md."""

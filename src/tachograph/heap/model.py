@@ -1,0 +1,73 @@
+"""What the heap sampler reports. Sizes are bytes, and all are estimates from samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int | None
+    function: str
+
+
+# Stands in a deep stack where frames were left out.
+OMITTED = Frame("", None, "…")
+
+
+class Allocation(NamedTuple):
+    time: float  # seconds on CLOCK_BOOTTIME
+    size: int
+
+
+class Site(NamedTuple):
+    """The memory allocated from one Python stack through one native library."""
+
+    stack: tuple[Frame, ...]  # innermost first; empty for a thread with no Python stack
+    library: str | None  # base name of the file whose code called the allocator
+    arena: bool  # the library mapped it to share out by itself, so the stack only shows who asked first
+    bytes: int
+    blocks: int
+    resident: int | None  # the part of `bytes` that is in RAM, as last measured
+    newest: Allocation | None  # its latest block of 1 MiB or more, unless that has been freed
+
+
+class Note(NamedTuple):
+    kind: str  # stood_down, unknown_interpreter, tables_full, thinned or damaged
+    text: str
+
+
+class ProcessHeap(NamedTuple):
+    pid: int
+    start_time: int  # clock ticks after boot, as in /proc/PID/stat
+    alive: bool
+    forked: bool  # what it inherited is charged to its parent
+    notes: tuple[Note, ...]
+    bytes: int | None  # all that it holds, also at sites too small to list
+    sites: tuple[Site, ...]  # largest first
+
+    def recent(self) -> list[Site]:
+        """The sites that hold a large block, the latest to allocate first."""
+        holders = [site for site in self.sites if site.newest]
+        return sorted(holders, key=lambda site: site.newest or (), reverse=True)
+
+
+def merge(parts: Iterable[Site]) -> tuple[Site, ...]:
+    """Join the parts that share an origin; the sampler keeps them apart by block size and by window."""
+    groups: dict[object, list[Site]] = {}
+    for part in parts:
+        groups.setdefault(part[:3], []).append(part)
+    sites = [group[0] if len(group) == 1 else _join(group) for group in groups.values()]
+    return tuple(sorted(sites, key=lambda site: -site.bytes))
+
+
+def _join(parts: list[Site]) -> Site:
+    total = sum(part.bytes for part in parts)
+    measured = sum(part.bytes for part in parts if part.resident is not None)
+    return parts[0]._replace(
+        bytes=total,
+        blocks=sum(part.blocks for part in parts),
+        resident=sum(part.resident or 0 for part in parts) if measured * 2 > total else None,
+        newest=max((part.newest for part in parts if part.newest), default=None),
+    )

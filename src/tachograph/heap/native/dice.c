@@ -1,0 +1,53 @@
+/* Poisson sampling over bytes. All in integers, which leave the job's floating-point flags alone. */
+#include "sampler.h"
+
+/* A block this many intervals long is always sampled, and weighs exactly its size. */
+enum { CERTAIN = 4, ONE = 1 << 16 };
+
+THREAD_LOCAL struct dice dice;
+static uint64_t state;
+
+void dice_seed(uint64_t seed) { state = mix(seed, 1); }
+
+uint64_t dice_random(void) {
+    return mix(mix(__atomic_add_fetch(&state, 0x632be59bd9b4e019, __ATOMIC_RELAXED), 0), 1);
+}
+
+/* -ln(uniform) * mean, by a cubic for log2 that is good to 0.001. */
+static uint64_t exponential(uint64_t mean) {
+    uint64_t uniform = dice_random() | 1;
+    int zeros = __builtin_clzll(uniform);
+    uint64_t fraction = uniform << zeros >> 47 & (ONE - 1);
+    uint64_t log2 = fraction * (93290 - fraction * (38519 - fraction * 10765 / ONE) / ONE) / ONE;
+    uint64_t minus_ln = ((uint64_t)(zeros + 1) * ONE - log2) * 45426 / ONE;
+    return mean * minus_ln / ONE;
+}
+
+/* size / (1 - exp(-size / interval)), by a Padé approximant that is good to 0.6% below CERTAIN. */
+static uint64_t weight_of(uint64_t size, uint64_t interval) {
+    if (size >= CERTAIN * interval) return size;
+    uint64_t ratio = size * ONE / interval, square = ratio * ratio / ONE;
+    return size / 2 + interval * (60 * ONE + 6 * square) / (60 * ONE + square);
+}
+
+/* The countdown is capped so that no certain block can slip under it. */
+static void wind(uint64_t distance) {
+    uint64_t cap = CERTAIN * dice.interval - 1;
+    dice.countdown = distance < cap ? distance : cap;
+    dice.reserve = distance - dice.countdown;
+}
+
+/* Called when `size` took the countdown below zero. Gives the block's weight, or 0 if it is not sampled. */
+uint64_t dice_roll(size_t size, uint64_t interval) {
+    uint64_t overshoot = -dice.countdown;
+    if (!dice.interval) {
+        dice.interval = interval;
+        dice.reserve = exponential(interval);
+    }
+    bool sampled = overshoot > dice.reserve || size >= CERTAIN * dice.interval;
+    uint64_t weight = sampled ? weight_of(size, dice.interval) : 0;
+    uint64_t distance = sampled || interval != dice.interval ? exponential(interval) : dice.reserve - overshoot;
+    dice.interval = interval;
+    wind(distance);
+    return weight;
+}

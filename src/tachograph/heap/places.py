@@ -1,0 +1,79 @@
+"""Chooses where on this machine the sampler's library and its state can safely be kept."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+# Local, and able to overwrite a preallocated block in place. A copy-on-write file system (btrfs, ZFS) needs
+# free space for that, so on a full disk a store to the mapping would kill the job.
+_DISKS = (b"ext4", b"xfs", b"overlay")
+_MIN_FREE = 128 << 20
+
+
+def library_folders() -> list[str]:
+    """Best first. The lasting ones lead, since a daemon keeps its LD_PRELOAD for as long as it lives."""
+    # Root's children may change user, so its copy is where all can read it.
+    cache = "/var/cache" if os.geteuid() == 0 else os.path.expanduser("~/.cache")
+    return [os.path.join(cache, "tachograph"), *map(_user_folder, _scratch_folders())]
+
+
+def state_roots() -> list[str]:
+    """Folders of this user's that may hold state folders, whether or not they exist."""
+    return [f"{_user_folder(folder)}-heap" for folder in _scratch_folders()]
+
+
+def usable_state_roots() -> list[str]:
+    """Disks first: what is in tmpfs counts against the job's memory limit and can't be evicted."""
+    mounts = _mounts()
+    shm = os.stat("/dev/shm").st_dev if os.path.exists("/dev/shm") else None
+    disks: list[str] = []
+    memory: list[str] = []
+    for root in state_roots():
+        try:
+            parent = os.path.realpath(os.path.dirname(root))
+            kind = _file_system(os.fsencode(parent), mounts)
+            if kind not in (*_DISKS, b"tmpfs") or os.stat(parent).st_dev == shm:
+                continue
+            space = os.statvfs(parent)
+        except OSError:
+            continue
+        if space.f_bavail * space.f_frsize >= _MIN_FREE:
+            (disks if kind in _DISKS else memory).append(root)
+    return disks + memory
+
+
+def claim(folder: str, mode: int) -> None:
+    """Make the folder if need be, and check that nobody else can put files in it."""
+    if not os.path.lexists(folder):
+        os.makedirs(folder, mode, exist_ok=True)
+        if is_ours(folder):
+            os.chmod(folder, mode)  # whatever the umask
+    if not is_ours(folder):
+        raise PermissionError(f"{folder} is not this user's alone")
+
+
+def is_ours(folder: str) -> bool:
+    status = os.lstat(folder)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def _scratch_folders() -> list[str]:
+    named = (os.environ.get(name, "") for name in ("TMPDIR", "XDG_RUNTIME_DIR"))
+    return list(dict.fromkeys(["/var/tmp", "/tmp", *filter(os.path.isabs, named), "/run"]))
+
+
+def _user_folder(scratch: str) -> str:
+    return os.path.join(scratch, f"tachograph-{os.geteuid()}")
+
+
+def _mounts() -> dict[bytes, bytes]:
+    with open("/proc/self/mounts", "rb") as file:
+        rows = [line.split(b" ") for line in file]
+    return {row[1].replace(b"\\040", b" "): row[2] for row in rows}
+
+
+def _file_system(path: bytes, mounts: dict[bytes, bytes]) -> bytes | None:
+    while path not in mounts and path != b"/":
+        path = os.path.dirname(path)
+    return mounts.get(path)

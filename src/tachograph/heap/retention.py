@@ -1,0 +1,58 @@
+"""Measures the memory that glibc's malloc keeps after the job has freed it.
+
+This is done from outside, because mallinfo takes the job's locks while it walks every free block.
+"""
+
+from __future__ import annotations
+
+import os
+
+from . import layout, proc
+from .file import Block, Damaged, HeapFile
+from .residency import Pagemap
+
+_THREAD_HEAP = 64 << 20  # the size and alignment of the heaps that glibc makes for threads
+_READS = 512
+
+
+def allocator_retention(folder: str, pid: int) -> int | None:
+    """Bytes that are resident in glibc's heaps and hold no live block. It takes milliseconds: ask rarely.
+
+    None if the process has died, uses another malloc, or inherited heaps from a parent.
+    """
+    try:
+        with HeapFile(os.path.join(folder, f"{pid}-{proc.start_time(pid)}{layout.SUFFIX}")) as file:
+            heaps = _glibc_heaps(pid)
+            size = sum(heap.size for heap in heaps)
+            with Pagemap(pid) as pagemap:
+                found = [pagemap.presence([heap], _READS * heap.size // size) for heap in heaps]
+            header, alive = file.header(), file.in_use()
+    except (OSError, Damaged):
+        return None
+    if not header or not alive or header.forked or header.stop or header.flags & layout.OTHER_MALLOC:
+        return None
+    if proc.settled_anonymous(pid) is None:
+        return None
+    resident = sum(heap.size * sum(presence) for heap, presence in zip(heaps, found) if presence)
+    return max(0, round(resident) - header.pooled_bytes)
+
+
+def _glibc_heaps(pid: int) -> list[Block]:
+    heaps = []
+    last_start = last_end = 0  # of the last unnamed writable mapping
+    with open(f"/proc/{pid}/maps", "rb") as maps:
+        for line in maps:
+            span, permissions, _, _, _, *name = line.split()
+            if name not in ([], [b"[heap]"]):
+                continue
+            start, end = (int(bound, 16) for bound in span.split(b"-"))
+            if name:
+                heaps.append((start, end))
+            elif permissions == b"rw-p":
+                last_start, last_end = start, end
+            elif permissions == b"---p" and start == last_end:
+                # A thread's heap is an aligned reservation, of which the first part has been made writable.
+                base = start - start % _THREAD_HEAP
+                if last_start <= base < start and end == base + _THREAD_HEAP:
+                    heaps.append((base if last_start % _THREAD_HEAP else last_start, start))
+    return [Block(start, end - start, 1) for start, end in heaps]

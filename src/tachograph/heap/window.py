@@ -1,0 +1,92 @@
+"""Watches a live process at a finer rate for a while, by writing to its heap file."""
+
+from __future__ import annotations
+
+import os
+import struct
+import time
+from typing import NamedTuple
+
+from . import layout, proc
+from .file import Damaged, Header, HeapFile
+from .model import Note, Site, merge
+
+# The window is a lease that has to be renewed, so it closes by itself if its owner is killed.
+_LEASE_SECONDS = 2.0
+_RENEWAL_SECONDS = 0.25
+
+
+class Window(NamedTuple):
+    seconds: float  # less than was asked for if the process died
+    alive: bool
+    notes: tuple[Note, ...]
+    allocated: tuple[Site, ...]  # everything allocated in the window, freed or not
+    leaked: tuple[Site, ...]  # the part of it not freed by the window's end
+
+
+def watch(folder: str, pid: int, seconds: float, interval: int = 16 << 10) -> Window:
+    """Take a sample every `interval` bytes, on average. Raises OSError if the process can't be watched."""
+    if not 4096 <= interval < 1 << 32:
+        raise ValueError("the interval must be at least 4 KiB and below 4 GiB")
+    try:
+        file = HeapFile(os.path.join(folder, f"{pid}-{proc.start_time(pid)}{layout.SUFFIX}"), os.O_RDWR)
+    except FileNotFoundError:
+        raise ProcessLookupError(f"process {pid} is not a live Python process with a heap sampler") from None
+    with file:
+        try:
+            window_id = _open(file, pid, interval)
+            elapsed = _hold(file, seconds)
+            return _collect(file, window_id, elapsed)
+        except Damaged:
+            raise OSError(f"the heap file of process {pid} is damaged") from None
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _header(file: HeapFile) -> Header:
+    header = file.header()
+    if header is None:
+        raise ProcessLookupError("the process's heap sampler is still starting; try again")
+    return header
+
+
+def _lease(file: HeapFile, until: float) -> None:
+    os.pwrite(file.fd, struct.pack("<Q", int(until * 1e9)), layout.WINDOW_UNTIL_AT)
+
+
+def _open(file: HeapFile, pid: int, interval: int) -> int:
+    header = _header(file)
+    if not file.in_use():
+        raise ProcessLookupError(f"process {pid} now runs a program that has no heap sampler")
+    if header.window_until > _now() * 1e9:
+        raise OSError(f"process {pid} is being profiled already; wait for that to end")
+    window_id = header.window_id % 0xFFFFFFFF + 1
+    os.pwrite(file.fd, struct.pack("<2I", interval, window_id), layout.WINDOW_SETTINGS_AT)
+    return window_id
+
+
+def _hold(file: HeapFile, seconds: float) -> float:
+    start = _now()
+    try:
+        while (left := start + seconds - _now()) > 0 and file.in_use():
+            _lease(file, min(start + seconds, _now() + _LEASE_SECONDS))
+            time.sleep(min(left, _RENEWAL_SECONDS))
+    finally:
+        _lease(file, 0)
+    return min(seconds, _now() - start)
+
+
+def _collect(file: HeapFile, window_id: int, seconds: float) -> Window:
+    alive, header = file.in_use(), _header(file)
+    allocated, leaked = [], []
+    for slot, counters in file.counters(header).items():
+        origin = file.origin(slot, counters.serial)
+        if origin is None or origin.window_id != window_id:
+            continue
+        if counters.total_bytes:
+            allocated.append(origin.site(counters.total_bytes, counters.total_count, None, None))
+        if counters.live_bytes:
+            leaked.append(origin.site(counters.live_bytes, counters.live_count, None, file.newest(counters)))
+    return Window(seconds, alive, header.notes(), merge(allocated), merge(leaked))
