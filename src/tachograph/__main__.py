@@ -1,0 +1,3 @@
+from tachograph.cli.main import main
+
+main()

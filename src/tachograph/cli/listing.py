@@ -1,0 +1,80 @@
+"""`tacho ls`."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+import time
+from dataclasses import asdict
+from typing import Any
+
+from tachograph.cli.verdict_text import printable
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.errors import TachoError
+from tachograph.record import store
+from tachograph.record.run import Run
+from tachograph.targets.runs import recordings_of
+from tachograph.units import format_duration, format_size
+
+_COMMAND_WIDTH = 50
+
+
+def show(as_json: bool) -> None:
+    rows = []
+    for run in reversed(store.all_runs(_skip)):
+        try:
+            rows.append(_describe(run))
+        except (TachoError, OSError) as error:
+            _skip(error)
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    elif rows:
+        print_table(
+            [("ID", "NAME", "STARTED", "TIME", "CAUSE", "EXIT", "PEAK", "COMMAND"), *map(_cells, rows)]
+        )
+    else:
+        print("tacho: no runs yet. Start one with `tacho run -- COMMAND`.", file=sys.stderr)
+
+
+def print_table(rows: list[tuple[str, ...]]) -> None:
+    rows = [tuple(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def _skip(error: Exception) -> None:
+    print(f"tacho: skipped a run: {error}", file=sys.stderr)
+
+
+def _describe(run: Run) -> dict[str, Any]:
+    recordings = recordings_of(run)
+    verdict = diagnose(run, recordings, brief=True)
+    return {
+        "id": run.id,
+        "name": run.name,
+        "folder": str(run.folder),
+        "started_at": run.created_at,
+        "duration": verdict.duration,
+        "cause": verdict.cause,
+        "exit_code": verdict.exit_code,
+        "peak": asdict(verdict.peak),
+        "nodes": sorted({recording.place.node for recording in recordings}),
+        "command": recordings[0].about["command"] if recordings else [],
+    }
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    command = shlex.join(row["command"])
+    sizes = (row["peak"]["memory"], row["peak"]["memory"] and row["peak"]["memory_limit"])
+    return (
+        row["id"],
+        row["name"],
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started_at"])),
+        format_duration(row["duration"]),
+        row["cause"],
+        "-" if row["exit_code"] is None else str(row["exit_code"]),
+        " / ".join(format_size(size) for size in sizes if size) or "-",
+        command if len(command) <= _COMMAND_WIDTH else command[: _COMMAND_WIDTH - 1] + "…",
+    )

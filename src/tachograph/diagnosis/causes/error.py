@@ -1,0 +1,31 @@
+"""It exited with a code, and nothing that was recorded explains that."""
+
+from __future__ import annotations
+
+from tachograph.diagnosis import gpus
+from tachograph.diagnosis.causes.disk_full import full_disks
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.last_words import last_words, shortened
+from tachograph.diagnosis.verdict import Cause
+
+
+def explain(evidence: Evidence) -> Cause:
+    words = last_words(evidence)
+    facts = {}
+    tracebacks = [message for message in words.roots if message.frames]
+    message = tracebacks[0] if tracebacks and words.is_second_hand else words.final
+    if message:
+        facts["error"] = shortened(message.headline)
+        own = [frame for frame in message.frames if "/lib/python" not in frame[0] and frame[0][:1] != "<"]
+        if own:
+            facts["raised"] = "{}:{} in {}".format(*own[-1])
+    if full := full_disks(evidence):
+        facts["disk"] = " ".join(full)
+    for event in evidence.events("xid"):
+        if evidence.end - event["time"] < 60 and gpus.was_used(evidence, event["id"], event["time"]):
+            facts["gpu"] = f"{gpus.label(evidence, event['id'])} reported Xid {event['xid']} shortly before."
+    if evidence.status == 137:
+        facts["memory"] = (
+            "137 can mean a kill, but no OOM kill of one of the job's processes was recorded then."
+        )
+    return Cause("error", f"exit code {evidence.exit_code}", facts, "Read its output with `tacho logs`.")

@@ -1,0 +1,112 @@
+"""Killed for want of memory."""
+
+from __future__ import annotations
+
+import re
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import Kill, fatal_kill
+from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.verdict import Cause, Facts
+from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
+from tachograph.units import MIB, counted, format_duration, format_size
+
+_RECORDER_BYTES = 32 * MIB
+_SPIKE_SECONDS = 60
+
+
+def by_kernel(evidence: Evidence) -> Cause | None:
+    kill = fatal_kill(evidence)
+    if kill is None:
+        return None
+    fullest = fullest_before(evidence, kill)
+    facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
+    facts |= _shares(fullest, kill) | _spike(evidence, fullest, kill)
+    facts["source"] = kill.source_text
+    if kill.process is not evidence.top and evidence.gave_up:
+        facts["source"] += f" The job then exited with code {evidence.exit_code}."
+    advice = "Ask for more memory, or hold less at once: smaller batches, fewer workers, data in pieces."
+    if "others" in facts:
+        advice = "Give the job memory of its own, or end what shares it."
+    return Cause("oom_kill", "out of memory", facts, advice, evidence.victim(kill.process), "kernel")
+
+
+def by_ray(evidence: Evidence) -> Cause | None:
+    words = last_words(evidence)
+    said = words.quote(r"killed due to the node running low on memory|killed due to memory pressure \(OOM\)")
+    if said is None:
+        return None
+    text = "\n".join(message.text for message in words.roots)
+    pid = re.search(r"\bpid=(\d+)", text)
+    process = evidence.process_with_pid(int(pid[1]), evidence.end) if pid else None
+    facts = {"error": said, **({"victim": process.label} if process else {})}
+    advice = "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`."
+    return Cause(
+        "oom_kill", "Ray's memory monitor killed a worker", facts, advice, evidence.victim(process), "Ray"
+    )
+
+
+def fullest_before(evidence: Evidence, kill: Kill) -> Sample:
+    """The last sample may show the victim already gone."""
+    recent = evidence.between(kill.time - 1 - evidence.about["interval"], kill.time)
+    return max(recent, key=lambda sample: sample.row(JobTotals).memory or 0, default=Sample(kill.time, {}))
+
+
+def limit_text(evidence: Evidence, kill: Kill) -> str:
+    sample = fullest_before(evidence, kill)
+    cgroup, host = sample.row(Cgroup), sample.row(Host)
+    if kill.scope == "host":
+        total = f" {format_size(host.memory_total)}" if host.memory_total else " memory"
+        under = (
+            f", under the container's limit of {format_size(cgroup.memory_max)}" if cgroup.memory_max else ""
+        )
+        return f"The host's whole{total} ran out{under}."
+    free = (
+        "" if host.memory_available is None else f" The host had {format_size(host.memory_available)} free."
+    )
+    if kill.scope is None or kill.limit is None:
+        visible = f" The container's is {format_size(cgroup.memory_max)}." if cgroup.memory_max else ""
+        return f"The record does not show which limit was hit.{visible}{free}"
+    asked = evidence.about["limits_set"]["memory"]
+    whose = "set by --memory" if asked and abs(asked - kill.limit) < MIB else "the container's"
+    return f"{format_size(kill.limit)} ({whose}).{free}"
+
+
+def _shares(sample: Sample, kill: Kill) -> Facts:
+    """Who else had the memory, where that was a real part of it."""
+    job, cgroup, host = sample.row(JobTotals).memory, sample.row(Cgroup), sample.row(Host)
+    processes = sample.rows(Process).values()
+    if not job:
+        return {}
+    facts = {}
+    if len(processes) > 1:
+        facts["job"] = f"{format_size(job)} in {counted(len(processes), 'process')}, when last sampled"
+    if kill.scope == "host" and host.memory_total and host.memory_available is not None:
+        others = host.memory_total - host.memory_available - max(job, kill.resident or 0)
+        if others > host.memory_total / 2:
+            facts["others"] = f"The rest of the host held about {format_size(others)}."
+    elif kill.limit and cgroup.memory_anon is not None:
+        mapped = sum(process.shmem_share or 0 for process in processes)
+        files, others = (cgroup.memory_shmem or 0) - mapped, cgroup.memory_anon - (job - mapped)
+        if files > kill.limit / 10:
+            facts["files"] = f"{format_size(files)} was in /dev/shm or another tmpfs, which counts as memory."
+        has_company = cgroup.memory_level or sample.row(Neighbours).present
+        if has_company and others - _RECORDER_BYTES > kill.limit / 4:
+            facts["others"] = f"Other processes under the same limit held about {format_size(others)}."
+    return facts
+
+
+def _spike(evidence: Evidence, fullest: Sample, kill: Kill) -> Facts:
+    """A late rise from a level that had held for longer than the rise took."""
+    peak = max(fullest.row(JobTotals).memory or 0, kill.resident or 0)
+    recent = evidence.between(fullest.time - 3 * _SPIKE_SECONDS, fullest.time)
+    levels = [(sample.time, memory) for sample in recent if (memory := sample.row(JobTotals).memory)]
+    for time, level in reversed(levels):
+        seconds = max(kill.time - time, 0.1)
+        since = time - max(2 * seconds, 1)
+        before = [memory for then, memory in levels if since <= then <= time]
+        is_level = levels[0][0] <= since and max(before) - min(before) < (peak - level) / 10
+        if is_level and seconds <= _SPIKE_SECONDS and peak - level > peak / 10:
+            rise = f"from a steady {format_size(level)} to {format_size(peak)}"
+            return {"spike": f"It rose {rise} in the last {format_duration(seconds)}."}
+    return {}

@@ -1,0 +1,47 @@
+"""It could not start another thread or process."""
+
+from __future__ import annotations
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.verdict import Cause
+from tachograph.record.tables import Process
+from tachograph.units import counted
+
+ERROR = (
+    r"(?i)can(?:'|no)t (?:start new thread|fork)|Resource temporarily unavailable|pthread_create"
+    r"|thread creation failed|unable to create (?:new )?native thread"
+)
+_RECENT_SECONDS = 30
+
+
+def explain(evidence: Evidence) -> Cause | None:
+    """The message alone is not enough, since want of address space gives the same one."""
+    if not evidence.gave_up:
+        return None
+    readings = [
+        (time, cgroup) for time, cgroup in evidence.cgroup_readings if cgroup.pids_refused is not None
+    ]
+    earlier = [cgroup for time, cgroup in readings if time <= max(0, evidence.end - _RECENT_SECONDS)]
+    if not readings:
+        return None
+    last = readings[-1][1]
+    refused = (last.pids_refused or 0) - ((earlier[-1] if earlier else readings[0][1]).pids_refused or 0)
+    said = last_words(evidence).quote(ERROR)
+    if refused <= 0 or said is None:
+        return None
+    facts = {
+        "limit": f"{last.pids_max} threads and processes (pids.max). The kernel refused {refused} more.",
+        "error": said,
+    }
+    recent = evidence.between(evidence.end - _RECENT_SECONDS, evidence.end)
+    counts = [[process.threads or 0 for process in sample.rows(Process).values()] for sample in recent]
+    if threads := max(counts, key=sum, default=None):
+        facts["job"] = (
+            f"At most {counted(sum(threads), 'thread')} seen, in {counted(len(threads), 'process')}."
+        )
+    advice = (
+        "Join or reuse threads instead of starting more, and cap thread pools (OMP_NUM_THREADS). "
+        "If they are all needed, raise the limit: --pids-limit in Docker, TasksMax in systemd."
+    )
+    return Cause("pid_limit", "too many threads or processes", facts, advice)

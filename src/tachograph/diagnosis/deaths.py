@@ -1,0 +1,90 @@
+"""Workers that were ended by a signal, and whether such a death is what failed the job."""
+
+from __future__ import annotations
+
+import re
+import signal
+from typing import NamedTuple
+
+from tachograph.diagnosis.evidence import Evidence, remembered
+from tachograph.diagnosis.last_words import last_words
+from tachograph.record.metrics import TOP_PROCESS
+from tachograph.record.run import ProcessInfo
+
+CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGSYS)
+
+_AT_ONCE_SECONDS = 3
+_NOTICED_SECONDS = 60
+_ABOUT_A_WORKER = re.compile(r"(?i)worker|child|process|rank|exit|kill|died|signal|AssertionError|137|-9\b")
+_REPORTS = (
+    r"DataLoader worker \(pid (?P<pid>\d+)\) is killed by signal: (?P<signal>[A-Za-z ]+)",
+    r"Signal \d+ \((?P<signal>SIG\w+)\) received by PID (?P<pid>\d+)",
+    r"(?:died with <Signals\.|terminated with signal )(?P<signal>SIG\w+)",
+    r"(?:line \d+: +(?P<pid>\d+) |^)"
+    r"(?P<signal>Killed|Segmentation fault|Bus error|Illegal instruction|Aborted)\b",
+)
+_SIGNALS = {
+    **{found.name: found.value for found in signal.Signals},
+    "Killed": signal.SIGKILL,
+    "Segmentation fault": signal.SIGSEGV,
+    "Bus error": signal.SIGBUS,
+    "Illegal instruction": signal.SIGILL,
+    "Floating point exception": signal.SIGFPE,
+    "Aborted": signal.SIGABRT,
+}
+
+
+class Death(NamedTuple):
+    signal: int
+    process: ProcessInfo | None  # unknown if it was too brief to be sampled
+
+
+@remembered
+def reported_deaths(evidence: Evidence) -> list[Death]:
+    """Those that the job's own last words tell of."""
+    lines = [line for message in last_words(evidence).roots for line in message.lines]
+    matches = [found for line in lines for pattern in _REPORTS if (found := re.search(pattern, line))]
+    return [
+        Death(_SIGNALS[found["signal"]], evidence.process_with_pid(int(pid), evidence.end) if pid else None)
+        for found in matches
+        for pid in [found.groupdict().get("pid")]
+        if found["signal"] in _SIGNALS
+    ]
+
+
+def failed_the_job(evidence: Evidence, time: float, number: int) -> bool:
+    """Whether the job failed because a worker was ended, at `time`, by that signal."""
+    words = last_words(evidence)
+    if not evidence.gave_up or time > evidence.end + _AT_ONCE_SECONDS:
+        return False
+    delay = (words.final.time if words.final else evidence.end) - time
+    if evidence.status == 128 + number or words.is_second_hand:
+        # A pool waits for a dead worker until its time-out, doing nothing.
+        return delay <= _NOTICED_SECONDS or evidence.cpu_seconds(time, evidence.end) < 0.05 * delay
+    return delay <= _AT_ONCE_SECONDS and (not words.final or bool(_ABOUT_A_WORKER.search(words.final.text)))
+
+
+@remembered
+def fatal_death(evidence: Evidence) -> Death | None:
+    """The signal that ended the top process, or else the one that ended a worker and so failed the job."""
+    if evidence.status is not None and evidence.status < 0:
+        return Death(-evidence.status, evidence.top)
+    reported, final = reported_deaths(evidence), last_words(evidence).final
+    told = {death.signal for death in reported}
+    workers = [process for key, process in evidence.processes.items() if key != TOP_PROCESS]
+    seen = [
+        Death(-process.status, process)
+        for process in sorted(workers, key=lambda process: process.ended or 0, reverse=True)
+        if process.ended is not None and process.status is not None and process.status < 0
+        # A job ends its own workers with SIGTERM and SIGKILL, so those need more than timing.
+        if -process.status in (*CRASH_SIGNALS, *told) or evidence.status == 128 - process.status
+        if final is None or (process.last_seen or 0) <= final.time
+        if failed_the_job(evidence, process.ended, -process.status)
+    ]
+    named = [death for death in reported if death.process]
+    credible = [
+        death
+        for death in reported
+        if last_words(evidence).is_second_hand or evidence.status == 128 + death.signal
+    ]
+    return next(iter([death for death in named if death in credible] + seen + credible), None)

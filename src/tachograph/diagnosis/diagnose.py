@@ -1,0 +1,125 @@
+"""Puts the rules' answers together."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tachograph.diagnosis import causes, findings
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import fatal_kill, oom_kills
+from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.suggest import suggest
+from tachograph.diagnosis.verdict import Cause, Finding, Peak, Suggested, Verdict
+from tachograph.record.run import Recording, Run
+from tachograph.record.tables import Cgroup
+from tachograph.units import counted, format_duration
+
+_OPENINGS = {
+    "running": "Running for {}",
+    "ok": "Finished in {}",
+    "start_failed": "Did not start",
+    "stopped": "Stopped after {}",
+    "lost": "Recorded for {}",
+    "crash": "Crashed after {}",
+    **dict.fromkeys(("oom_kill", "signal", "time_limit"), "Killed after {}"),
+}
+
+
+class _Node(NamedTuple):
+    evidence: Evidence
+    cause: Cause
+
+
+def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verdict:
+    """`brief` leaves out findings and suggestions, and so reads little of a healthy run."""
+    if not recordings:
+        return Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded.")
+    nodes = [_Node(evidence, _cause(evidence)) for evidence in map(Evidence, recordings)]
+    evidence, cause = min(nodes, key=_precedence)
+    duration = max(
+        node.evidence.recording.started_at - recordings[0].started_at + node.evidence.end for node in nodes
+    )
+    facts = dict(cause.evidence)
+    failed = [node for node in nodes if node.cause.kind not in ("ok", "running")]
+    if len(nodes) > 1 and failed:
+        first = min(failed, key=_precedence)
+        count = f"{len(failed)} of {counted(len(nodes), 'recorder')} saw the job fail"
+        facts["node"] = f"{count}, first on {first.evidence.node}: {first.cause.reason}."
+    opening = _OPENINGS.get(cause.kind, "Failed after {}").format(format_duration(duration))
+    verdict = Verdict(
+        run=run.id,
+        name=run.name,
+        node=evidence.node,
+        cause=cause.kind,
+        exit_code=None if cause.kind == "running" else evidence.exit_code,
+        duration=round(duration, 3),
+        summary=(f"{opening}: {cause.reason}" if cause.reason else opening).removesuffix(".") + ".",
+        evidence=facts,
+        advice=cause.advice,
+        victim=cause.victim,
+        killer=cause.killer,
+        peak=Peak(*map(_highest, zip(*(_peak(node.evidence) for node in nodes)))),
+    )
+    return verdict if brief else _with_details(verdict, nodes)
+
+
+def _cause(evidence: Evidence) -> Cause:
+    return next(cause for rule in causes.RULES if (cause := rule(evidence)))
+
+
+def _precedence(node: _Node) -> tuple[int, float]:
+    """The node that failed first speaks for the run. Those that only lost touch with it come after."""
+    evidence, kind = node.evidence, node.cause.kind
+    if kind in ("running", "ok"):
+        return (0 if kind == "running" else 3, 0)
+    is_second_hand = kind == "error" and last_words(evidence).is_second_hand
+    return (2 if is_second_hand else 1, evidence.recording.started_at + evidence.end)
+
+
+def _with_details(verdict: Verdict, nodes: list[_Node]) -> Verdict:
+    found: list[Finding] = []
+    suggestions = []
+    for evidence, cause in nodes:
+        own = [finding for rule in findings.RULES if (finding := rule(evidence, cause))]
+        suggestions.append(vars(suggest(evidence, cause, own)).values())
+        found += own
+    explanations = [
+        finding.advice
+        for finding in found
+        if finding.kind in ("memory_growth", "cow_growth") and finding.node == verdict.node
+    ]
+    return replace(
+        verdict,
+        advice=explanations[0] if verdict.cause == "oom_kill" and explanations else verdict.advice,
+        findings=found,
+        suggested=Suggested(*map(_highest, zip(*suggestions))),
+        unseen=list(dict.fromkeys(gap for node in nodes for gap in _unseen(node.evidence))),
+    )
+
+
+def _peak(evidence: Evidence) -> tuple[int | None, ...]:
+    peaks, kill = evidence.peaks, fatal_kill(evidence) if evidence.status != 0 else None
+    memory = _highest((peaks.job_memory or None, kill.resident if kill else None))
+    limit = evidence.last_sample.row(Cgroup).memory_max
+    return memory, limit, peaks.shm_used, peaks.gpu_memory
+
+
+def _highest(values: tuple[int | None, ...]) -> int | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _unseen(evidence: Evidence) -> list[str]:
+    gaps = [f"{event['subject']} ({event['reason']})" for event in evidence.events("blind")]
+    if not evidence.about["record"]:
+        gaps.append("anything but the output and the exit status (--no-record)")
+    elif (
+        not evidence.is_running
+        and evidence.end - evidence.last_sample.time > 2 + 2 * evidence.about["interval"]
+    ):
+        gaps.append(f"anything after {format_duration(evidence.last_sample.time)} (sampling had ended)")
+    if any(not kill.is_job and not kill.is_logged for kill in oom_kills(evidence)):
+        gaps.append(
+            "whose process an OOM kill in the job's cgroup ended (nothing shows that it was the job's)"
+        )
+    return gaps

@@ -1,0 +1,28 @@
+"""The kernel killed a process other than the top one, whatever the job made of that."""
+
+from __future__ import annotations
+
+from tachograph.diagnosis.causes.oom_kill import limit_text
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import fatal_kill, oom_kills
+from tachograph.diagnosis.verdict import Cause, Finding
+from tachograph.units import format_duration
+
+
+def find(evidence: Evidence, cause: Cause) -> Finding | None:
+    kills = [
+        kill
+        for kill in oom_kills(evidence)
+        if kill.is_job and not kill.with_group and (kill.process is None or kill.process is not evidence.top)
+    ]
+    if not kills:
+        return None
+    last = kills[-1]
+    which = "a process" if len(kills) == 1 else f"{len(kills)} processes"
+    when = f"{'the last ' if len(kills) > 1 else ''}{format_duration(last.time)} in"
+    facts = {"victim": last.victim_text, "limit": limit_text(evidence, last), "source": last.source_text}
+    advice = "Ask for more memory, or use fewer workers."
+    if last is not fatal_kill(evidence):
+        advice = f"Check that its work was not silently lost. {advice}"
+    summary = f"The kernel killed {which} of the job for want of memory, {when}."
+    return Finding("child_oom_kill", summary, facts, advice, evidence.node)

@@ -1,0 +1,43 @@
+"""The job spent its time waiting for storage."""
+
+from __future__ import annotations
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.timeshare import mean_over_time, span
+from tachograph.diagnosis.verdict import Cause, Finding
+from tachograph.record.tables import Process, Sample
+from tachograph.trend import stretches
+from tachograph.units import MINUTE, format_duration
+
+
+def find(evidence: Evidence, cause: Cause) -> Finding | None:
+    waits = [(sample.time, _is_waiting(sample)) for sample in evidence.samples_alive]
+    share = mean_over_time(waits)
+    unbroken = [
+        stretch
+        for stretch in stretches(waits)
+        # In the outline of a long run, two samples far apart say nothing of the time between.
+        if stretch.seconds >= MINUTE and len(evidence.between(stretch.start, stretch.end)) >= 10
+    ]
+    if share >= 0.5 and share * span(waits) >= 4:
+        extent = f"{share:.0%} of the time"
+    elif unbroken:
+        extent = f"for {format_duration(max(stretch.seconds for stretch in unbroken))} on end"
+    else:
+        return None
+    counts: dict[int, int] = {}
+    for sample in evidence.samples_alive:
+        for key, process in sample.rows(Process).items():
+            counts[key] = counts.get(key, 0) + (process.state == ord("D"))
+    worst = evidence.processes.get(max(counts, key=lambda key: counts[key]))
+    facts = {"state": "Uninterruptible sleep (D)" + (f", most often in {worst.label}" if worst else "")}
+    advice = (
+        "Check the disk or network mount that it uses. Copy the data to a local SSD, or read larger files."
+    )
+    return Finding("disk_wait", f"The job waited for storage {extent}.", facts, advice, evidence.node)
+
+
+def _is_waiting(sample: Sample) -> bool:
+    """One worker that waits while others compute is how prefetching should look."""
+    states = [process.state for process in sample.rows(Process).values()]
+    return states.count(ord("D")) > states.count(ord("R"))

@@ -1,0 +1,139 @@
+"""The job got nowhere."""
+
+from __future__ import annotations
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.verdict import Cause, Finding
+from tachograph.record.tables import Gpu, JobTotals, Process, Sample
+from tachograph.trend import Stretch, above_trickle, stretches
+from tachograph.units import MIB, MINUTE, format_duration
+
+_STALL_SECONDS = 5 * MINUTE
+_BEFORE_FAILURE_SECONDS = 5
+_SPIN_SECONDS, _SPIN_BEFORE_FAILURE_SECONDS = 2 * MINUTE, 10
+_FAR_LONGER = 10
+# Pools and watchdogs poll, so an idle job is not quite still.
+_IDLE_CPU_MS_PER_SECOND, _IDLE_CPU_BURST_MS = 20, 40
+# The other causes account for whatever waiting came before them.
+_MAY_FOLLOW_A_HANG = ("crash", "error", "gpu_fault", "lost", "signal", "time_limit")
+
+
+def find(evidence: Evidence, cause: Cause) -> Finding | None:
+    samples = evidence.samples_alive
+    if len(samples) < 3:
+        return None
+    cpu = [(sample.time, sample.row(JobTotals).cpu_ms or 0) for sample in samples]
+    computes = above_trickle(cpu, _IDLE_CPU_MS_PER_SECOND, _IDLE_CPU_BURST_MS)
+    busy = [flag or _gpu_is_busy(sample) for flag, sample in zip(computes, samples)]
+    moves = _moves(samples)
+    idle = [
+        (sample.time, not (is_busy or has_moved or _is_suspended(sample)))
+        for sample, is_busy, has_moved in zip(samples, busy, moves)
+    ]
+    failure = _failure_time(evidence, cause)
+    stalls = [
+        stretch
+        for stretch in stretches(idle)
+        if stretch.seconds >= _STALL_SECONDS
+        or _leads_up_to(evidence, failure, stretch, _BEFORE_FAILURE_SECONDS)
+    ]
+    if stalls:
+        return _certain(evidence, stalls[-1])
+    silent = [(sample.time, not (moved or _is_suspended(sample))) for sample, moved in zip(samples, moves)]
+    return _possible(
+        evidence, cause, stretches(silent), [time for time, is_silent in silent if not is_silent]
+    )
+
+
+def _certain(evidence: Evidence, stall: Stretch) -> Finding:
+    processes = evidence.at(stall.end).rows(Process).values()
+    on_disk = sum(process.state == ord("D") for process in processes)
+    state = (
+        f"{on_disk} of its processes waited on a disk or a mount" if on_disk else "its processes were asleep"
+    )
+    facts = {"stall": f"From {format_duration(stall.start)} in, {state}, and it wrote nothing."}
+    advice = (
+        "Check the storage that it uses."
+        if on_disk
+        else "Look for a lock held across a fork, a dead worker, or a peer that never answered. "
+        "`py-spy dump --pid PID` shows where a process waits."
+    )
+    summary = f"No CPU, GPU or I/O progress for {format_duration(stall.seconds)}."
+    return Finding("stalled", summary, facts, advice, evidence.node)
+
+
+def _possible(
+    evidence: Evidence, cause: Cause, silences: list[Stretch], active: list[float]
+) -> Finding | None:
+    """A deadlocked collective spins at 100%, so only the silence gives it away."""
+    last = max(silences, key=lambda stretch: stretch.seconds, default=None)
+    if last is None:
+        return None
+    earlier = [time for time in active if time <= last.start]
+    usual = max((stretch.seconds for stretch in silences if stretch.end <= last.start), default=0)
+    usual = max(usual, min(evidence.about["interval"], 1))
+    is_ongoing = cause.kind in ("running", "stopped") and last.seconds >= _SPIN_SECONDS
+    is_last = _leads_up_to(evidence, evidence.end, last, 0) if is_ongoing else False
+    is_fatal = _leads_up_to(evidence, _failure_time(evidence, cause), last, _SPIN_BEFORE_FAILURE_SECONDS)
+    if len(earlier) < 5 or last.seconds < _FAR_LONGER * usual or not (is_last or is_fatal):
+        return None
+    if evidence.cpu_seconds(last.start, last.end) < last.seconds / 4 and not _gpu_is_busy(
+        evidence.at(last.end)
+    ):
+        return None
+    facts = {"silence": f"Before that, it was never silent for more than {format_duration(usual)}."}
+    advice = (
+        "A long computation looks the same. If ranks wait on each other, check that all make the same calls."
+    )
+    summary = f"Possibly stalled: busy, but with no output or I/O for {format_duration(last.seconds)}."
+    return Finding("stalled", summary, facts, advice, evidence.node, possible=True)
+
+
+def _failure_time(evidence: Evidence, cause: Cause) -> float | None:
+    if cause.kind not in _MAY_FOLLOW_A_HANG or evidence.events("watch_ended", "still_alive"):
+        return None
+    words = last_words(evidence)
+    told_to_end = [event["time"] for event in evidence.events("signal") if cause.kind != "error"]
+    return min([evidence.end, *told_to_end[-1:], *(message.time for message in words.roots[-1:])])
+
+
+def _leads_up_to(evidence: Evidence, moment: float | None, stretch: Stretch, min_seconds: float) -> bool:
+    if moment is None:
+        return False
+    # The stretch is known only from sample to sample; it lasted until the moment if no sample lies between.
+    following = evidence.after(stretch.end)
+    reaches = following is None or following.time >= moment - 0.5
+    return (
+        reaches
+        and max(stretch.end, min(moment, stretch.end + evidence.about["interval"])) - stretch.start
+        >= min_seconds
+    )
+
+
+def _moves(samples: list[Sample]) -> list[bool]:
+    """For each sample, whether the job did I/O, or took or gave up anything, since the one before."""
+    flags, level = [], 0
+    for before, sample in zip([samples[0], *samples], samples):
+        memory = sample.row(JobTotals).memory or 0
+        has_grown = abs(memory - level) > 4 * MIB
+        level = memory if has_grown else level
+        flags.append(has_grown or _counts(before) != _counts(sample))
+    return flags
+
+
+def _counts(sample: Sample) -> object:
+    job = sample.row(JobTotals)
+    return (
+        job.io_bytes,
+        job.output_bytes,
+        {key: (row.threads, row.fds) for key, row in sample.rows(Process).items()},
+    )
+
+
+def _gpu_is_busy(sample: Sample) -> bool:
+    return any(gpu.utilization and gpu.job_processes != 0 for gpu in sample.rows(Gpu).values())
+
+
+def _is_suspended(sample: Sample) -> bool:
+    return sample.row(Process).state in (ord("T"), ord("t"))

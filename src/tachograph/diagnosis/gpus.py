@@ -1,0 +1,27 @@
+"""Questions about GPUs that several rules ask."""
+
+from __future__ import annotations
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.record.tables import Gpu
+
+
+def label(evidence: Evidence, key: int) -> str:
+    event = next((event for event in evidence.events("gpu") if event["id"] == key), None)
+    return f"GPU {key} ({', '.join(filter(None, (event['name'], event['uuid'])))})" if event else f"GPU {key}"
+
+
+def was_used(evidence: Evidence, key: int, time: float) -> bool | None:
+    """Whether the job was on that GPU just before then; None where the driver's pids cannot tell."""
+    counts = [sample.row(Gpu, key).job_processes for sample in evidence.between(time - 10, time)]
+    return True if any(counts) else False if counts and None not in counts else None
+
+
+def held_by_job(evidence: Evidence) -> dict[int, list[tuple[float, Gpu]]]:
+    """For each GPU, its readings from while the job was on it."""
+    readings: dict[int, list[tuple[float, Gpu]]] = {}
+    for sample in evidence.samples_alive:
+        for key, gpu in sample.rows(Gpu).items():
+            if gpu.job_processes:
+                readings.setdefault(key, []).append((sample.time, gpu))
+    return readings

@@ -1,0 +1,188 @@
+"""Which of the job's processes the kernel's OOM killer ended.
+
+The kernel log names its victims. Without it there is only a counter, which also counts neighbours,
+so a rise is laid at the job's door only if one of its processes is the likely victim.
+"""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tachograph.diagnosis.deaths import failed_the_job, reported_deaths
+from tachograph.diagnosis.evidence import Evidence, remembered
+from tachograph.record.events import Event
+from tachograph.record.run import ProcessInfo
+from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process
+from tachograph.units import format_size
+
+_DYING_SECONDS = 0.5
+_LOG_LAG_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Kill:
+    time: float
+    is_job: bool  # False for a neighbour, and where nothing shows whose it was
+    process: ProcessInfo | None
+    resident: int | None
+    scope: str | None  # what ran out: "cgroup" or "host"
+    limit: int | None
+    is_logged: bool
+    with_group: bool = False  # killed only because another process in its cgroup was
+
+    @property
+    def victim_text(self) -> str:
+        if self.process is None:
+            return "a process that ended too soon to be sampled"
+        holding = "holding" if self.is_logged else "last seen holding"
+        return self.process.label + (f", {holding} {format_size(self.resident)}" if self.resident else "")
+
+    @property
+    def source_text(self) -> str:
+        if self.is_logged:
+            return "The kernel log names the victim."
+        return "The cgroup's count of OOM kills rose as this process ended."
+
+
+class _Rise(NamedTuple):
+    start: float
+    end: float
+    kills: int
+    before: Cgroup
+    after: Cgroup
+
+
+@remembered
+def oom_kills(evidence: Evidence) -> list[Kill]:
+    # The log can name one victim twice; the first entry is the one with its memory.
+    entries = {
+        (event["pid"], round(event["time"] / 10)): event for event in evidence.events("kernel_oom_kill")[::-1]
+    }
+    logged = [_from_log(evidence, event) for event in entries.values()]
+    counted: list[Kill] = []
+    for rise in _rises(evidence):
+        if not any(
+            rise.start - _LOG_LAG_SECONDS <= kill.time <= rise.end + _LOG_LAG_SECONDS for kill in logged
+        ):
+            counted += _from_counter(evidence, rise, [kill.process for kill in counted])
+    return sorted(logged + counted, key=lambda kill: (kill.time, kill.with_group))
+
+
+@remembered
+def fatal_kill(evidence: Evidence) -> Kill | None:
+    """The kill that ended the job: of its top process, or of a worker that it could not do without."""
+    kills = [kill for kill in oom_kills(evidence) if kill.is_job]
+    of_top = next((kill for kill in kills if kill.process is evidence.top and kill.process), None)
+    if of_top and of_top.with_group:
+        chosen = [
+            kill for kill in kills if not kill.with_group and of_top.time - kill.time < _LOG_LAG_SECONDS
+        ]
+        return chosen[-1] if chosen else of_top
+    fatal = [kill for kill in kills if failed_the_job(evidence, kill.time, signal.SIGKILL)]
+    return of_top or (fatal[-1] if fatal else None)
+
+
+def _from_log(evidence: Evidence, event: Event) -> Kill:
+    time, pid = event["time"], event["pid"]
+    known = evidence.process_with_pid(pid, time) if event["is_job"] else None
+    is_ours = any(pid in (start["supervisor"], *start["helpers"]) for start in evidence.events("start"))
+    is_job = event["is_job"] or (not is_ours and _unsampled_victim_is_job(evidence, time - 1, time))
+    process = known or ProcessInfo(-1, pid, None, event["name"], time, 0)
+    limit = event["limit"] or (
+        evidence.at(time).row(Cgroup).memory_max if event["scope"] == "cgroup" else None
+    )
+    return Kill(time, is_job, process, event["resident"], event["scope"], limit, True, event["with_group"])
+
+
+def _rises(evidence: Evidence) -> Iterator[_Rise]:
+    last: tuple[float, Cgroup] | None = None
+    for time, cgroup in evidence.cgroup_readings:
+        rise = (cgroup.oom_kill or 0) - (last[1].oom_kill or 0) if last else 0
+        if last and rise > 0:
+            yield _Rise(last[0], time, rise, last[1], cgroup)
+        if cgroup.oom_kill is not None and rise >= 0:
+            last = time, cgroup
+
+
+def _from_counter(evidence: Evidence, rise: _Rise, taken: list[ProcessInfo | None]) -> list[Kill]:
+    scope = _scope(evidence, rise)
+    limit = rise.after.memory_max if scope == "cgroup" else None
+    later = evidence.after(rise.end + _DYING_SECONDS)
+    reported = [death.process for death in reported_deaths(evidence) if death.signal == signal.SIGKILL]
+    suspects = [
+        (
+            process.status == -signal.SIGKILL or process in reported,
+            _last_resident(evidence, process, rise),
+            process,
+        )
+        for process in evidence.processes.values()
+        if process.ended is not None and process.ended > rise.start and process.started <= rise.end
+        if process.status in (None, -signal.SIGKILL) and process not in taken
+        if (not later.row(Process, process.id).resident if later else True)
+    ]
+    suspects.sort(key=lambda suspect: suspect[:2], reverse=True)
+    kills = [
+        Kill(min(rise.end, process.ended or rise.end), True, process, resident, scope, limit, False)
+        for was_killed, resident, process in suspects[: rise.kills]
+        if _is_likely_victim(evidence, rise, was_killed, resident)
+    ]
+    is_job = _unsampled_victim_is_job(evidence, rise.start, rise.end)
+    return kills or [Kill(rise.end, is_job, None, None, scope, limit, False)]
+
+
+def _last_resident(evidence: Evidence, process: ProcessInfo, rise: _Rise) -> int:
+    sizes = (
+        sample.row(Process, process.id).resident for sample in evidence.between(rise.start - 0.3, rise.end)
+    )
+    return max(sizes, default=0)
+
+
+def _is_likely_victim(evidence: Evidence, rise: _Rise, was_killed: bool, resident: int) -> bool:
+    # The kernel picks the largest process, and nothing else in the cgroup can be above half of it.
+    if _has_own_cgroup(evidence) or resident > (rise.before.memory_max or float("inf")) / 2:
+        return True
+    held, job = rise.before.memory_held, evidence.at(rise.start).row(JobTotals).memory
+    is_largest = held is not None and job is not None and resident > held - job
+    present, departed = _neighbours(evidence, rise.start, rise.end)
+    if departed is None or departed >= rise.kills:
+        return was_killed and is_largest and departed is None
+    return was_killed or is_largest or present == 0
+
+
+def _unsampled_victim_is_job(evidence: Evidence, start: float, end: float) -> bool:
+    if _has_own_cgroup(evidence):
+        return True
+    felt_it = evidence.status == 128 + signal.SIGKILL and evidence.end - end < 1
+    return felt_it and _neighbours(evidence, start, end)[1] == 0
+
+
+def _has_own_cgroup(evidence: Evidence) -> bool:
+    return bool(evidence.about["limits_set"]["memory"])
+
+
+def _neighbours(evidence: Evidence, start: float, end: float) -> tuple[int | None, int | None]:
+    """How many were there before, and how many left around then."""
+    first = evidence.at(start).row(Neighbours)
+    last = (evidence.after(end + _DYING_SECONDS) or evidence.at(end + _DYING_SECONDS)).row(Neighbours)
+    if last.departed is None:
+        return None, None
+    return last.present if first.present is None else first.present, last.departed - (first.departed or 0)
+
+
+def _scope(evidence: Evidence, rise: _Rise) -> str | None:
+    earlier = evidence.at(rise.start - 1).row(Cgroup)
+    column = "memory_limit_hits" if rise.after.oom is None else "oom"
+    counts = [getattr(cgroup, column) for cgroup in (earlier, rise.before, rise.after)]
+    hit_limit = counts[-1] is not None and any(count is not None and count < counts[-1] for count in counts)
+    hosts = [sample.row(Host) for sample in evidence.between(rise.start - 1, rise.end)]
+    host_was_full = any(
+        host.memory_available is not None and host.memory_available < (host.memory_total or 0) / 10
+        for host in hosts
+    )
+    # In v1, reclaiming cache counts as hitting the limit too.
+    if rise.after.memory_max and hit_limit and (column == "oom" or not host_was_full):
+        return "cgroup"
+    return "host" if host_was_full and not hit_limit else None

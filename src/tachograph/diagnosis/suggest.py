@@ -1,0 +1,68 @@
+"""What to ask for next time. Where the run does not show the need, nothing is suggested."""
+
+from __future__ import annotations
+
+import math
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.findings.cpu_throttled import throttling
+from tachograph.diagnosis.kills import oom_kills
+from tachograph.diagnosis.verdict import Cause, Finding, Suggested
+from tachograph.record.tables import JobTotals, Process
+from tachograph.units import GIB, MIB
+
+
+def suggest(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Suggested:
+    is_growing = any(finding.kind == "memory_growth" for finding in findings)
+    gpu_memory = evidence.peaks.gpu_memory
+    return Suggested(
+        memory=_memory(evidence, cause, is_growing),
+        cpus=_cpus(evidence),
+        shm=_shm(evidence, cause),
+        gpu_memory=_rounded(1.15 * gpu_memory) if gpu_memory and cause.kind != "cuda_oom" else None,
+    )
+
+
+def _memory(evidence: Evidence, cause: Cause, is_growing: bool) -> int | None:
+    peak = evidence.peaks.job_memory or 0
+    kills = [kill for kill in oom_kills(evidence) if kill.is_job]
+    if kills or cause.kind == "oom_kill":
+        reached = max([peak, *(kill.limit or kill.resident or 0 for kill in kills)])
+        return _rounded(1.5 * reached) if reached and not is_growing else None
+    # Code must stay in memory too, or the job thrashes. A mapped dataset need not.
+    mapped = (
+        row.rss_file or 0 for sample in evidence.samples_alive[-50:] for row in sample.rows(Process).values()
+    )
+    return _rounded(1.25 * peak + min(max(mapped, default=0), GIB) + 32 * MIB) if peak else None
+
+
+def _cpus(evidence: Evidence) -> float | None:
+    if held := throttling(evidence):
+        return max(
+            math.floor(held.quota) + 1,
+            min(math.ceil(held.cores_wanted - 0.1), evidence.about["cpus_available"]),
+        )
+    uses: list[float] = []
+    anchor = next(iter(evidence.samples_alive), None)
+    for sample in evidence.samples_alive:
+        if anchor and (seconds := sample.time - anchor.time) >= 1:
+            uses.append(
+                ((sample.row(JobTotals).cpu_ms or 0) - (anchor.row(JobTotals).cpu_ms or 0)) / 1000 / seconds
+            )
+            anchor = sample
+    return max(1, math.ceil(sorted(uses)[len(uses) * 9 // 10] - 0.1)) if uses else None
+
+
+def _shm(evidence: Evidence, cause: Cause) -> int | None:
+    first = next((shm for _, shm in evidence.shm_readings if shm.total), None)
+    if first is None:
+        return None
+    if cause.kind == "shm_full":
+        return _rounded(max(2 * (first.total or 0), GIB))
+    used = (evidence.peaks.shm_used or 0) - (first.used or 0)
+    return _rounded(2 * used) if used > MIB else None  # twice, since it fills and empties between samples
+
+
+def _rounded(size: float) -> int:
+    step = GIB if size > 2 * GIB else 64 * MIB
+    return math.ceil(size / step) * step

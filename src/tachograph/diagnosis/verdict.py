@@ -1,0 +1,73 @@
+"""What a diagnosis says. The fields of `Verdict` are those of `tacho why --json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+# Each piece of evidence is a sentence under a one-word label.
+Facts = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Victim:
+    node: str
+    pid: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    reason: str  # completes "Failed after 3 min: …"
+    evidence: Facts = field(default_factory=dict)
+    advice: str | None = None
+    victim: Victim | None = None
+    killer: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    summary: str
+    evidence: Facts
+    advice: str
+    node: str
+    possible: bool = False  # the evidence fits, but a healthy job could give it too
+
+
+@dataclass(frozen=True)
+class Peak:
+    memory: int | None = None
+    memory_limit: int | None = None
+    shm: int | None = None
+    gpu_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Suggested:
+    memory: int | None = None
+    cpus: float | None = None
+    shm: int | None = None
+    gpu_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    run: str
+    name: str
+    node: str | None
+    cause: str
+    exit_code: int | None
+    duration: float
+    summary: str
+    evidence: Facts = field(default_factory=dict)
+    advice: str | None = None
+    victim: Victim | None = None
+    killer: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    holders: list[dict[str, Any]] = field(default_factory=list)
+    culprits: list[dict[str, Any]] = field(default_factory=list)
+    peak: Peak = Peak()
+    suggested: Suggested = Suggested()
+    unseen: list[str] = field(default_factory=list)

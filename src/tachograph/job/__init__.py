@@ -1,0 +1,1 @@
+"""What to run: the validated spec that every way of asking produces."""

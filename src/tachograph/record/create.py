@@ -1,0 +1,71 @@
+"""Makes a run's folder, or joins one, and a folder in it for one recorder."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from tachograph.record import layout
+
+_RESERVE_BYTES = 512 * 1024
+_MOODS = (
+    "agile alert amber bold brave brisk calm clever cosy crisp deft eager fair fleet frank gentle glad grand "
+    "hardy humble jolly keen kind lively loyal lucid mellow merry mild neat nimble noble plucky proud quick "
+    "quiet rapid ready rustic sharp sleek snug steady sunny swift tidy vivid warm wise witty"
+)
+_ANIMALS = (
+    "alpaca badger beaver bison camel condor crane dingo dolphin eagle egret falcon ferret finch fox gecko "
+    "gibbon hare heron ibex ibis jackal koala lemur llama lynx magpie marmot marten moose newt ocelot orca "
+    "osprey otter owl panda puffin quail raven robin seal stoat swan tapir tern walrus wombat wren yak"
+)
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+def default_name(run_id: str) -> str:
+    """Derived from the id, so that recorders which share a run agree without talking."""
+    moods, animals = _MOODS.split(), _ANIMALS.split()
+    rest, mood = divmod(zlib.crc32(run_id.encode()), len(moods))
+    return f"{moods[mood]}-{animals[rest % len(animals)]}"
+
+
+def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:
+    recorders = os.path.join(run_folder, layout.RECORDERS)
+    folder = os.path.join(recorders, os.urandom(6).hex())
+    for path in (os.path.dirname(run_folder), run_folder, recorders, folder):
+        os.makedirs(path, 0o700, exist_ok=True)
+    manifest = os.path.join(run_folder, layout.MANIFEST)
+    if not os.path.exists(manifest):
+        identity = {"id": os.path.basename(run_folder), "name": name}
+        layout.write_json(manifest, {"format": layout.FORMAT, **identity, "created_at": about["started_at"]})
+    layout.write_json(os.path.join(folder, layout.ABOUT), about)
+    return folder
+
+
+def hold_alive_lock(folder: str) -> int:
+    """Readers take the run for live while any copy of the returned descriptor is open."""
+    fd = layout.open_private(os.path.join(folder, layout.ALIVE))
+    with suppress(OSError):  # a file system without locks: readers go by the latest sample
+        fcntl.flock(fd, fcntl.LOCK_EX)
+    return fd
+
+
+def reserve_space(folder: str) -> None:
+    """Set room aside for the job's last words and exit status, in case it fills this very disk."""
+    with suppress(OSError):
+        fd = layout.open_private(os.path.join(folder, layout.RESERVE))
+        try:
+            os.posix_fallocate(fd, 0, _RESERVE_BYTES)
+        finally:
+            os.close(fd)
+
+
+def release_space(folder: str) -> None:
+    with suppress(OSError):
+        os.unlink(os.path.join(folder, layout.RESERVE))

@@ -1,0 +1,45 @@
+"""The names inside a run's folder, and how its files are made."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+RECORDERS = "recorders"
+
+# Inside each recorder's folder:
+ABOUT = "recorder.json"
+SAMPLES = "samples"
+EVENTS_SUFFIX = ".jsonl"
+OUTPUT_PREFIX = "output."
+ALIVE = "alive"
+RESERVE = "reserve"
+
+
+def open_private(path: str) -> int:
+    """Open a file for appending, readable by its owner alone."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def write_some(fd: int, data: bytes) -> bytes:
+    """Write once, and return what did not fit."""
+    return data[os.write(fd, data) :]
+
+
+def write_whole(fd: int, data: bytes) -> None:
+    while data:
+        data = write_some(fd, data)
+
+
+def write_json(path: str, content: dict[str, Any]) -> None:
+    """Replace a file in one step, so that no reader sees half of it."""
+    draft = f"{path}.{os.urandom(4).hex()}"
+    fd = open_private(draft)
+    try:
+        write_whole(fd, json.dumps(content, indent=1).encode())
+    finally:
+        os.close(fd)
+    os.replace(draft, path)

@@ -1,0 +1,167 @@
+"""Opens a stored run."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.record import layout, machine
+from tachograph.record.events import Event, read_events
+from tachograph.record.output import OutputReader
+from tachograph.record.sample_reader import SampleFile
+
+ENDINGS = ("exit", "start_failed", "watch_ended")
+
+_HEARTBEAT_GRACE_SECONDS = 15
+
+
+@dataclass
+class ProcessInfo:
+    id: int
+    pid: int
+    parent: int | None  # an id
+    name: str
+    started: float
+    start_ticks: int
+    role: str | None = None
+    script: str | None = None
+    last_seen: float | None = None
+    ended: float | None = None
+    status: int | None = None  # the exit code, or minus the signal
+
+    @property
+    def label(self) -> str:
+        details = ", ".join(filter(None, (self.script, self.role)))
+        return f"pid {self.pid}, {self.name}" + (f" ({details})" if details else "")
+
+
+@dataclass
+class Recording:
+    """What one recorder wrote. Events and samples are read once, on first use."""
+
+    folder: Path
+    about: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def ended(cls, folder: str | None, about: dict[str, Any], ending: Event) -> Recording:
+        """For the recorder itself, which knows the ending even where the store has failed to keep it."""
+        recording = cls(Path(folder or "/nonexistent"), about)
+        recording.events = read_events(folder) if folder else []
+        if not recording.first(*ENDINGS):
+            recording.events.append(ending)
+        recording.is_running = False
+        return recording
+
+    @property
+    def place(self) -> machine.Place:
+        return machine.Place(**self.about["place"])
+
+    @property
+    def started_at(self) -> float:
+        return float(self.about["started_at"])
+
+    @property
+    def is_on_this_boot(self) -> bool:
+        return self.place.boot_id is not None and self.place.boot_id == machine.here().boot_id
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return read_events(str(self.folder))
+
+    @cached_property
+    def samples(self) -> SampleFile:
+        return SampleFile(self.folder / layout.SAMPLES)
+
+    def output(self, last_segments: int | None = None) -> OutputReader:
+        return OutputReader(str(self.folder), last_segments)
+
+    def first(self, *kinds: str) -> Event | None:
+        return next((event for event in self.events if event["event"] in kinds), None)
+
+    @cached_property
+    def processes(self) -> dict[int, ProcessInfo]:
+        found: dict[int, ProcessInfo] = {}
+        for event in self.events:
+            kind, process = event["event"], found.get(event.get("id", -1))
+            if kind == "process":
+                details = (event[key] for key in ("id", "pid", "parent", "name", "started", "start_ticks"))
+                found[event["id"]] = ProcessInfo(*details)
+            elif kind == "process_named" and process:
+                process.name, process.role, process.script = event["name"], event["role"], event["script"]
+            elif kind == "process_ended" and process:
+                process.last_seen, process.ended = event["last_seen"], event["time"]
+                process.status = event["status"]
+        return found
+
+    @cached_property
+    def is_running(self) -> bool:
+        # The lock comes first: a recorder writes its ending before it lets go.
+        locked = self._is_locked()
+        if locked is False:
+            self.__dict__.pop("events", None)
+            return False
+        if self.first(*ENDINGS, "post_mortem"):
+            return False
+        if locked:
+            return True
+        return time.time() - self.last_written_at() < _HEARTBEAT_GRACE_SECONDS
+
+    def is_being_written(self) -> bool:
+        """Also true after the job's end, while its verdict is given."""
+        return bool(self._is_locked())
+
+    def last_written_at(self) -> float:
+        """The supervisor touches its lock file every five seconds, as a heartbeat."""
+        written = (self.folder / name for name in (layout.SAMPLES, layout.ALIVE, layout.ABOUT))
+        return max(path.stat().st_mtime for path in written if path.exists())
+
+    def _is_locked(self) -> bool | None:
+        """Whether the recorder still holds its lock; None where only its heartbeat can tell."""
+        if not self.is_on_this_boot:
+            return None
+        try:
+            with (self.folder / layout.ALIVE).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return None
+        return False
+
+
+@dataclass
+class Run:
+    folder: Path
+    id: str
+    name: str
+    created_at: float
+
+    @classmethod
+    def open(cls, folder: Path) -> Run:
+        manifest = _read_json(folder / layout.MANIFEST, "format")
+        if manifest["format"] != layout.FORMAT:
+            raise TachoError(
+                f"{folder} is in format {manifest['format']}, and this tacho reads format {layout.FORMAT}: "
+                "upgrade tachograph"
+            )
+        return cls(folder, manifest["id"], manifest["name"], manifest["created_at"])
+
+    def recordings(self) -> list[Recording]:
+        abouts = self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")
+        found = [Recording(about.parent, _read_json(about, "started_at")) for about in abouts]
+        return sorted(found, key=lambda recording: recording.started_at)
+
+
+def _read_json(path: Path, expected_key: str) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        content[expected_key]
+    except (ValueError, KeyError, TypeError):
+        raise TachoError(f"{path} is damaged: restore it from a copy, or delete the run's folder") from None
+    return content

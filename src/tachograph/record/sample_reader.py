@@ -1,0 +1,133 @@
+"""Reads what `sample_writer` wrote. A damaged frame costs the samples up to the next key frame."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import random
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
+from tachograph.record.tables import TABLES, Row, Sample, Tables
+
+_OUTLINE_BYTES = 400_000
+_OUTLINE_MIN_KEYS = 200
+
+
+class SampleFile:
+    """The samples that a file held when it was opened."""
+
+    def __init__(self, path: Path) -> None:
+        self._data: bytes | mmap.mmap = b""
+        stored: dict[str, list[str]] = {}
+        # No file, or no whole header, is a recorder that died before its first sample.
+        with suppress(FileNotFoundError, ValueError, TypeError), path.open("rb") as file:
+            stored = dict(json.loads(file.readline()))
+            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        known = {table.__name__: table for table in TABLES}
+        # Matched by name, so that tables and columns can be added without a new format.
+        self._tables: list[tuple[type[Row] | None, int, list[int | None]]] = []
+        for name, columns in stored.items():
+            fields = known[name]._fields if name in known else ()
+            places = [fields.index(column) if column in fields else None for column in columns]
+            self._tables.append((known.get(name), len(fields), places))
+        self._keys = list(self._find_keys())
+
+    def __iter__(self) -> Iterator[Sample]:
+        for _, offset, _ in self._keys:
+            yield from self._block(offset)
+
+    def last(self) -> Sample | None:
+        samples = list(self._block(self._keys[-1][1])) if self._keys else []
+        return samples[-1] if samples else None
+
+    def outline(self, moments: Sequence[float] = ()) -> list[Sample]:
+        """Every sample of a short run. Of a long one: its start, its end, the samples around each
+        of `moments`, and a spread of key frames between, so that reading takes a bounded time."""
+        if len(self._data) <= _OUTLINE_BYTES or not self._keys:
+            return list(self)
+        count = len(self._keys)
+        times = [time for time, _, _ in self._keys]
+        whole = {0, 1, *range(count - 5, count)}
+        for moment in moments:
+            whole.update(bisect_right(times, moment + shift) - 1 for shift in (-3, 0, 3))
+        affordable = max(_OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self._keys))
+        spread = random.Random(0).sample(range(count), min(count, affordable))
+        return [
+            sample
+            for index in sorted(whole.union(spread).intersection(range(count)))
+            for sample in islice(self._block(self._keys[index][1]), None if index in whole else 1)
+        ]
+
+    def _find_keys(self) -> Iterator[tuple[float, int, int]]:
+        """The time, offset and size of each sound key frame."""
+        offset = -1
+        while (offset := self._data.find(KEY_MARK, offset + 1)) >= 0:
+            if body := self._frame(offset + len(KEY_MARK))[0]:
+                yield next(_numbers(body), 0) / 1000, offset, len(body)
+
+    def _frame(self, offset: int) -> tuple[bytes, int]:
+        """The body of the frame whose length starts at `offset` (empty if damaged), and its end."""
+        head = self._data[offset : offset + 4]
+        start = offset + next((index + 1 for index, byte in enumerate(head) if byte < 128), 0)
+        end = start + next(_numbers(head), 0)
+        body = self._data[start:end]
+        is_sound = self._data[end : end + 4] == zlib.crc32(body).to_bytes(4, "little")
+        return body if is_sound else b"", end + 4
+
+    def _block(self, key_offset: int) -> Iterator[Sample]:
+        tables: Tables = {}
+        now_ms = 0
+        body, offset = self._frame(key_offset + len(KEY_MARK))
+        while body:
+            numbers = _numbers(body)
+            try:
+                now_ms += next(numbers)
+                tables = self._apply(numbers, tables)
+            except (StopIteration, IndexError):  # frames that this header does not describe
+                return
+            yield Sample(now_ms / 1000, tables)
+            if self._data[offset : offset + 1] != DELTA_MARK:
+                return
+            body, offset = self._frame(offset + 1)
+
+    def _apply(self, numbers: Iterator[int], before: Tables) -> Tables:
+        after = dict(before)
+        for number in numbers:
+            table, width, places = self._tables[number]
+            rows = dict(before.get(table, {})) if table else {}
+            key = 0
+            for _ in range(next(numbers)):
+                key += next(numbers)
+                mask = next(numbers)
+                if not mask:
+                    rows.pop(key, None)
+                    continue
+                values = list(rows.get(key) or [None] * width)
+                for column in range(mask.bit_length()):
+                    if mask >> column & 1:
+                        code, place = next(numbers) - 1, places[column]
+                        if place is not None:
+                            change = (code >> 2) * (PAGE if code & 1 else 1) * (-1 if code & 2 else 1)
+                            values[place] = None if code < 0 else (values[place] or 0) + change
+                if table:
+                    rows[key] = table(*values)  # type: ignore[arg-type]
+            if table:
+                after[table] = rows
+        return after
+
+
+def _numbers(data: bytes) -> Iterator[int]:
+    number = shift = 0
+    for byte in data:
+        if byte < 128:
+            yield number | byte << shift
+            number = shift = 0
+        else:
+            number |= (byte & 127) << shift
+            shift += 7

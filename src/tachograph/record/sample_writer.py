@@ -1,0 +1,83 @@
+"""Appends samples as checksummed frames that hold only what changed (docs/record.md)."""
+
+from __future__ import annotations
+
+import json
+import zlib
+
+from tachograph.record import layout
+from tachograph.record.tables import TABLES, Row, Tables
+
+KEY_MARK = b"\xf5TKF"
+DELTA_MARK = b"\xf6"
+PAGE = 4096
+
+_TABLE_NUMBERS = {table: number for number, table in enumerate(TABLES)}
+
+
+class SampleWriter:
+    def __init__(self, path: str) -> None:
+        self._fd = layout.open_private(path)
+        self._previous: Tables = {}
+        self._previous_ms = 0
+        self._until_key = 0
+        columns = {table.__name__: table._fields for table in TABLES}
+        self._unwritten_header = json.dumps(columns, separators=(",", ":")).encode() + b"\n"
+
+    def append(self, time: float, tables: Tables) -> None:
+        """Rows must not be changed afterwards. After an OSError the next sample starts afresh."""
+        is_key = self._until_key == 0
+        if is_key:
+            self._previous, self._previous_ms = {}, 0
+        now_ms = max(round(time * 1000), self._previous_ms)
+        body = bytearray()
+        _put(body, now_ms - self._previous_ms)
+        for table, number in _TABLE_NUMBERS.items():
+            old, new = self._previous.get(table, {}), tables.get(table, {})
+            if old != new:
+                _put(body, number)
+                _put_rows(body, old, new)
+        checksum = zlib.crc32(body)
+        frame = bytearray(KEY_MARK if is_key else DELTA_MARK)
+        _put(frame, len(body))
+        frame += body + checksum.to_bytes(4, "little")
+
+        # Uneven spacing, so that key frames read alone cannot alias a periodic job.
+        until_key = 48 + checksum % 64 if is_key else self._until_key - 1
+        self._until_key = 0
+        while self._unwritten_header:
+            self._unwritten_header = layout.write_some(self._fd, self._unwritten_header)
+        layout.write_whole(self._fd, bytes(frame))
+        self._previous, self._previous_ms, self._until_key = tables, now_ms, until_key
+
+
+def _put_rows(out: bytearray, old: dict[int, Row], new: dict[int, Row]) -> None:
+    changed = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    _put(out, len(changed))
+    last_key = 0
+    for key in changed:
+        _put(out, key - last_key)
+        last_key = key
+        row, before = new.get(key), old.get(key)
+        mask, codes = 0, bytearray()
+        for column, value in enumerate(row or ()):
+            was = before[column] if before else None
+            if value != was:
+                mask |= 1 << column
+                _put(codes, 0 if value is None else _code(value - (was or 0)))
+        _put(out, mask)  # no changed column means that the row is gone
+        out += codes
+
+
+def _code(change: int) -> int:
+    """1 + (magnitude, sign, whether in pages). Zero is kept for a value that became unknown."""
+    size = abs(change)
+    in_pages = size % PAGE == 0
+    return 1 + ((size // PAGE if in_pages else size) << 2 | (change < 0) << 1 | in_pages)
+
+
+def _put(out: bytearray, number: int) -> None:
+    while number > 127:
+        out.append(number & 127 | 128)
+        number >>= 7
+    out.append(number)

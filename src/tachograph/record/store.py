@@ -1,0 +1,59 @@
+"""Finds runs under $TACHO_HOME."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tachograph.errors import TachoError
+from tachograph.record import layout
+from tachograph.record.home import runs_folder
+from tachograph.record.run import Run
+
+
+def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[Run]:
+    """Oldest first."""
+    runs = []
+    for manifest in Path(runs_folder()).glob(f"*/{layout.MANIFEST}"):
+        try:
+            runs.append(Run.open(manifest.parent))
+        except (TachoError, OSError) as error:
+            on_unreadable(error)
+    return sorted(runs, key=lambda run: run.created_at)
+
+
+def find(reference: str | None) -> Run:
+    """A run by id, name or folder. Of several with one name, and with no reference, the latest."""
+    if reference and "/" not in reference and Path(runs_folder(), reference, layout.MANIFEST).is_file():
+        return Run.open(Path(runs_folder(), reference))
+    matching = [run for run in all_runs() if reference in (None, run.name)]
+    if matching:
+        return matching[-1]
+    if reference is None:
+        raise TachoError(f"there are no runs in {runs_folder()}: start one with `tacho run -- COMMAND`")
+    if reference and Path(reference, layout.MANIFEST).is_file():
+        return Run.open(Path(reference))
+    raise TachoError(f"no run has the id, name or folder {reference!r}: `tacho ls` lists the runs")
+
+
+def ended_before(seconds_ago: float) -> Iterator[Run]:
+    for run in all_runs():
+        recordings = run.recordings()
+        ended_at = max([run.created_at, *(recording.last_written_at() for recording in recordings)])
+        if ended_at < time.time() - seconds_ago and not any(recording.is_running for recording in recordings):
+            yield run
+
+
+def remove(runs: list[Run]) -> Iterator[Run]:
+    """Removes none if one is running. Only what tacho wrote is deleted from a run's folder."""
+    for run in runs:
+        if any(recording.is_running for recording in run.recordings()):
+            raise TachoError(f"{run.name} is running: end it first with `tacho stop {run.id}`")
+    for run in {run.folder.resolve(): run for run in runs}.values():
+        shutil.rmtree(run.folder / layout.RECORDERS)
+        (run.folder / layout.MANIFEST).unlink()
+        if not any(run.folder.iterdir()):
+            run.folder.resolve().rmdir()
+        yield run

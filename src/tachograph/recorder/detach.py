@@ -1,0 +1,39 @@
+"""Leaves the terminal, so that the job outlives it."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable
+
+from tachograph.recorder import linux, voice
+from tachograph.recorder.plan import START_FAILED, Plan
+
+
+def detach(plan: Plan) -> Callable[[], None]:
+    """Returns in a new session. The caller's process exits once the returned function has been called."""
+    started, announce = os.pipe()
+    if os.fork():
+        os.close(announce)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        if not os.read(started, 1):
+            os._exit(START_FAILED)
+        voice.say(f"{plan.name} is running. See `tacho logs -f {plan.name}` and `tacho why {plan.name}`.")
+        os.write(1, os.fsencode(os.path.basename(plan.run_folder)) + b"\n")
+        os._exit(0)
+    os.setsid()
+    # Stderr stays ours until the job has started, for the reason why it could not.
+    stderr = os.dup(2)
+    linux.close_all_except(0, 1, 2, announce, stderr)
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(null, stream)
+    voice.speak_to(stderr)
+
+    def on_started() -> None:
+        voice.speak_to(2)
+        os.close(stderr)
+        os.write(announce, b".")
+        os.close(announce)
+
+    return on_started

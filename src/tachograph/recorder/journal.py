@@ -1,0 +1,167 @@
+"""The supervisor's part of the record. A thread writes it, so a full or hung store never holds the job up."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from tachograph.record import create, layout, machine
+from tachograph.record.events import EventWriter
+from tachograph.record.output import Chunk, OutputWriter
+from tachograph.recorder.voice import say
+
+_QUEUE_BYTES = 512 * 1024
+_CHUNK_OVERHEAD = 200
+_LAST_WORDS_BYTES = 128 * 1024
+_STORE_PATIENCE_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 5
+_OUTPUT_BYTES, _STORE_FAILED = range(2)
+
+
+class Shared:
+    """What the supervisor and the sampler have in common. Made before the fork."""
+
+    def __init__(self) -> None:
+        self.origin = machine.uptime()
+        self._numbers = memoryview(mmap.mmap(-1, 16)).cast("Q")
+
+    def now(self) -> float:
+        return machine.uptime() - self.origin
+
+    @property
+    def output_bytes(self) -> int:
+        return self._numbers[_OUTPUT_BYTES]
+
+    def count_output(self, size: int) -> None:
+        self._numbers[_OUTPUT_BYTES] += size
+
+    def warn_of_store(self, error: OSError) -> None:
+        if not self._numbers[_STORE_FAILED]:
+            self._numbers[_STORE_FAILED] = 1
+            say(
+                f"cannot write the record ({error}); the job goes on. "
+                "Free space with `tacho rm --older-than 7d`, or set TACHO_HOME."
+            )
+
+
+class Journal:
+    """With no folder, it keeps nothing."""
+
+    def __init__(self, folder: str | None, shared: Shared) -> None:
+        self._folder = folder
+        self._shared = shared
+        self._changed = threading.Condition()
+        self._chunks: deque[Chunk] = deque()
+        self._queued_bytes = 0
+        self._events: deque[tuple[float, str, dict[str, Any]]] = deque()
+        self._is_behind = False
+        self._is_closing = False
+        self._warned: set[str] = set()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        if self._folder and not self._thread:
+            thread = threading.Thread(target=self._run, args=(self._folder,), daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                self._is_behind = True  # at a limit on threads; `close` tries again
+            else:
+                self._thread = thread
+
+    def event(self, kind: str, **fields: Any) -> None:
+        if self._folder:
+            with self._changed:
+                self._events.append((self._shared.now(), kind, fields))
+                self._changed.notify_all()
+
+    def warn(self, topic: str, text: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            say(text)
+            self.event("warning", topic=topic, text=text)
+
+    def output(self, stream: int, data: bytes) -> None:
+        if not self._folder:
+            return
+        with self._changed:
+            if not self._is_behind:
+                has_room = self._changed.wait_for(self._has_room, _STORE_PATIENCE_SECONDS)
+                self._is_behind = not has_room
+            while not self._has_room():
+                self._queued_bytes -= _weight(self._chunks.popleft())
+            self._chunks.append(Chunk(stream, self._shared.now(), self._shared.output_bytes, data))
+            self._queued_bytes += _weight(self._chunks[-1])
+            self._shared.count_output(len(data))
+            self._changed.notify_all()
+
+    def close(self, timeout: float) -> bool:
+        """Whether the store answered in time."""
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify_all()
+        self.start()
+        if self._thread:
+            self._thread.join(timeout)
+        return not (self._thread and self._thread.is_alive())
+
+    def _has_room(self) -> bool:
+        return self._queued_bytes < _QUEUE_BYTES
+
+    def _run(self, folder: str) -> None:
+        try:
+            self._write_until_closed(folder)
+        except OSError as error:
+            self._is_behind = True
+            self._shared.warn_of_store(error)
+
+    def _write_until_closed(self, folder: str) -> None:
+        event_writer, output_writer = EventWriter(folder, "supervisor"), OutputWriter(folder)
+        create.reserve_space(folder)
+        refused: deque[Chunk] = deque()
+        is_last, last_heartbeat = False, 0.0
+        while not is_last:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._chunks or self._events or self._is_closing, _HEARTBEAT_SECONDS
+                )
+                events, self._events = self._events, deque()
+                chunks, self._chunks, self._queued_bytes = refused + self._chunks, deque(), 0
+                is_last = self._is_closing
+                self._changed.notify_all()
+            if is_last:
+                create.release_space(folder)
+            for time, kind, fields in events:
+                event_writer.queue(time, kind, **fields)
+            refused = self._write_output(output_writer, chunks)
+            try:
+                event_writer.flush()
+            except OSError as error:
+                self._shared.warn_of_store(error)
+            with suppress(OSError):
+                if self._shared.now() - last_heartbeat >= _HEARTBEAT_SECONDS:
+                    last_heartbeat = self._shared.now()
+                    os.utime(os.path.join(folder, layout.ALIVE))
+            # Only a store that keeps up is waited for again.
+            self._is_behind = self._is_behind and bool(refused or self._chunks)
+
+    def _write_output(self, writer: OutputWriter, chunks: deque[Chunk]) -> deque[Chunk]:
+        """Returns the newest of what the store refused, since a job's last words matter most."""
+        try:
+            while chunks:
+                writer.append(chunks[0])
+                chunks.popleft()
+        except OSError as error:
+            self._shared.warn_of_store(error)
+            excess = sum(map(_weight, chunks)) - _LAST_WORDS_BYTES
+            while excess > 0:
+                excess -= _weight(chunks.popleft())
+        return chunks
+
+
+def _weight(chunk: Chunk) -> int:
+    return len(chunk.data) + _CHUNK_OVERHEAD

@@ -1,0 +1,29 @@
+"""The recorder's entry point. Its one argument is a descriptor from which to read the plan."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from tachograph.recorder import linux
+from tachograph.recorder.detach import detach
+from tachograph.recorder.plan import Plan
+from tachograph.recorder.session import Session
+from tachograph.recorder.spawn import Inheritance
+from tachograph.recorder.supervisor import Supervisor
+from tachograph.recorder.watcher import watch
+
+
+def main() -> None:
+    with open(int(sys.argv[1]), "rb") as source:
+        plan = Plan(**json.load(source))
+    inheritance = Inheritance()
+    linux.set_title(f"tacho {'run' if plan.watch_pid is None else 'watch'} {plan.name}")
+    on_started = detach(plan) if plan.detach else lambda: None
+    session = Session(plan, inheritance)
+    if plan.watch_pid is None:
+        code = Supervisor(session, on_started).run()
+    else:
+        code = watch(session, plan.watch_pid, on_started)
+    os._exit(code)  # a thread may be stuck in a store or a pipe

@@ -1,0 +1,55 @@
+"""Gathers what the kernel still knows about a run whose recorder was killed along with it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing, suppress
+from typing import Any
+
+from tachograph.record import machine
+from tachograph.record.events import EventWriter
+from tachograph.record.run import ENDINGS, Recording
+from tachograph.recorder import procfs
+from tachograph.recorder.kernel_log import KernelLog
+
+_CLOCK_DRIFT = 0.001  # the log's clock is not kept in step with the others
+
+
+def examine(recording: Recording) -> Recording:
+    """The recording with the findings added, and stored where possible, since the log does not last."""
+    if recording.is_running or recording.first(*ENDINGS, "post_mortem") or not recording.is_on_this_boot:
+        return recording
+    start, last = recording.first("start"), recording.samples.last()
+    if start is None or recording.place != machine.here():
+        return recording
+    time = max(last.time if last else 0, recording.events[-1]["time"])
+    if procfs.is_alive(start["pid"], start["start_ticks"]):
+        recording.events.append({"time": time, "event": "still_alive"})  # not stored: it will not stay true
+        return recording
+    found = [*_logged_kills(recording, start), ("post_mortem", {})]
+    recording.events.extend({"time": time, "event": kind, **fields} for kind, fields in found)
+    with suppress(OSError):
+        if recording.folder.stat().st_uid == os.geteuid():  # root's file would be closed to the owner
+            with closing(EventWriter(str(recording.folder), "post_mortem")) as writer:
+                for kind, fields in found:
+                    writer.queue(time, kind, **fields)
+                writer.flush()
+    return recording
+
+
+def _logged_kills(recording: Recording, start: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Kills of processes that were alive at the last sample, told by pid, name and time together."""
+    alive = {process.pid: process.name for process in recording.processes.values() if process.ended is None}
+    alive.setdefault(start["pid"], start["name"])
+    last = recording.samples.last()
+    last_alive = recording.about["monotonic_origin"] + (last.time if last else 0)
+    slack = 60 + 2 * recording.about["interval"] + last_alive * _CLOCK_DRIFT
+    with suppress(OSError), closing(KernelLog(from_start=True)) as log:
+        return [
+            (entry.kind, {"is_job": True, **entry.fields})
+            for entry in (log.new_entries() if recording.place.sees_host_pids else ())
+            if entry.kind == "kernel_oom_kill"
+            and alive.get(entry.fields["pid"]) == entry.fields["name"]
+            and abs(entry.monotonic - last_alive) < slack
+        ]
+    return []

@@ -1,0 +1,116 @@
+"""Runs the probes so that one which raises or hangs costs only its own data."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import deque
+from contextlib import suppress
+
+from tachograph.record.tables import Tables
+from tachograph.recorder.probes.base import Notebook, Probe, Unavailable
+from tachograph.recorder.voice import say
+
+_PATIENCE_SECONDS = 0.1
+_LAST_PATIENCE_SECONDS = 0.7
+_STALE_SECONDS = 2
+_HUNG_SECONDS = 10  # NVML can take several to start
+_LONGEST_RETRY_SECONDS = 60
+
+
+class _Slot:
+    def __init__(self, probe: Probe, notebook: Notebook) -> None:
+        self.probe = probe
+        self.tables: Tables = {}
+        self.due = 0.0
+        self.busy_since: float | None = None
+        self._notebook = notebook
+        self._retry_seconds = 0.0
+        self._has_complained = False
+
+    def read(self) -> None:
+        self.busy_since = began = self._notebook.now()
+        try:
+            self.tables, self.due, self._retry_seconds = self.probe.read(), began + self.probe.period, 0
+        except Unavailable as reason:
+            self.tables, self.due = {}, math.inf
+            self.complain(str(reason), aloud=not self.probe.is_often_absent)
+        except Exception as error:
+            self.tables, self.due = {}, began + self._retry_seconds
+            self._retry_seconds = min(2 * self._retry_seconds + 0.1, _LONGEST_RETRY_SECONDS)
+            self.complain(str(error) if isinstance(error, OSError) else repr(error))
+        finally:
+            self.busy_since = None
+
+    def complain(self, reason: str, aloud: bool = True) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            self._notebook.event("blind", subject=self.probe.subject, reason=reason, warned=aloud)
+            if aloud:
+                say(f"cannot read {self.probe.subject} ({reason}); the job goes on")
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.batch: deque[_Slot] = deque()
+        self.is_free = True
+        self._go, self._done = threading.Lock(), threading.Lock()
+        self._go.acquire()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def take(self, slots: list[_Slot], patience: float) -> list[_Slot]:
+        """Returns the slots that it had not reached in time. It keeps the one that it is stuck in."""
+        self.batch, self.is_free = deque(slots), False
+        self._done = done = threading.Lock()
+        done.acquire()
+        self._go.release()
+        done.acquire(timeout=patience)
+        unreached = []
+        with suppress(IndexError):
+            while True:
+                unreached.append(self.batch.pop())
+        return unreached[::-1]
+
+    def _work(self) -> None:
+        while self._go.acquire():
+            done = self._done
+            with suppress(IndexError):
+                while True:
+                    self.batch.popleft().read()
+            self.is_free = True
+            done.release()
+
+
+class ProbeRunner:
+    """One thread reads them all in turn, as that is cheapest. Another takes over when it is held up."""
+
+    def __init__(self, probes: list[Probe], notebook: Notebook) -> None:
+        self._slots = [_Slot(probe, notebook) for probe in probes]
+        self._notebook = notebook
+        self._workers = [_Worker()]
+
+    def read(self, is_last: bool = False) -> Tables:
+        now = self._notebook.now()
+        pending = [
+            slot
+            for slot in self._slots
+            if slot.busy_since is None and (slot.due <= now or (is_last and slot.due < math.inf))
+        ]
+        while pending and (worker := self._free_worker()):
+            pending = worker.take(pending, _LAST_PATIENCE_SECONDS if is_last else _PATIENCE_SECONDS)
+        tables: Tables = {}
+        for slot in self._slots:
+            waited = now - (slot.busy_since or now)
+            if waited > (_STALE_SECONDS if is_last else _HUNG_SECONDS):
+                slot.complain("it does not answer")
+            if waited <= _STALE_SECONDS and slot not in pending:
+                tables.update(slot.tables)
+        return tables
+
+    def _free_worker(self) -> _Worker | None:
+        worker = next((worker for worker in self._workers if worker.is_free), None)
+        if worker is None and len(self._workers) < len(self._slots):
+            with suppress(RuntimeError):  # the job has used up the limit on threads
+                worker = _Worker()
+                self._workers.append(worker)
+        return worker

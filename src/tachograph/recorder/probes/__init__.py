@@ -1,0 +1,1 @@
+"""One source of data a file. `sampler.make_probes` lists them."""

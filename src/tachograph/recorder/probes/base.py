@@ -1,0 +1,36 @@
+"""What a probe is, and what it is given."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from tachograph.record.tables import Tables
+
+
+class Unavailable(Exception):
+    """This machine has nothing for the probe to read. The message says what is missing."""
+
+
+class Notebook:
+    """The clock, and events on their way from any thread to the record."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.now = now
+        self.pending: deque[tuple[float, str, dict[str, Any]]] = deque()
+
+    def event(self, kind: str, **fields: Any) -> None:
+        self.pending.append((self.now(), kind, fields))
+
+
+class Probe:
+    """`read` may raise or hang, so anything that can fail belongs there and not in `__init__`."""
+
+    subject: str  # completes "cannot read …"
+    period = 0.0  # the shortest useful time between reads
+    is_often_absent = False  # then its absence is told with the verdict, and not as a warning
+
+    def read(self) -> Tables:
+        """Fresh dictionaries of rows, which stand until the next read."""
+        raise NotImplementedError

@@ -1,0 +1,108 @@
+"""Every process of the job, and their totals."""
+
+from __future__ import annotations
+
+import resource
+
+from tachograph.record.tables import JobTotals, Process, Tables
+from tachograph.recorder import procfs
+from tachograph.recorder.journal import Shared
+from tachograph.recorder.probes.base import Notebook, Probe
+from tachograph.recorder.probes.member import DESCRIPTORS_HELD, Member
+from tachograph.recorder.tree import ProcessTree
+
+_SPARE_DESCRIPTORS = 150
+
+
+class ProcessesProbe(Probe):
+    subject = "the job's processes"
+
+    def __init__(
+        self, tree: ProcessTree, top: int, notebook: Notebook, shared: Shared, detailed: bool
+    ) -> None:
+        # Replaced and never changed, because other probes read them from other threads.
+        self.members: dict[int, Member] = {}
+        self.pids: set[int] = set()  # with those that have only just ended
+        self.top_status: int | None = None
+
+        self._tree = tree
+        self._top = top
+        self._notebook = notebook
+        self._shared = shared
+        self._detailed = detailed
+        self._next_key = 1
+        self._zombies: dict[int, int] = {}
+        self._adopter = procfs.KernelFile(f"/proc/{tree.adopter}/stat")
+        self._cpu, self._io = _RisingTotal(), _RisingTotal()
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+        self._open_slots = (hard_limit - _SPARE_DESCRIPTORS) // DESCRIPTORS_HELD
+
+    def read(self) -> Tables:
+        now = self._notebook.now()
+        members = dict(self.members)
+        for pid, stat in self._tree.discover().items():
+            if self._zombies.get(pid) != stat.start_ticks:
+                members[pid] = self._admit(pid, stat, members.get(stat.parent))
+        self.pids = set(members)
+        self.members = members = {
+            pid: member for pid, member in members.items() if self._refresh(member, now)
+        }
+        self._tree.members.intersection_update(members)
+        rows = {member.key: member.row for member in members.values()}
+        return {Process: dict(rows), JobTotals: {0: self._totals(list(members.values()))}}
+
+    def _admit(self, pid: int, stat: procfs.Stat, parent: Member | None) -> Member:
+        is_top = pid == self._top and self._next_key == 1 and not self.pids
+        member = Member(0 if is_top else self._next_key, pid, stat, parent, self._open_slots > 0)
+        self._next_key += not is_top
+        self._open_slots -= member.keep_open
+        self._notebook.event(
+            "process",
+            id=member.key,
+            pid=pid,
+            parent=parent and parent.key,
+            name=stat.name,
+            started=round(stat.start_ticks * procfs.TICK_MS / 1000 - self._shared.origin, 3),
+            start_ticks=stat.start_ticks,
+        )
+        return member
+
+    def _refresh(self, member: Member, now: float) -> bool:
+        if member.refresh(now, self._detailed and member.key == 0):
+            return True
+        status = member.end()
+        self._open_slots += member.keep_open
+        if procfs.stat_of(member.pid):
+            self._zombies[member.pid] = member.stat.start_ticks  # or the next scan would find it anew
+        if member.key == 0:
+            self.top_status = status
+        last_seen = round(member.last_seen, 3) if member.last_seen else None
+        self._notebook.event("process_ended", id=member.key, last_seen=last_seen, status=status)
+        return False
+
+    def _totals(self, members: list[Member]) -> JobTotals:
+        # The kernel adds a child's CPU and I/O to those of whoever reaps it.
+        adopter = procfs.parse_stat(self._adopter.read())
+        cpu_ms = sum(member.stat.cpu_ms + member.stat.reaped_cpu_ms for member in members)
+        io = [member.io_bytes for member in members if member.io_bytes is not None]
+        memory = sum(member.row.memory or 0 for member in members)
+        largest = max((member.row.rss_anon or 0 for member in members), default=0)
+        return JobTotals(
+            cpu_ms=self._cpu.follow(cpu_ms + (adopter.reaped_cpu_ms if adopter else 0)),
+            memory=max(memory, largest),
+            io_bytes=self._io.follow(sum(io)) if io else None,
+            output_bytes=self._shared.output_bytes if self._tree.adopter else None,
+        )
+
+
+class _RisingTotal:
+    """A counter made from a sum that drops when a process leaves it."""
+
+    def __init__(self) -> None:
+        self._total = self._last = 0
+
+    def follow(self, value: int) -> int:
+        self._total += max(0, value - self._last)
+        self._last = value
+        return self._total

@@ -1,0 +1,178 @@
+"""The sampling process: reads the probes and appends to the record until the job has ended."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import time
+from typing import Any
+
+from tachograph.record import create, layout
+from tachograph.record.events import EventWriter
+from tachograph.record.sample_writer import SampleWriter
+from tachograph.record.tables import Cgroup, Gpu, JobTotals, Peaks, Sample, Shm
+from tachograph.recorder import procfs
+from tachograph.recorder.cgroups import Cgroups
+from tachograph.recorder.forecast import Forecast
+from tachograph.recorder.journal import Shared
+from tachograph.recorder.oom_alarm import OomAlarm
+from tachograph.recorder.pace import Pace
+from tachograph.recorder.plan import Plan
+from tachograph.recorder.probe_runner import ProbeRunner
+from tachograph.recorder.probes.base import Notebook, Probe
+from tachograph.recorder.probes.cgroup import CgroupProbe
+from tachograph.recorder.probes.disks import DisksProbe, paths_among
+from tachograph.recorder.probes.gpus import GpusProbe
+from tachograph.recorder.probes.host import HostProbe
+from tachograph.recorder.probes.kernel import KernelProbe
+from tachograph.recorder.probes.neighbours import NeighboursProbe
+from tachograph.recorder.probes.processes import ProcessesProbe
+from tachograph.recorder.probes.pss import PssProbe
+from tachograph.recorder.probes.roles import RolesProbe
+from tachograph.recorder.probes.shm import ShmProbe
+from tachograph.recorder.tree import ProcessTree
+from tachograph.recorder.voice import say
+
+_AFTER_OOM_SECONDS = 0.1
+
+
+def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, orders: int) -> None:
+    """`orders` gives one line about the job once it has started, and an empty one when it has ended."""
+    with open(orders, "rb", buffering=0) as lines:
+        if start := lines.readline().strip():
+            try:
+                Sampler(plan, folder, located, shared, json.loads(start)).run(orders)
+            except OSError as error:
+                shared.warn_of_store(error)
+
+
+def make_probes(
+    plan: Plan, located: Cgroups, start: dict[str, Any], processes: ProcessesProbe, notebook: Notebook
+) -> list[Probe]:
+    """In the order of reading: what changes fastest comes first, and what may be slow comes last."""
+    proc = "/proc/self" if plan.watch_pid is None else f"/proc/{plan.watch_pid}"
+    root = "" if plan.watch_pid is None else f"{proc}/root"
+    memory = located.get("memory")
+    return [
+        CgroupProbe(located),
+        processes,
+        ShmProbe(root),
+        NeighboursProbe(located, processes, [start["supervisor"], *start["helpers"]]),
+        KernelProbe(processes, notebook, start["pid"], memory and memory.path),
+        HostProbe(),
+        RolesProbe(processes, notebook),
+        DisksProbe(processes, notebook, proc, root, paths_among([*plan.command, *plan.env.values()])),
+        PssProbe(processes, notebook),
+        GpusProbe(processes, notebook),
+    ]
+
+
+class Sampler:
+    def __init__(
+        self, plan: Plan, folder: str, located: Cgroups, shared: Shared, start: dict[str, Any]
+    ) -> None:
+        self._folder = folder
+        self._shared = shared
+        self._start = start
+        self._notebook = Notebook(shared.now)
+        self._samples = SampleWriter(os.path.join(folder, layout.SAMPLES))
+        self._events = EventWriter(folder, "sampler")
+        adopter = start["supervisor"] if plan.watch_pid is None else None
+        tree = ProcessTree(start["pid"], start["start_ticks"] or 0, adopter, start["helpers"])
+        self._processes = ProcessesProbe(tree, start["pid"], self._notebook, shared, plan.detailed)
+        probes = make_probes(plan, located, start, self._processes, self._notebook)
+        self._runner = ProbeRunner(probes, self._notebook)
+        self._alarm = OomAlarm(located.get("memory"))
+        self._pace = Pace(plan.interval)
+        self._forecast = Forecast()
+        self._peaks = Peaks()
+        self._oom_kills: int | None = None
+        self._is_orphaned = self._should_end = False
+
+    def run(self, orders: int) -> None:
+        was_alarmed = False
+        while not self._should_end:
+            began = time.process_time()
+            sample = self._sample()
+            wait = self._pace.after(sample, time.process_time() - began)
+            if was_alarmed:  # the kill comes just after the notice
+                wait = min(wait, _AFTER_OOM_SECONDS)
+            was_alarmed = self._sleep(orders, sample.time + wait, listen=not was_alarmed)
+            if self._is_orphaned and not procfs.is_alive(self._start["pid"], self._start["start_ticks"]):
+                break
+        create.release_space(self._folder)
+        self._sample(is_last=True)
+        if self._is_orphaned and self._processes.top_status is not None:
+            self._notebook.event("exit", status=self._processes.top_status)
+            self._write_events()
+
+    def _sample(self, is_last: bool = False) -> Sample:
+        now = self._shared.now()
+        sample = Sample(now, self._runner.read(is_last))
+        self._peaks = _raised(self._peaks, sample)
+        sample.tables[Peaks] = {0: self._peaks}
+        self._note_oom_kills(sample)
+        warning = None if is_last else self._forecast.warning(sample)
+        if warning:
+            self._notebook.event("warning", topic="forecast", text=warning)
+        self._write_events()  # first, so that no sample has a row which no event names
+        try:
+            self._samples.append(now, sample.tables)
+        except OSError as error:
+            self._shared.warn_of_store(error)
+        if warning:
+            say(warning)
+        return sample
+
+    def _note_oom_kills(self, sample: Sample) -> None:
+        """So that a reader of a long run knows which samples to look at."""
+        count = sample.row(Cgroup).oom_kill
+        if count is not None:
+            if self._oom_kills is not None and count > self._oom_kills:
+                self._notebook.event("oom_counted")
+            self._oom_kills = count
+
+    def _write_events(self) -> None:
+        try:
+            while self._notebook.pending:
+                moment, kind, fields = self._notebook.pending.popleft()
+                self._events.queue(moment, kind, **fields)
+            self._events.flush()
+        except OSError as error:
+            self._shared.warn_of_store(error)
+
+    def _sleep(self, orders: int, until: float, listen: bool) -> bool:
+        """Whether the OOM alarm cut it short."""
+        quiet_until = 0.0 if listen else until
+        while True:
+            now, waiting = self._shared.now(), select.poll()
+            if not self._is_orphaned:
+                waiting.register(orders, select.POLLIN)
+            if self._alarm.fd is not None and now >= quiet_until:
+                waiting.register(self._alarm.fd, self._alarm.poll_mask)
+            wake = min(until, quiet_until) if now < quiet_until else until
+            ready = dict(waiting.poll(max(0.0, wake - now) * 1000))
+            if orders in ready:
+                self._should_end = bool(os.read(orders, 1))
+                self._is_orphaned = not self._should_end
+                if self._is_orphaned:
+                    self._notebook.event("supervisor_lost")
+                return False
+            if ready and self._alarm.has_rung():
+                return True
+            if self._shared.now() >= until:
+                return False
+            if ready:
+                quiet_until = now + _AFTER_OOM_SECONDS
+
+
+def _raised(peaks: Peaks, sample: Sample) -> Peaks:
+    gpu_memory = [gpu.job_memory for gpu in sample.rows(Gpu).values() if gpu.job_memory is not None]
+    latest = Peaks(
+        job_memory=sample.row(JobTotals).memory,
+        cgroup_memory_held=sample.row(Cgroup).memory_held,
+        shm_used=sample.row(Shm).used,
+        gpu_memory=max(gpu_memory, default=None),
+    )
+    return Peaks(*(old if new is None else max(new, old or 0) for old, new in zip(peaks, latest)))

@@ -1,0 +1,142 @@
+"""What running a job and watching one have in common: the record's folder, the sampler and the last step."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.record import create, machine
+from tachograph.record.events import Event
+from tachograph.recorder import cgroups, linux, procfs
+from tachograph.recorder.journal import Journal, Shared
+from tachograph.recorder.plan import Plan
+from tachograph.recorder.spawn import Inheritance, fork_helper
+from tachograph.recorder.voice import say, speak_to
+
+_SAMPLER_EXIT_SECONDS = 3
+_STORE_SECONDS = 10
+
+
+class Session:
+    def __init__(self, plan: Plan, inheritance: Inheritance) -> None:
+        self.plan = plan
+        self.inheritance = inheritance
+        self.shared = Shared()
+        self.sampler_pid: int | None = None
+        self._about = {
+            "place": machine.here()._asdict(),
+            "started_at": time.time(),
+            "uptime_origin": self.shared.origin,
+            "monotonic_origin": time.monotonic(),
+            "command": plan.command,
+            "watching": plan.watch_pid is not None,
+            "record": plan.record,
+            "detailed": plan.detailed,
+            "interval": plan.interval,
+            "cpus_available": len(os.sched_getaffinity(0)),
+            "limits_set": {"memory": plan.memory, "cpus": plan.cpus, "shm": plan.shm},
+            "slurm_seconds_left": _slurm_seconds_left(plan.env),
+        }
+        self.folder: str | None = None
+        try:
+            folder = create.create_recorder_folder(plan.run_folder, plan.name, self._about)
+            self._alive_lock = create.hold_alive_lock(folder)
+            self.folder = folder
+        except OSError as error:
+            self.shared.warn_of_store(error)
+        self.journal = Journal(self.folder, self.shared)
+
+    def start_sampler(self, located: cgroups.Cgroups) -> None:
+        if not (folder := self.folder) or not self.plan.record:
+            return
+        orders, self._orders = os.pipe()
+        self._sampler_gone, still_here = os.pipe()
+
+        def sample() -> None:
+            os.setsid()  # out of reach of Ctrl-Z, and of a kill aimed at the job's group
+            linux.set_title("tacho-sampler")
+            linux.close_all_except(2, orders, still_here, self._alive_lock)
+            speak_to(2)
+            for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
+                os.open(os.devnull, os.O_RDWR)
+            from tachograph.recorder import sampler  # here, so that the job does not wait for it
+
+            sampler.run(self.plan, folder, located, self.shared, orders)
+
+        try:
+            self.sampler_pid = fork_helper(sample)
+        except OSError as error:
+            self.journal.warn("sampler", f"cannot start sampling ({error.strerror}); the job goes on")
+        os.close(orders)
+        os.close(still_here)
+
+    def follow(self, pid: int, helpers: list[int], **readings: Any) -> None:
+        """Announce the job's top process."""
+        top, own = procfs.stat_of(pid), procfs.stat_of(os.getpid())
+        start = {
+            "pid": pid,
+            "name": top and top.name,
+            "start_ticks": top and top.start_ticks,
+            "supervisor": os.getpid(),
+            "supervisor_start_ticks": own and own.start_ticks,
+            "helpers": helpers,
+        }
+        self.journal.event("start", **start, **readings)
+        self._order(json.dumps(start).encode() + b"\n")
+
+    def sampler_died(self) -> None:
+        self.sampler_pid = None
+        self.journal.warn("sampler", "the sampler has died, so the timeline ends here; the job goes on")
+
+    def stop_sampler(self) -> None:
+        if self.sampler_pid:
+            self._order(b"\n")
+            os.kill(self.sampler_pid, signal.SIGCONT)
+            if select.select([self._sampler_gone], [], [], _SAMPLER_EXIT_SECONDS)[0]:
+                os.waitpid(self.sampler_pid, 0)
+            else:
+                os.kill(self.sampler_pid, signal.SIGKILL)  # not waited for: it may be stuck in the kernel
+
+    def conclude(self, ending: Event) -> None:
+        """Close the record, and have the verdict given by a process whose failure cannot touch ours."""
+        ending = {"time": self.shared.now(), **ending}
+        is_readable = self.journal.close(_STORE_SECONDS)
+        if not is_readable:
+            say("the store does not answer, so the record may be incomplete")
+        outcome = {
+            "run_folder": self.plan.run_folder,
+            "name": self.plan.name,
+            "folder": self.folder if is_readable else None,
+            "about": self._about,
+            "ending": ending,
+            "on_exit": self.plan.on_exit,
+        }
+        try:
+            source, sink = os.pipe()
+            pid = self.inheritance.spawn(self.plan.after, dict(os.environ), {0: source})
+            os.close(source)
+            with suppress(BrokenPipeError), open(sink, "w") as pipe:
+                json.dump(outcome, pipe)
+        except (OSError, TachoError) as error:
+            say(f"no verdict ({error}); try `tacho why {self.plan.name}`")
+            return
+        while not os.waitpid(pid, os.WNOHANG)[0]:
+            received = signal.sigwaitinfo([signal.SIGCHLD, signal.SIGINT, signal.SIGTERM])
+            if received.si_signo != signal.SIGCHLD:
+                os.kill(pid, received.si_signo)
+
+    def _order(self, line: bytes) -> None:
+        if self.sampler_pid:
+            with suppress(OSError):
+                os.write(self._orders, line)
+
+
+def _slurm_seconds_left(env: dict[str, str]) -> float | None:
+    end = env.get("SLURM_JOB_END_TIME", "")
+    return int(end) - time.time() if end.isdecimal() else None

@@ -1,0 +1,94 @@
+"""Starts processes. The job gets the signal state and descriptors that tacho itself was given."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+from collections.abc import Callable
+
+from tachograph.errors import TachoError
+from tachograph.recorder.voice import say
+
+# Python ignores these in its own start-up, and we rely on that for our writes.
+_IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+WATCHED_SIGNALS = signal.valid_signals() - _IGNORED_BY_PYTHON - {signal.SIGKILL, signal.SIGSTOP}
+
+_REMEDIES = {
+    errno.ENOENT: "Check its spelling, your PATH, and the #! line of a script.",
+    errno.EACCES: "Make it executable with chmod +x, or put its interpreter before it.",
+    errno.ENOEXEC: "Give the script a #! line, or put its interpreter before it.",
+    errno.EAGAIN: "A limit on processes has been reached: see `ulimit -u` and pids.max.",
+}
+
+
+class Inheritance:
+    """Takes over signals and the standard descriptors, and remembers how they were."""
+
+    def __init__(self) -> None:
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED_SIGNALS)
+        self._ignored_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+        # Fill any that are closed, or our own files would take their numbers.
+        self.closed_streams = []
+        while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+            self.closed_streams.append(fd)
+        os.close(fd)
+
+    def spawn(
+        self,
+        command: list[str],
+        env: dict[str, str],
+        streams: dict[int, int],
+        prepare: Callable[[], None] = lambda: None,
+    ) -> int:
+        """Returns the pid once the command is running. `streams` maps its descriptors to ours."""
+        failure, report = os.pipe()
+        try:
+            pid = os.fork()
+        except OSError as error:
+            raise _cannot_start(command, error.errno or 0) from None
+        if pid == 0:
+            try:
+                prepare()
+                for stream, source in streams.items():
+                    os.dup2(source, stream)
+                self._restore_signals()
+                os.execvpe(command[0], command, env)
+            except OSError as error:
+                os.write(report, b"%d" % (error.errno or 0))
+            finally:
+                os._exit(127)
+        os.close(report)
+        code = os.read(failure, 16)
+        os.close(failure)
+        if code:
+            os.waitpid(pid, 0)
+            raise _cannot_start(command, int(code))
+        return pid
+
+    def _restore_signals(self) -> None:
+        for number in _IGNORED_BY_PYTHON:
+            signal.signal(number, signal.SIG_DFL)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if self._ignored_children:
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+
+def _cannot_start(command: list[str], code: int) -> TachoError:
+    return TachoError(f"cannot start {command[0]!r}: {os.strerror(code)}. {_REMEDIES.get(code, '')}".strip())
+
+
+def fork_helper(work: Callable[[], None]) -> int:
+    """A fork shares our pages and needs no start-up. Its signals stay blocked, like ours."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            work()
+            os._exit(0)
+        except Exception as error:
+            say(f"a helper process failed ({error!r}); the job goes on")
+        finally:
+            os._exit(1)
+    return pid

@@ -1,0 +1,72 @@
+"""Stops a recorded job from another process on the same machine."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import closing, suppress
+
+from tachograph.errors import TachoError
+from tachograph.record import machine
+from tachograph.record.events import Event, EventWriter
+from tachograph.record.run import Recording
+from tachograph.recorder import procfs
+from tachograph.recorder.tree import ProcessTree
+
+_POLL_SECONDS = 0.05
+_AFTER_KILL_SECONDS = 30
+
+
+def stop(recording: Recording, grace: float) -> None:
+    """SIGTERM to the top process, then to what it leaves behind. After `grace`, SIGKILL to all."""
+    if recording.place != machine.here():
+        raise TachoError(
+            f"the job runs on {recording.place.node}, in another machine or container: run `tacho stop` there"
+        )
+    start = recording.first("start")
+    if start is None:
+        raise TachoError("the job is still starting: try again in a moment")
+    supervisor = {start["supervisor"]: start["supervisor_start_ticks"]}
+    if recording.about["watching"]:
+        _send(supervisor, signal.SIGTERM)
+        return
+    with suppress(OSError), closing(EventWriter(str(recording.folder), "stop")) as writer:
+        writer.queue(machine.uptime() - recording.about["uptime_origin"], "stop", grace=grace)
+        writer.flush()
+    _terminate(recording, start, grace)
+    _send(supervisor, signal.SIGCONT)
+
+
+def _terminate(recording: Recording, start: Event, grace: float) -> None:
+    top = start["pid"]
+    has_supervisor = procfs.is_alive(start["supervisor"], start["supervisor_start_ticks"])
+    tree = ProcessTree(
+        top, start["start_ticks"], start["supervisor"] if has_supervisor else None, start["helpers"]
+    )
+    alive = {process.pid: process.start_ticks for process in recording.processes.values()}
+    warned: set[int] = set()
+    deadline = time.monotonic() + grace
+    while True:
+        alive = {pid: ticks for pid, ticks in alive.items() if procfs.is_alive(pid, ticks)}
+        tree.members = set(alive)
+        alive |= {pid: stat.start_ticks for pid, stat in tree.discover().items() if not stat.has_ended}
+        tree.adopter = None  # its next child will be the one that gives the verdict
+        if not alive:
+            return
+        if time.monotonic() > deadline + _AFTER_KILL_SECONDS:
+            raise TachoError(f"pids {sorted(alive)} outlast SIGKILL: they are stuck in a driver or a mount")
+        # Workers are spared at first, so that the job can still use them to save its work.
+        due = {pid: alive[pid] for pid in ({top} if top in alive else alive.keys()) - warned}
+        _send(due, signal.SIGTERM, signal.SIGCONT)
+        warned.update(due)
+        if time.monotonic() >= deadline:
+            _send(alive, signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)
+
+
+def _send(processes: dict[int, int], *numbers: int) -> None:
+    for pid, start_ticks in processes.items():
+        with suppress(ProcessLookupError):
+            for number in numbers if procfs.is_alive(pid, start_ticks) else ():
+                os.kill(pid, number)

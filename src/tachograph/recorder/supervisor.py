@@ -1,0 +1,225 @@
+"""Starts the job, stands in for it towards whoever started tacho, and records how it ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.record.events import Event
+from tachograph.recorder import linux, private_shm, procfs
+from tachograph.recorder.cgroup_reader import CgroupReader
+from tachograph.recorder.channel import Channel, open_channels
+from tachograph.recorder.limits import Limits
+from tachograph.recorder.plan import START_FAILED
+from tachograph.recorder.probes.shm import read_shm
+from tachograph.recorder.relay import Relay
+from tachograph.recorder.session import Session
+from tachograph.recorder.spawn import WATCHED_SIGNALS
+from tachograph.recorder.standby import Standby
+from tachograph.recorder.voice import say
+from tachograph.units import format_size
+
+_SENT_BY_KERNEL = 0x80
+_SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_UNREMARKABLE = (signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, *_SUSPENDING)
+_MOST_SIGNALS_RECORDED = 1000
+
+
+class Supervisor:
+    def __init__(self, session: Session, on_started: Callable[[], None]) -> None:
+        self._session = session
+        self._journal = session.journal
+        self._on_started = on_started
+        self._channels: list[Channel] = []
+        self._relays: list[Relay] = []
+        self._standby: Standby | None = None
+        self._job = 0
+        self._status: int | None = None
+        self._job_is_suspended = False
+        self._suspend_with: int | None = None
+        self._had_ctrl_c = False
+        self._signals_recorded = 0
+
+    def run(self) -> int:
+        """Returns the exit code that the job gave."""
+        plan, limits = self._session.plan, None
+        try:
+            limits = Limits(plan.memory, plan.cpus)
+            if plan.shm:
+                private_shm.mount(plan.shm)
+            self._cgroup = CgroupReader(limits.located)
+            self._start(limits)
+        except TachoError as error:
+            say(str(error))
+            self._journal.event("start_failed", reason=str(error))
+            ending: Event = {"event": "start_failed", "reason": str(error)}
+        else:
+            ending = {"event": "exit", "status": self._wait()}
+        self._session.stop_sampler()
+        self._end_relays()
+        if limits:
+            limits.remove()
+        self._session.conclude(ending)
+        return self._exit_code()
+
+    def _start(self, limits: Limits) -> None:
+        session = self._session
+        with suppress(OSError):
+            linux.adopt_orphans()
+        self._start_helpers(limits)
+        readings = self._readings()
+        self._warn_of_lower_limit(readings)
+        streams = {stream: channel.job_end for channel in self._channels for stream in channel.streams}
+        try:
+            self._job = session.inheritance.spawn(
+                session.plan.command, session.plan.env, streams, limits.enter
+            )
+        finally:
+            for channel in self._channels:
+                os.close(channel.job_end)
+        helpers = [pid for pid in (session.sampler_pid, self._standby and self._standby.pid) if pid]
+        session.follow(self._job, helpers, **readings)
+        self._on_started()
+
+    def _start_helpers(self, limits: Limits) -> None:
+        """Forks come before threads. Whatever cannot be had, the job runs without."""
+        session = self._session
+        streams = [stream for stream in (1, 2) if stream not in session.inheritance.closed_streams]
+        try:
+            if session.folder:
+                self._channels = open_channels(streams, keep_apart=session.plan.detach)
+            self._standby = Standby(self._channels)
+            session.start_sampler(limits.located)
+            for channel in self._channels:
+                self._relays.append(Relay(channel, self._journal, self._standby.release))
+        except (OSError, RuntimeError) as error:
+            self._journal.warn("helpers", f"cannot keep the job's output ({error}); the job goes on")
+            for channel in self._channels[len(self._relays) :]:
+                os.close(channel.job_end)
+                channel.close()
+            del self._channels[len(self._relays) :]
+        self._journal.start()
+
+    def _warn_of_lower_limit(self, readings: dict[str, Any]) -> None:
+        asked, binding = self._session.plan.memory, readings.get("cgroup", {}).get("memory_max")
+        if asked and binding and binding < asked - procfs.PAGE:
+            self._journal.warn(
+                "limit", f"--memory is {format_size(asked)}, but an enclosing limit is {format_size(binding)}"
+            )
+
+    def _readings(self) -> dict[str, Any]:
+        """The counters at this very instant: evidence that does not depend on the sampler."""
+        readings = {}
+        if self._session.plan.record:
+            with suppress(OSError, ValueError):
+                readings["cgroup"] = self._cgroup.read()._asdict()
+            with suppress(OSError):
+                readings["shm"] = read_shm()._asdict()
+        return readings
+
+    def _wait(self) -> int:
+        while self._status is None:
+            received = signal.sigwaitinfo(WATCHED_SIGNALS)
+            if received.si_signo == signal.SIGCHLD:
+                self._reap()
+            else:
+                self._pass_on(received)
+            if self._job_is_suspended and self._suspend_with and self._status is None:
+                self._suspend(self._suspend_with)
+        return self._status
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status = child
+                if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                    if pid == self._job:
+                        self._job_is_suspended = os.WIFSTOPPED(status)
+                elif pid == self._job:
+                    # The signal that ended it may have reached the whole group, and be waiting here.
+                    while received := signal.sigtimedwait(WATCHED_SIGNALS - {signal.SIGCHLD}, 0):
+                        self._note(received)
+                    self._status = os.waitstatus_to_exitcode(status)
+                    self._journal.event("exit", status=self._status, **self._readings())
+                elif pid == self._session.sampler_pid:
+                    self._session.sampler_died()
+                elif self._standby and pid == self._standby.pid:
+                    self._standby.pid = 0
+
+    def _pass_on(self, received: signal.struct_siginfo) -> None:
+        number = received.si_signo
+        self._note(received)
+        if number in _SUSPENDING:
+            self._suspend_with = number
+        elif number == signal.SIGCONT:
+            self._suspend_with = None
+        if number in (signal.SIGWINCH, signal.SIGCONT):
+            self._copy_terminal_size()
+        went_to_group = self._standby is not None and self._standby.also_got(number, received.si_pid)
+        with suppress(OSError):
+            if went_to_group and os.getpgid(self._job) == os.getpgrp():
+                signal.sigtimedwait([number], 0)  # `timeout` sends to us and then to the group
+            elif went_to_group:
+                os.killpg(os.getpgid(self._job), number)
+            else:
+                os.kill(self._job, number)
+
+    def _note(self, received: signal.struct_siginfo) -> None:
+        number, from_terminal = received.si_signo, received.si_code == _SENT_BY_KERNEL
+        self._had_ctrl_c |= number == signal.SIGINT and from_terminal
+        is_ending = number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        if number not in _UNREMARKABLE and (is_ending or self._signals_recorded < _MOST_SIGNALS_RECORDED):
+            self._signals_recorded += 1
+            sender = procfs.stat_of(received.si_pid)
+            self._journal.event(
+                "signal",
+                number=number,
+                from_terminal=from_terminal,
+                sender_pid=received.si_pid or None,
+                sender_name=sender and sender.name,
+            )
+
+    def _copy_terminal_size(self) -> None:
+        for channel in self._channels:
+            if channel.is_open and channel.terminal and channel.terminal.copy_size():
+                os.killpg(0, signal.SIGWINCH)  # the job may have asked before we had the new size
+
+    def _suspend(self, number: int) -> None:
+        """Stop as the job did, because the shell is watching us and not it."""
+        self._suspend_with = None
+        for relay in self._relays:
+            relay.catch_up()
+            relay.caught_up.wait(1)
+        if signal.SIGCONT not in signal.sigpending():
+            _raise(number)
+
+    def _end_relays(self) -> None:
+        for relay in self._relays:
+            relay.catch_up(then_end=True)
+        for relay in self._relays:
+            # The job would have waited for a slow reader too, and a signal would have ended that.
+            while not relay.caught_up.wait(0.1):
+                if signal.sigtimedwait([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], 0):
+                    return
+        if self._standby and self._standby.pid and not any(channel.is_open for channel in self._channels):
+            os.kill(self._standby.pid, signal.SIGKILL)
+            os.waitpid(self._standby.pid, 0)
+
+    def _exit_code(self) -> int:
+        if self._status is None:
+            return START_FAILED
+        if self._status == -signal.SIGINT and self._had_ctrl_c:
+            # A shell breaks out of a loop only for a command that died of the Ctrl-C. It reports 130.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            _raise(signal.SIGINT)
+        return self._status if self._status >= 0 else 128 - self._status
+
+
+def _raise(number: int) -> None:
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])

@@ -1,0 +1,37 @@
+"""Records a process that someone else started. It is never signalled."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+from collections.abc import Callable
+
+from tachograph.record.events import Event
+from tachograph.recorder import cgroups, linux, procfs
+from tachograph.recorder.session import Session
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_POLL_SECONDS = 0.2
+
+
+def watch(session: Session, pid: int, on_started: Callable[[], None]) -> int:
+    stat, pidfd = procfs.stat_of(pid), linux.open_pidfd(pid)
+    session.start_sampler(cgroups.locate(pid))
+    session.journal.start()
+    session.follow(pid, [os.getpid(), session.sampler_pid or 0])
+    on_started()
+    ending: Event | None = None
+    while ending is None:
+        if not procfs.is_alive(pid, stat and stat.start_ticks):
+            status = linux.exit_status(pid, pidfd)
+            ending = {"event": "exit", "status": status}
+            session.journal.event("exit", status=status)
+        elif signal.sigtimedwait(_ENDING_SIGNALS, 0):
+            ending = {"event": "watch_ended"}
+            session.journal.event("watch_ended")
+        else:
+            select.select([] if pidfd is None else [pidfd], [], [], _POLL_SECONDS)
+    session.stop_sampler()
+    session.conclude(ending)
+    return 0

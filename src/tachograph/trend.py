@@ -1,0 +1,100 @@
+"""Growth and stall arithmetic, shared by the verdict and the recorder's live warning."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+Point = tuple[float, float]
+
+_STEPS = 7
+
+
+class Growth(NamedTuple):
+    start: float
+    end: float
+    rate: float  # per second
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def amount(self) -> float:
+        return self.rate * self.seconds
+
+
+def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float) -> Growth | None:
+    """The longest stretch, up to the last point, in which the floor of a series never stopped rising.
+
+    The floor is what is never given back later, so a sawtooth has a level one. It must rise in each
+    of seven equal steps, which warm-up, a plateau and a single jump do not.
+    """
+    if len(points) <= _STEPS:
+        return None
+    times, values = zip(*points)
+    floors = list(accumulate(reversed(values), min))[::-1]
+    highs = list(accumulate(values, max))
+    end, span = times[-1], times[-1] - times[0]
+    for seconds in _window_lengths(span, min_seconds):
+        edges = [bisect_left(times, end - seconds * (1 - step / _STEPS)) for step in range(_STEPS + 1)]
+        rises = [floors[after] - floors[before] for before, after in zip(edges, edges[1:])]
+        typical = sorted(rises)[_STEPS // 2]
+        if min(rises) <= 0.3 * typical or rises[0] > 2 * typical:
+            continue
+        # One-off jumps, and the last tooth of a sawtooth, are no part of the rate.
+        amount = sum(rise if rise <= 2.5 * typical else typical for rise in rises)
+        regains_old_level = seconds < span * 2 / 3 and highs[edges[0]] > floors[edges[0]] + amount / 2
+        if amount >= min_amount and not regains_old_level:
+            return Growth(end - seconds, end, amount / seconds)
+    return None
+
+
+def _window_lengths(span: float, shortest: float) -> Iterator[float]:
+    skipped = 0.0
+    while span - skipped >= max(shortest, 0.001):
+        yield span - skipped
+        skipped += min(max(skipped / 2, span / 1000), (span - skipped) / 10)
+
+
+def seconds_until_full(points: Sequence[Point], limit: float) -> float | None:
+    """When steady growth will reach the limit, if it has lasted long enough to be believed."""
+    if not points or points[-1][1] < limit / 2:
+        return None
+    span = points[-1][0] - points[0][0]
+    growth = steady_growth(points, max(3, min(span / 4, 600)), limit / 20)
+    if growth is None:
+        return None
+    remaining = max(0, limit - points[-1][1]) / growth.rate
+    return remaining if remaining <= 2 * growth.seconds else None
+
+
+class Stretch(NamedTuple):
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+def stretches(steps: Sequence[tuple[float, bool]]) -> list[Stretch]:
+    """Join consecutive true steps. Each step describes the time since the step before it."""
+    found: list[Stretch] = []
+    for (before, _), (now, holds) in zip(steps, steps[1:]):
+        if holds:
+            continues = found and found[-1].end == before
+            found.append(Stretch(found.pop().start if continues else before, now))
+    return found
+
+
+def above_trickle(counter: Sequence[Point], rate: float, burst: float) -> list[bool]:
+    """For each point of a counter, whether it rose by more than a background trickle explains."""
+    flags, backlog = [False], 0.0
+    for (before, old), (now, new) in zip(counter, counter[1:]):
+        backlog = max(0.0, backlog + new - old - rate * (now - before))
+        flags.append(backlog > burst)
+        backlog = min(backlog, burst)
+    return flags[: len(counter)]
