@@ -3,7 +3,8 @@
 set -eu
 rigs=$(cd "$(dirname "$0")/.." && pwd)/.rigs
 
-packages="binutils gcc libc6-dev libc6-arm64-cross libjemalloc2 libtcmalloc-minimal4 musl-tools python3 qemu-user valgrind"
+packages="binutils gcc libc6-arm64-cross libc6-dev libjemalloc2 libpython3.11-testsuite libtcmalloc-minimal4
+    musl-tools python3 qemu-user valgrind"
 missing=
 for package in $packages; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
@@ -29,3 +30,7 @@ for version in 3.9 3.10 3.11 3.12 3.13 3.14 3.15; do
     from_conda "$version" "python=$version"
 done
 from_conda 3.14t "python=3.14.*=*_cp314t"
+
+# Run under qemu-user, to test the library of the other architecture.
+[ -x "$rigs/python-aarch64/bin/python" ] ||
+    micromamba create -q -y -p "$rigs/python-aarch64" --platform linux-aarch64 -c conda-forge python=3.12

@@ -180,6 +180,11 @@ class HeapFile:
         blocks = map(self._block, indexes)
         return [block for block in blocks if block.size and not block.address & 1]
 
+    def thread_heaps(self) -> set[int]:
+        """Where glibc has had heaps for threads, in units of 64 MiB."""
+        table = self._read(layout.THREAD_HEAPS_AT, layout.SITES_AT - layout.THREAD_HEAPS_AT)
+        return set(memoryview(table).cast("I")) - {0}
+
     def _block(self, index: int) -> Block:
         block = Block._make(
             _SAMPLE.unpack(self._read(layout.SAMPLES_AT + index * _SAMPLE.size, _SAMPLE.size))

@@ -13,11 +13,10 @@ _RUN = 32  # pages in one read
 _GOLDEN = 0.6180339887498949
 _ADDRESS_MASK = (1 << 56) - 1  # aarch64 may tag the top byte
 _OWN, _SHARED = b"o", b"s"
-_PRESENT, _FILE_OR_SHMEM, _EXCLUSIVE = 0x80, 0x20, 0x01
+_PRESENT, _EXCLUSIVE = 0x80, 0x01
 # By the top byte of a pagemap entry.
 _PAGE_KINDS = b"".join(
-    b"-" if not top & _PRESENT else _OWN if top & (_FILE_OR_SHMEM | _EXCLUSIVE) else _SHARED
-    for top in range(256)
+    b"-" if not top & _PRESENT else _OWN if top & _EXCLUSIVE else _SHARED for top in range(256)
 )
 
 

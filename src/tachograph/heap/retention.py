@@ -22,7 +22,7 @@ def allocator_retention(folder: str, pid: int) -> int | None:
     """
     try:
         with HeapFile(os.path.join(folder, f"{pid}-{proc.start_time(pid)}{layout.SUFFIX}")) as file:
-            heaps = _glibc_heaps(pid)
+            heaps = _glibc_heaps(pid, file.thread_heaps())
             size = sum(heap.size for heap in heaps)
             with Pagemap(pid) as pagemap:
                 found = [pagemap.presence([heap], _READS * heap.size // size) for heap in heaps]
@@ -37,22 +37,20 @@ def allocator_retention(folder: str, pid: int) -> int | None:
     return max(0, round(resident) - header.pooled_bytes)
 
 
-def _glibc_heaps(pid: int) -> list[Block]:
+def _glibc_heaps(pid: int, thread_heaps: set[int]) -> list[Block]:
     heaps = []
-    last_start = last_end = 0  # of the last unnamed writable mapping
     with open(f"/proc/{pid}/maps", "rb") as maps:
         for line in maps:
             span, permissions, _, _, _, *name = line.split()
-            if name not in ([], [b"[heap]"]):
+            if permissions != b"rw-p" or name not in ([], [b"[heap]"]):
                 continue
             start, end = (int(bound, 16) for bound in span.split(b"-"))
             if name:
-                heaps.append((start, end))
-            elif permissions == b"rw-p":
-                last_start, last_end = start, end
-            elif permissions == b"---p" and start == last_end:
-                # A thread's heap is an aligned reservation, of which the first part has been made writable.
-                base = start - start % _THREAD_HEAP
-                if last_start <= base < start and end == base + _THREAD_HEAP:
-                    heaps.append((base if last_start % _THREAD_HEAP else last_start, start))
-    return [Block(start, end - start, 1) for start, end in heaps]
+                heaps.append(Block(start, end - start, 1))
+            # Adjacent full heaps show as one mapping. Whatever took a freed heap's place is rarely aligned.
+            elif not start % _THREAD_HEAP:
+                bases = (
+                    base for base in range(start, end, _THREAD_HEAP) if base // _THREAD_HEAP in thread_heaps
+                )
+                heaps += [Block(base, min(_THREAD_HEAP, end - base), 1) for base in bases]
+    return heaps

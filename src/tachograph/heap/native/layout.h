@@ -36,12 +36,11 @@ struct header {
     uint32_t sites_used;
     uint32_t samples_used;
     uint32_t forked;
-    /* Written by other processes. */
-    uint64_t stop;
+    uint64_t stop; /* this and the window are written by other processes */
     uint64_t window_until;
     uint32_t window_interval;
     uint32_t window_id;
-    uint8_t unused[4096 - 80];
+    uint32_t thread_heaps[1004]; /* glibc's heaps for threads that samples were seen in, as address / 64 MiB */
 };
 
 struct site {

@@ -78,11 +78,16 @@ static uint64_t wanted_interval(void) {
 /* 0 below 64 KiB, then one class for each factor of 4. */
 static uint8_t size_class(size_t size) { return size >> 16 ? (uint8_t)((49 - __builtin_clzll(size)) / 2) : 0; }
 
-/* glibc marks, in the word before a block, those that have a mapping to themselves. */
-static bool in_glibc_heap(void *block) {
+/* Says whether the block is in one of glibc's heaps, and notes the heap. Its flags are in the word before it. */
+static bool note_glibc_heap(void *block) {
+    enum { OWN_MAPPING = 2, THREAD_HEAP = 4 };
     uintptr_t address = (uintptr_t)block;
     bool tagged = address >> 56;
-    return glibc_malloc && !(address & 1) && !tagged && !(((volatile size_t *)block)[-1] & 2);
+    if (!glibc_malloc || address & 1 || tagged) return false;
+    size_t flags = ((volatile size_t *)block)[-1];
+    uint32_t number = (uint32_t)(address >> 26);
+    if (flags & THREAD_HEAP) heap->header.thread_heaps[number % LENGTH(heap->header.thread_heaps)] = number;
+    return !(flags & OWN_MAPPING);
 }
 
 static void record(void *address, const struct request *request) {
@@ -107,7 +112,7 @@ static void record(void *address, const struct request *request) {
     }
     struct sample sample = {.address = (uintptr_t)address, .size = request->size, .weight = request->weight};
     sample.mapping = request->mapping && !(sample.address & 1);
-    sample.pooled = !request->mapping && in_glibc_heap(address);
+    sample.pooled = !request->mapping && note_glibc_heap(address);
     if (!(sample.address & 1)) {
         heap->sites[site].total_bytes += sample.weight;
         heap->sites[site].total_count += scale_of(&sample);

@@ -8,9 +8,9 @@
 
 uint16_t buckets[1 << 16];
 static uint16_t mappings[MAX_SAMPLES]; /* highest address first, since the kernel maps downwards */
-static uint32_t mapping_count, live, version;
+static uint32_t mapping_count, live;
 static uint16_t first_free;
-static uint64_t min_interval;
+static uint64_t version, min_interval;
 
 #define PEEK(variable) __atomic_load_n(&(variable), __ATOMIC_RELAXED)
 
@@ -24,21 +24,21 @@ static void end_change(void) {
     heap->header.changes++;
 }
 
-static bool raced(uint32_t seen) {
+static bool raced(uint64_t seen) {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     return seen & 1 || PEEK(version) != seen;
 }
 
 void samples_reset(void) {
     if (version) memset(buckets, 0, sizeof buckets);
-    mapping_count = live = version = first_free = 0;
-    min_interval = 0;
+    mapping_count = live = first_free = 0;
+    version = min_interval = 0;
 }
 
 uint64_t samples_min_interval(void) { return PEEK(min_interval); }
 
 bool samples_may_hold(uintptr_t address) {
-    uint32_t seen = LOAD(version);
+    uint64_t seen = LOAD(version);
     uint16_t index = LOAD(*bucket_of(address));
     for (int steps = 0; index; index = PEEK(heap->samples[index].next))
         if (PEEK(heap->samples[index].address) == address || ++steps > 64) return true;
@@ -70,7 +70,7 @@ static uint16_t overlapping(uintptr_t start, uintptr_t end) {
 }
 
 bool samples_may_overlap(uintptr_t start, uintptr_t end) {
-    uint32_t seen = LOAD(version);
+    uint64_t seen = LOAD(version);
     return overlapping(start, end) || raced(seen);
 }
 

@@ -1,0 +1,66 @@
+"""A damaged heap file never crashes its reader."""
+
+import fcntl
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from tachograph.heap import layout
+from tachograph.heap.file import HeapFile
+from tachograph.heap.retention import allocator_retention
+from tachograph.heap.watcher import HeapWatcher, read_heaps
+
+TABLES = [0, *(offset for name, offset in vars(layout).items() if name.endswith("_AT") and offset >= 4096)]
+
+
+@pytest.fixture
+def job(jobs):
+    return jobs.ready("import json; kept = [bytearray(2 * MIB) for _ in range(20)]; pause()")
+
+
+def test_the_reader_and_the_sampler_agree_on_the_size(job):
+    [path] = Path(job.folder).iterdir()
+    assert path.stat().st_size == layout.FILE_SIZE
+
+
+def test_random_damage_to_a_live_processs_file(job, tmp_path):
+    [original] = Path(job.folder).iterdir()
+    folder = tmp_path / "copy"
+    folder.mkdir()
+    intact, chance, outcomes = original.read_bytes(), random.Random(1), set()
+    (folder / original.name).write_bytes(intact)
+    with HeapFile(str(folder / original.name), os.O_RDWR) as file:
+        fcntl.flock(file.fd, fcntl.LOCK_EX)
+        for _ in range(1500):
+            spots = [chance.choice(TABLES) + chance.randrange(chance.choice([80, 2000])) for _ in range(8)]
+            for spot in spots:
+                os.pwrite(file.fd, chance.choice([b"\xff" * 8, bytes(8), chance.randbytes(3)]), spot)
+            for heap in read_heaps(str(folder)):
+                outcomes.add(any(note.kind == "damaged" for note in heap.notes))
+                assert all(0 <= (site.resident or 0) <= site.bytes for site in heap.sites)
+                assert len(heap.recent()) <= len(heap.sites)
+            assert (allocator_retention(str(folder), job.pid) or 0) >= 0
+            for spot in spots:
+                os.pwrite(file.fd, intact[spot : spot + 8], spot)
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("size", [9, 100, *(start + 3 for start in TABLES[1:])])
+def test_a_cut_file_is_reported_and_removed(job, size):
+    job.kill()
+    [path] = Path(job.folder).iterdir()
+    os.truncate(path, size)
+    [heap] = HeapWatcher(job.folder).poll()
+    assert ([note.kind for note in heap.notes], heap.bytes, heap.sites) == (["damaged"], None, ())
+    assert not path.exists()
+
+
+def test_strays_are_ignored(tmp_path):
+    for name in "notes.txt", "x-y.heap", "-.off", "9" * 30 + "-1.heap":
+        (tmp_path / name).touch()
+    (tmp_path / "1-2.heap").mkdir()
+    (tmp_path / "3-4.heap").symlink_to("missing")
+    os.mkfifo(tmp_path / "5-6.heap")
+    assert HeapWatcher(str(tmp_path)).poll() == read_heaps(str(tmp_path / "missing")) == []
