@@ -202,3 +202,15 @@ def test_memory_that_glibc_keeps_after_free(jobs, awkward, where):
     assert allocator_retention(jobs.folder, job.pid) == about(200 * MIB)
     job.kill()
     assert allocator_retention(jobs.folder, job.pid) is None
+
+
+def test_every_site_is_measured_in_turn_while_large_ones_keep_changing(jobs):
+    small = "\n".join(["libc.malloc(2 * MIB)"] * 10)
+    job = jobs.ready(f"{small}\nwhile True:\n" + "    libc.malloc(500 * MIB)\n" * 4 + "    pause()")
+    watcher = HeapWatcher(jobs.folder, min_bytes=2 * MIB, probes=4)
+    unmeasured = []
+    for _ in range(10):
+        unmeasured.append(sum(site.resident is None for site in watcher.poll()[0].sites))
+        job.step()
+    assert unmeasured[0] >= 10
+    assert unmeasured[-1] == 0

@@ -73,7 +73,10 @@ class Process:
             return False
         self._round += 1
         due.sort(key=lambda index: large[index].counters.live_bytes * (large[index].probed_at - self._round))
-        blocks = {index: file.blocks(header, index, _BLOCKS_PER_PROBE) for index in due[:probes]}
+        # Half the budget is kept for first looks, or large busy sites would take it all.
+        unseen = [index for index in due if not large[index].probed_at][: probes // 2]
+        chosen = list(dict.fromkeys(unseen + due))[:probes]
+        blocks = {index: file.blocks(header, index, _BLOCKS_PER_PROBE) for index in chosen}
         try:
             with Pagemap(self.pid) as pagemap:
                 found = {index: pagemap.presence(some, _READS_PER_PROBE) for index, some in blocks.items()}

@@ -121,6 +121,7 @@ static void record(void *address, const struct request *request) {
     if (sample.size >= LARGE_BLOCK) {
         heap->sites[site].newest_time = boot_time();
         STORE(heap->sites[site].newest_sample, index);
+        STORE(heap->header.changes, heap->header.changes + 1);
     }
 }
 
