@@ -89,9 +89,11 @@ def _with_details(verdict: Verdict, nodes: list[_Node]) -> Verdict:
         for finding in found
         if finding.kind in ("memory_growth", "cow_growth") and finding.node == verdict.node
     ]
+    if verdict.cause == "oom_kill" and explanations:
+        facts = {label: text for label, text in verdict.evidence.items() if label != "spike"}
+        verdict = replace(verdict, evidence=facts, advice=explanations[0])
     return replace(
         verdict,
-        advice=explanations[0] if verdict.cause == "oom_kill" and explanations else verdict.advice,
         findings=found,
         suggested=Suggested(*map(_highest, zip(*suggestions))),
         unseen=list(dict.fromkeys(gap for node in nodes for gap in _unseen(node.evidence))),

@@ -31,20 +31,22 @@ class Device:
         self.handle = handle
         self.index = index
         self.is_lost = False
-        self._unsupported: set[str] = set()
+        self._unsupported: set[tuple[str, tuple[Any, ...]]] = set()
         self.uuid: str = self._ask("GetUUID") or f"index-{index}"
         self.name: str | None = self._ask("GetName")
         self._power_limit = self._ask("GetEnforcedPowerLimit")
         self._sm_clock_max = self._ask("GetMaxClockInfo", bindings.NVML_CLOCK_SM)
 
     def read(self) -> Reading:
-        rates, memory = self._ask("GetUtilizationRates"), self._ask("GetMemoryInfo")
+        rates = self._ask("GetUtilizationRates")
+        memory = self._ask("GetMemoryInfo", self._nvml.nvmlMemory_v2) or self._ask("GetMemoryInfo")
         has_memory = memory is not None and memory.total > 0  # unified memory reports a total of 0
         reasons = self._ask("GetCurrentClocksEventReasons")
         return Reading(
             utilization=rates and rates.gpu,
             memory_utilization=rates and rates.memory,
-            memory_used=memory.used if has_memory else None,
+            # As nvidia-smi has it. NVML's own `used` may include what the driver reserves.
+            memory_used=memory.total - memory.free - getattr(memory, "reserved", 0) if has_memory else None,
             memory_total=memory.total if has_memory else None,
             power_mw=self._ask("GetPowerUsage"),
             power_limit_mw=self._power_limit,
@@ -63,13 +65,13 @@ class Device:
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         nvml = self._nvml
-        if question in self._unsupported:
+        if (question, arguments) in self._unsupported:
             return None
         try:
             return getattr(nvml, f"nvmlDevice{question}")(self.handle, *arguments)
         except nvml.NVMLError as error:
             if error.value in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND):
-                self._unsupported.add(question)
+                self._unsupported.add((question, arguments))
             self.is_lost |= error.value == nvml.NVML_ERROR_GPU_IS_LOST
             return None
 

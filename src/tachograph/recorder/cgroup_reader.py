@@ -129,7 +129,7 @@ def _cpu_quota(level: _Level, version: int) -> tuple[int, int] | None:
 
 
 def _cpu(levels: Sequence[_Level], version: int) -> _Values:
-    quotas = [(quota, level) for level in levels if (quota := _cpu_quota(level, version))]
+    quotas = [(found, level) for level in levels if (found := _cpu_quota(level, version))]
     tightest = min(quotas, key=lambda pair: pair[0][0] / pair[0][1], default=None)
     (quota, period), level = tightest or ((None, None), levels[0])
     stat = level["cpu.stat"].read()

@@ -10,6 +10,7 @@ from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.record.events import Event
+from tachograph.record.tables import Cgroup
 from tachograph.recorder import linux, private_shm, procfs
 from tachograph.recorder.cgroup_reader import CgroupReader
 from tachograph.recorder.channel import Channel, open_channels
@@ -27,6 +28,7 @@ _SENT_BY_KERNEL = 0x80
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _UNREMARKABLE = (signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, *_SUSPENDING)
 _MOST_SIGNALS_RECORDED = 1000
+_TASKS_NEEDED = 10  # our own threads and processes, and a few for the job
 
 
 class Supervisor:
@@ -70,9 +72,13 @@ class Supervisor:
         session = self._session
         with suppress(OSError):
             linux.adopt_orphans()
-        self._start_helpers(limits)
-        readings = self._readings()
-        self._warn_of_lower_limit(readings)
+        cgroup = self._cgroup_now()
+        if cgroup.pids_max and cgroup.pids_max - (cgroup.pids_current or 0) < _TASKS_NEEDED:
+            self._journal.warn("helpers", "the pids limit leaves no room to record; the job goes on")
+        else:
+            self._start_helpers(limits)
+        self._warn_of_lower_limit(cgroup)
+        readings = self._readings(cgroup)
         streams = {stream: channel.job_end for channel in self._channels for stream in channel.streams}
         try:
             self._job = session.inheritance.spawn(
@@ -104,19 +110,23 @@ class Supervisor:
             del self._channels[len(self._relays) :]
         self._journal.start()
 
-    def _warn_of_lower_limit(self, readings: dict[str, Any]) -> None:
-        asked, binding = self._session.plan.memory, readings.get("cgroup", {}).get("memory_max")
+    def _warn_of_lower_limit(self, cgroup: Cgroup) -> None:
+        asked, binding = self._session.plan.memory, cgroup.memory_max
         if asked and binding and binding < asked - procfs.PAGE:
             self._journal.warn(
                 "limit", f"--memory is {format_size(asked)}, but an enclosing limit is {format_size(binding)}"
             )
 
-    def _readings(self) -> dict[str, Any]:
+    def _cgroup_now(self) -> Cgroup:
+        with suppress(OSError, ValueError):
+            return self._cgroup.read()
+        return Cgroup()
+
+    def _readings(self, cgroup: Cgroup) -> dict[str, Any]:
         """The counters at this very instant: evidence that does not depend on the sampler."""
         readings = {}
         if self._session.plan.record:
-            with suppress(OSError, ValueError):
-                readings["cgroup"] = self._cgroup.read()._asdict()
+            readings["cgroup"] = cgroup._asdict()
             with suppress(OSError):
                 readings["shm"] = read_shm()._asdict()
         return readings
@@ -144,7 +154,7 @@ class Supervisor:
                     while received := signal.sigtimedwait(WATCHED_SIGNALS - {signal.SIGCHLD}, 0):
                         self._note(received)
                     self._status = os.waitstatus_to_exitcode(status)
-                    self._journal.event("exit", status=self._status, **self._readings())
+                    self._journal.event("exit", status=self._status, **self._readings(self._cgroup_now()))
                 elif pid == self._session.sampler_pid:
                     self._session.sampler_died()
                 elif self._standby and pid == self._standby.pid:

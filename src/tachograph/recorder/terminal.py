@@ -48,7 +48,7 @@ class OutputTerminal:
                 if not self.is_reconfigured:
                     self._real_modes_before = real
                 self._modes = modes
-                wanted = [modes[0], real[_OUTPUT_FLAGS], *modes[2:]]
+                wanted = [modes[0], modes[_OUTPUT_FLAGS] | real[_OUTPUT_FLAGS] & termios.OPOST, *modes[2:]]
                 termios.tcsetattr(
                     self._real, termios.TCSADRAIN, wanted if self.is_reconfigured else self._real_modes_before
                 )

@@ -27,7 +27,7 @@ def explain(evidence: Evidence) -> Cause | None:
     advice = "Ask whatever ran it: the scheduler's accounting, the pod's status or the host's journal."
     if cgroup.memory_held and cgroup.memory_max:
         facts["memory"] = (
-            f"{format_size(cgroup.memory_held)} of the {format_size(cgroup.memory_max)} limit at the last sample."
+            f"{format_size(cgroup.memory_held)} of {format_size(cgroup.memory_max)} at the last sample."
         )
         if cgroup.memory_held >= 0.85 * cgroup.memory_max:
             facts["memory"] += " That fits an OOM kill of the whole container, but none was recorded."

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from statistics import median
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import Kill, fatal_kill
 from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
 from tachograph.units import MIB, counted, format_duration, format_size
@@ -22,6 +24,8 @@ def by_kernel(evidence: Evidence) -> Cause | None:
     fullest = fullest_before(evidence, kill)
     facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
     facts |= _shares(fullest, kill) | _spike(evidence, fullest, kill)
+    if (pinned := pinned_at_limit(evidence)) and pinned.seconds >= 3:
+        facts["pinned"] = f"It sat at the limit for {format_duration(pinned.seconds)} before the kill."
     facts["source"] = kill.source_text
     if kill.process is not evidence.top and evidence.gave_up:
         facts["source"] += f" The job then exited with code {evidence.exit_code}."
@@ -107,6 +111,6 @@ def _spike(evidence: Evidence, fullest: Sample, kill: Kill) -> Facts:
         before = [memory for then, memory in levels if since <= then <= time]
         is_level = levels[0][0] <= since and max(before) - min(before) < (peak - level) / 10
         if is_level and seconds <= _SPIKE_SECONDS and peak - level > peak / 10:
-            rise = f"from a steady {format_size(level)} to {format_size(peak)}"
+            rise = f"from a steady {format_size(median(before))} to {format_size(peak)}"
             return {"spike": f"It rose {rise} in the last {format_duration(seconds)}."}
     return {}

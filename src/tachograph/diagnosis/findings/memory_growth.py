@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.findings.cow_growth import copying
 from tachograph.diagnosis.kills import fatal_kill
+from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.verdict import Cause, Finding
 from tachograph.record.tables import Cgroup, JobTotals, Neighbours, Process, Sample
 from tachograph.trend import Growth, Point, seconds_until_full, steady_growth
@@ -54,8 +55,9 @@ def _tmpfs_files(sample: Sample) -> int | None:
 
 
 def _growth(evidence: Evidence, measure: Callable[[Sample], int | None]) -> Growth | None:
-    kill = fatal_kill(evidence)
-    samples = [sample for sample in evidence.samples_alive if not kill or sample.time <= kill.time]
+    kill, pinned = fatal_kill(evidence), pinned_at_limit(evidence)
+    end = pinned.start if pinned and evidence.status != 0 else kill.time if kill else evidence.end
+    samples = [sample for sample in evidence.samples_alive if sample.time <= end]
     points: list[Point] = [(sample.time, size) for sample in samples if (size := measure(sample)) is not None]
     if not points:
         return None

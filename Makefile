@@ -1,0 +1,28 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench rigs
+
+demo: .venv-demo/ready
+	.venv-demo/bin/tacho demo
+
+test: .venv/ready
+	.venv/bin/pytest
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv/ready
+	.venv/bin/pip install --quiet --editable '.[bench]'
+	.venv/bin/python -m benchmarks.recorder_cost
+
+rigs:
+	sh scripts/rigs.sh
+
+.venv/ready: EXTRAS = [test,lint]
+%/ready: pyproject.toml $(wildcard src/tachograph/heap/native/*.[ch])
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --editable '.$(EXTRAS)'
+	touch $@

@@ -1,0 +1,183 @@
+"""What recording costs, beside a psutil loop and W&B. Run it as `python -m benchmarks.recorder_cost`.
+
+Names on the command line choose among the measurements. It exits with 1 if a target is missed.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tachograph.recorder import procfs
+from tachograph.units import DAY, MIB
+from tests.rigs import nvml
+from tests.rigs.command import TACHO, Tacho, python
+
+SETTLING_SECONDS, MEASURED_SECONDS = 35, 90
+LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]
+
+FORKS = """
+import os, random, time
+held = bytearray(b"x") * ({mib} << 20)
+for _ in range({workers}):
+    if not os.fork():
+        while True: {work}
+time.sleep(9999)
+"""
+IDLE = python(FORKS.format(mib=1, workers=32, work="time.sleep(9999)"))
+# Every worker's CPU time and memory change between any two samples.
+RESTLESS = python(
+    FORKS.format(mib=1, workers=32, work="kept = b'x' * random.randrange(1 << 23); time.sleep(0.1)")
+)
+BUSY = python(
+    FORKS.format(
+        mib=4096, workers=4, work="held[random.randrange(1 << 26)] = len(b'x' * random.randrange(1 << 22))"
+    )
+)
+
+
+def cpu_seconds(pids):
+    """From the scheduler's own nanoseconds, since ticks are too coarse."""
+    files = [path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return sum(int(path.read_text().split()[0]) for path in files) / 1e9
+
+
+def pss(pids):
+    return sum(procfs.field(procfs.read(f"/proc/{pid}/smaps_rollup"), b"Pss:", 1024) for pid in pids)
+
+
+@contextmanager
+def store():
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        yield Tacho(Path(folder), cleanup)
+
+
+def record(tacho, job):
+    """Starts the job, and returns its pid and those of tacho's own processes."""
+    tacho.start("run", *job)
+    start = tacho.started()
+    return start["pid"], [start["supervisor"], *start["helpers"]]
+
+
+def report(name, figure, target, detail):
+    print(
+        f"{'met   ' if figure <= target else 'MISSED'} {name}: {figure:.3g} (at most {target:.3g}); {detail}",
+        flush=True,
+    )
+    return figure <= target
+
+
+def beside_psutil(label, job):
+    with store() as tacho:
+        top, ours = record(tacho, job)
+        time.sleep(SETTLING_SECONDS)
+        lines = tacho.folder / "psutil.jsonl"
+        with subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("psutil_loop.py"), str(top), lines]
+        ) as peer:
+            time.sleep(2)
+
+            def counters():
+                samples = len(list(tacho.recordings()[0].samples))
+                return (
+                    cpu_seconds(ours),
+                    samples,
+                    cpu_seconds([peer.pid]),
+                    len(lines.read_text().splitlines()),
+                )
+
+            before = counters()
+            time.sleep(MEASURED_SECONDS)
+            our_cpu, our_samples, peer_cpu, peer_samples = (new - old for old, new in zip(before, counters()))
+            peer.kill()
+    our_ms, peer_ms = 1000 * our_cpu / our_samples, 1000 * peer_cpu / peer_samples
+    return report(
+        f"CPU a sample over psutil's, {label}", our_ms / peer_ms, 1 / 3, f"{our_ms:.2f} and {peer_ms:.2f} ms"
+    )
+
+
+def idle_cpu():
+    return beside_psutil("33 idle processes", IDLE)
+
+
+def restless_cpu():
+    return beside_psutil("33 restless processes", RESTLESS)
+
+
+def footprint():
+    with store() as tacho:
+        driver = nvml.Driver(nvml.build(tacho.folder), tacho.folder / "nvml-state")
+        tacho.env |= driver.env
+        driver.set(count=8, utilization=(0, 101), memory_utilization=(0, 101), used_mib=(1000, 70_000))
+        driver.set(power=(100_000, 600_000), temperature=(40, 45), clock=(1200, 780), reasons=(0, 8))
+        _, ours = record(tacho, RESTLESS)
+        time.sleep(SETTLING_SECONDS)
+
+        def stored():
+            return sum(path.stat().st_size for path in tacho.home.glob("runs/*/recorders/*/*"))
+
+        first_pss, first_size = pss(ours), stored()
+        time.sleep(3 * MEASURED_SECONDS)
+        last_pss, per_day = pss(ours), (stored() - first_size) * DAY / (3 * MEASURED_SECONDS)
+    setting = "33 restless processes and 8 fake GPUs with random values"
+    return all(
+        [
+            report("PSS of all our processes, MiB", last_pss / MIB, 25, setting),
+            report(
+                "PSS at the end over PSS at the start",
+                last_pss / first_pss,
+                1.02,
+                f"{3 * MEASURED_SECONDS} s apart",
+            ),
+            report("MB stored a node-day", per_day / 1e6, 30, setting),
+        ]
+    )
+
+
+def busy_job():
+    with store() as tacho:
+        _, ours = record(tacho, BUSY)
+        first, seconds = cpu_seconds(ours), SETTLING_SECONDS + MEASURED_SECONDS
+        time.sleep(seconds)
+        percent = 100 * (cpu_seconds(ours) - first) / seconds
+    return report("% of a core, on a busy 4 GiB job with 4 forks", percent, 1, f"its first {seconds} s")
+
+
+def start():
+    """The time to the job's first line, or to the line after `wandb.init`, less Python's own start."""
+    now = "import time; print(time.time())"
+    commands = {
+        "plain": python(now),
+        "tacho": [TACHO, "run", "--", *python(now)],
+        "wandb": python(f"import wandb; wandb.init(mode='offline'); {now}"),
+    }
+    delays = {name: [] for name in commands}
+    with store() as tacho:
+        for _ in range(9):
+            for name, command in commands.items():
+                began = time.time()
+                done = subprocess.run(
+                    [*LOOPBACK_ONLY, *command],
+                    env=tacho.env,
+                    cwd=tacho.folder,
+                    capture_output=True,
+                    check=True,
+                )
+                delays[name].append(float(done.stdout) - began)
+    ours, theirs = (
+        statistics.median(delays[name]) - statistics.median(delays["plain"]) for name in ("tacho", "wandb")
+    )
+    return report(
+        "delay of the job's start over W&B's", ours / theirs, 0.25, f"{ours:.3f} and {theirs:.3f} s"
+    )
+
+
+if __name__ == "__main__":
+    measurements = {
+        measure.__name__: measure for measure in (start, idle_cpu, restless_cpu, footprint, busy_job)
+    }
+    results = [measurements[name]() for name in sys.argv[1:] or measurements]
+    sys.exit(not all(results))

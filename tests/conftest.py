@@ -1,0 +1,37 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.rigs import confinement, nvml, portable
+from tests.rigs.command import Tacho
+
+
+@pytest.fixture
+def tacho(tmp_path):
+    with ExitStack() as cleanup:
+        yield Tacho(tmp_path, cleanup)
+
+
+@pytest.fixture
+def confine(tmp_path):
+    """Makes real cgroup v1 limits, and returns the command prefix that enters them."""
+    with ExitStack() as cleanup:
+        yield lambda **limits: confinement.confine(cleanup, tmp_path, **limits)
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return nvml.build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def driver(tacho, nvml_library, tmp_path):
+    fake = nvml.Driver(nvml_library, tmp_path / "nvml-state")
+    tacho.env |= fake.env
+    return fake
+
+
+@pytest.fixture(scope="session")
+def portable_tacho():
+    with portable.copy() as folder:
+        yield folder

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.records import Record
+
+
+@pytest.fixture
+def record(tmp_path):
+    return Record(tmp_path / "run")

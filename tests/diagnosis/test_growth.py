@@ -1,0 +1,124 @@
+"""Warm-up, a plateau, a sawtooth and page cache are no leak."""
+
+import math
+import random
+
+import pytest
+
+from tachograph.record.tables import Cgroup, JobTotals, Sample
+from tachograph.recorder.forecast import Forecast
+from tachograph.units import DAY, GIB, HOUR, MIB
+from tests.records import kinds
+
+# Memory in GiB, by the fraction of the run that has passed.
+HEALTHY = {
+    "steady": lambda x: 4,
+    "warm-up": lambda x: 1 + 6 * min(1, x / 0.3),
+    "long warm-up": lambda x: 1 + 6 * min(1, x / 0.8),
+    "filling cache": lambda x: 8 - 7 * math.exp(-6 * x),
+    "one step": lambda x: 2 if x < 0.7 else 6,
+    "three phases": lambda x: 2 + 2 * int(x * 2.99),
+    "late spike": lambda x: 3 if x < 0.99 else 12,
+    **{
+        f"{teeth} teeth": lambda x, teeth=teeth: 2 + 6 * (x * teeth % 1)
+        for teeth in (1.98, 3.9, 12.9, 1080.3)
+    },
+}
+LEAKING = {
+    "linear": lambda x: 1 + 6 * x,
+    "after warm-up": lambda x: 4 * min(1, 0.1 + x * 20) + 2 * x,
+    "each epoch": lambda x: 2 + int(x * 11.5) / 2,
+    "under a sawtooth": lambda x: 2 + 3 * x + 4 * (x * 29.5 % 1),
+    "quickening": lambda x: 1 + 8 * x * x,
+    "under spikes": lambda x: 1 + 3 * x + (8 if x * 5 % 1 < 0.05 else 0),
+}
+
+
+def play(record, shape, seconds, samples):
+    noise = random.Random(1)
+    for index in range(samples):
+        size = shape(index / samples) * GIB + noise.uniform(0, 30 * MIB)
+        record.sample(seconds * index / samples, size)
+
+
+@pytest.mark.parametrize(("seconds", "samples"), [(20, 120), (DAY, 9000)])
+@pytest.mark.parametrize("name", [*HEALTHY, *LEAKING])
+def test_only_a_leak_is_growth(record, name, seconds, samples):
+    if name == "1080.3 teeth" and samples < 1000:
+        samples = 2000
+    play(record, (HEALTHY | LEAKING)[name], seconds, samples)
+    assert kinds(record.ends(seconds, 0)) == ({"memory_growth"} if name in LEAKING else set())
+
+
+def test_the_rate_and_the_onset_are_told(record):
+    play(record, lambda x: 2 + 3 * max(0, x * 4 - 1), 4 * HOUR, 3000)
+    [finding] = record.ends(4 * HOUR, 0).findings
+    rate, _, onset = finding.evidence["growth"].partition(" GiB an hour, steadily, since ")
+    assert float(rate) == pytest.approx(3, rel=0.15)
+    assert onset.startswith(("1 h", "4", "5"))
+
+
+def test_page_cache_is_no_leak(record):
+    for time in range(100):
+        record.sample(
+            time, cgroup={"memory_current": GIB + time * 150 * MIB, "memory_file": time * 150 * MIB}
+        )
+    assert not record.ends(100, 0).findings
+
+
+def test_imports_are_no_leak(record):
+    for step in range(80):
+        record.sample(step / 10, 10 * MIB + step * 5 * MIB, top={"rss_file": step * 3 * MIB})
+    assert not record.ends(8, 0).findings
+
+
+def test_files_that_pile_up_in_shm_are_growth(record):
+    for time in range(100):
+        record.sample(time, cgroup={"memory_shmem": time * 50 * MIB})
+    [finding] = record.ends(100, 0).findings
+    assert finding.summary.startswith("Files in /dev/shm")
+
+
+def killed(record, time):
+    record.sample(time, 0, cgroup={"oom": 1, "oom_kill": 1})
+    return record.ends(time, -9)
+
+
+def test_a_leak_that_thrashes_at_the_limit_before_the_kill(record):
+    for time in range(300):
+        size = int(min(15.9, 1 + time / 7) * GIB)
+        record.sample(time, size, cgroup={"memory_current": size, "memory_file": 0})
+    verdict = killed(record, 300)
+    assert (verdict.cause, kinds(verdict)) == ("oom_kill", {"memory_growth"})
+    assert "3 min" in verdict.evidence["pinned"]
+    assert verdict.suggested.memory is None
+
+
+def test_a_slow_spike_in_a_long_run_is_no_leak(record):
+    for time in range(3640):
+        record.sample(time, 6 * GIB + max(0, time - 3600) * 250 * MIB)
+    verdict = killed(record, 3640)
+    assert (verdict.cause, kinds(verdict)) == ("oom_kill", set())
+    assert "steady 6.0 GiB" in verdict.evidence["spike"]
+    assert verdict.suggested.memory == 24 * GIB
+
+
+def warnings(shape, seconds):
+    forecast = Forecast()
+    for time in range(0, seconds, 5):
+        held = int(shape(time / seconds) * GIB)
+        tables = {Cgroup: {0: Cgroup(memory_anon=held, memory_max=10 * GIB)}, JobTotals: {0: JobTotals()}}
+        if warning := forecast.warning(Sample(time, tables)):
+            yield warning
+
+
+def test_the_forecast_warns_once_with_the_time_left():
+    [warning] = warnings(lambda x: 10 * x, 28 * 60)
+    assert warning.endswith("full in about 14 min")
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda x: 9, lambda x: 1 + 3 * min(1, x * 9), lambda x: 6 + 3 * (x * 4000.3 % 1)]
+)
+def test_the_forecast_is_quiet_for_a_level_job(shape):
+    assert not list(warnings(shape, 4 * HOUR))

@@ -1,0 +1,108 @@
+"""Real kills on cgroup v2. One boot of the guest serves every test, since it is emulated and slow."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from tachograph.recorder.plan import START_FAILED
+from tests.rigs import guest, jobs
+from tests.rigs.command import TACHO, kinds
+
+pytestmark = pytest.mark.timeout(600)
+
+SCRIPT = f"""
+cd /mnt
+export TACHO_HOME=/tmp/home
+tacho={shlex.quote(TACHO)} python={shlex.quote(sys.executable)} C=/sys/fs/cgroup
+echo +memory +cpu +pids > $C/cgroup.subtree_control
+inside() {{ group=$1; shift; sh -c 'echo $$ > $0/cgroup.procs; exec "$@"' $C/$group "$@"; }}
+keep() {{ echo $? > $1.code; $tacho why --json > $1.json; }}
+own_pids="unshare --pid --fork --mount-proc"
+limits='cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/{{memory,cpu}}.max'
+limited() {{ inside $1 $tacho run --memory 64Mi --cpus 0.9 bash -c "$limits; exec $python hog.py"; }}
+
+mkdir $C/pod; echo 120M > $C/pod/memory.max; echo 1 > $C/pod/memory.oom.group
+inside pod $tacho run $python leak.py; keep group
+$tacho export --all > group.csv
+
+mkdir -p $C/job/step/task
+echo +memory | tee $C/job/cgroup.subtree_control > $C/job/step/cgroup.subtree_control
+echo 120M > $C/job/memory.max; echo 400M > $C/job/step/memory.max
+inside job/step/task $own_pids $tacho run $python parent.py; keep worker
+
+$tacho run $python hog.py; keep host
+mkdir $C/roomy; echo 4G > $C/roomy/memory.max
+inside roomy $own_pids $tacho run $python hog.py; keep host_unlogged
+
+mkdir $C/alone
+limited alone > alone.out; keep alone
+
+mkdir $C/shared; inside shared sleep 600 &
+inside shared $tacho run --memory 64Mi true 2> shared.err; keep shared
+
+mkdir -p $C/user/{{manager,login}} /run/systemd/system /run/user/0
+echo +memory +cpu > $C/user/cgroup.subtree_control
+export XDG_RUNTIME_DIR=/run/user/0
+inside user/manager /lib/systemd/systemd --user --unit=basic.target &
+for i in $(seq 300); do [ -S $XDG_RUNTIME_DIR/systemd/private ] && break; sleep 0.2; done
+inside user/login sleep 600 &
+limited user/login > scope.out; keep scope
+"""
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    shared = tmp_path_factory.mktemp("guest")
+    (shared / "leak.py").write_text(jobs.LEAK.format(steps=400, mib=1, pause=0.06))
+    (shared / "hog.py").write_text(jobs.HOG)
+    (shared / "parent.py").write_text(jobs.with_hogging_worker("sys.exit(1)")[-1])
+    print(guest.run(SCRIPT, shared, seconds=550))
+    return shared
+
+
+def outcome(results, name):
+    return int((results / f"{name}.code").read_text()), json.loads((results / f"{name}.json").read_text())
+
+
+def test_a_group_kill_takes_the_recorder_and_is_still_explained(results):
+    code, verdict = outcome(results, "group")
+    assert (code, verdict["cause"], verdict["exit_code"]) == (137, "oom_kill", None)
+    assert verdict["evidence"]["limit"].startswith("120 MiB")
+    assert "leak.py" in verdict["evidence"]["victim"]
+    assert kinds(verdict) == {"memory_growth"}
+
+
+def test_v2_gives_pressure_and_the_kernels_peak(results):
+    metrics = {line.split(",")[4] for line in (results / "group.csv").read_text().splitlines()}
+    assert {"cgroup_pressure_memory_usec", "cgroup_memory_peak", "cgroup_memory_working_set"} <= metrics
+
+
+def test_a_workers_kill_at_an_ancestors_limit_with_only_the_counter(results):
+    code, verdict = outcome(results, "worker")
+    assert (code, verdict["cause"]) == (1, "oom_kill")
+    assert verdict["evidence"]["limit"].startswith("120 MiB")
+    assert "child_oom_kill" in kinds(verdict)
+
+
+@pytest.mark.parametrize("name", ["host", "host_unlogged"])
+def test_a_host_wide_kill(results, name):
+    code, verdict = outcome(results, name)
+    assert (code, verdict["cause"]) == (137, "oom_kill")
+    assert verdict["evidence"]["limit"].startswith("The host's whole")
+    assert "hog.py" in verdict["evidence"]["victim"]
+
+
+@pytest.mark.parametrize("name", ["alone", "scope"])
+def test_limits_in_a_child_cgroup_and_in_a_systemd_scope(results, name):
+    code, verdict = outcome(results, name)
+    assert (results / f"{name}.out").read_text().split() == [str(64 << 20), "90000", "100000"]
+    assert (code, verdict["cause"]) == (137, "oom_kill")
+    assert "set by --memory" in verdict["evidence"]["limit"]
+
+
+def test_a_limit_that_cannot_be_set_is_refused(results):
+    code, verdict = outcome(results, "shared")
+    assert (code, verdict["cause"]) == (START_FAILED, "start_failed")
+    assert "other processes share" in (results / "shared.err").read_text()

@@ -1,0 +1,138 @@
+"""Real jobs. An error that the job printed and recovered from is not its cause."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests import needs
+from tests.rigs.command import python
+
+OOM = "RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')"
+NO_SPACE = "OSError(28, 'No space left on device')"
+
+
+def caught(error):
+    return f"import sys, time, traceback\ntry: raise {error}\nexcept Exception: traceback.print_exc()\n"
+
+
+ENDINGS = {
+    "uncaught": (f"print('step 1'); raise {OOM}", "cuda_oom"),
+    "wrapped": (f"raise ValueError('step failed') from {OOM}", "cuda_oom"),
+    "noise after": (
+        f"import atexit, sys; atexit.register(print, 'Warning: leak', file=sys.stderr); raise {OOM}",
+        "cuda_oom",
+    ),
+    "logged, then gave up": (caught(OOM) + "sys.exit(2)", "cuda_oom"),
+    "really full": ("open('/dev/full', 'wb', buffering=0).write(b'x')", "disk_full"),
+    "out of descriptors": (
+        "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))\n"
+        "kept = [open('/dev/null') for _ in range(99)]",
+        "fd_limit",
+    ),
+    "then succeeded": (caught(OOM), "ok"),
+    "then another error": (caught(OOM) + "raise KeyError('label')", "error"),
+    "then more steps": (caught(NO_SPACE) + "time.sleep(0.2); print('step 2'); sys.exit(1)", "error"),
+    "said it recovered": (caught(OOM) + "print('retrying with a smaller batch'); sys.exit(1)", "error"),
+    "then silent work": (caught(OOM) + "time.sleep(3); sys.exit(1)", "error"),
+    "then steps and a time-out": (
+        caught(OOM) + "time.sleep(0.2); print('step 2', flush=True); time.sleep(0.2); raise TimeoutError",
+        "error",
+    ),
+    "a bug in the handler": (f"try: raise {OOM}\nexcept RuntimeError: undefined", "error"),
+    "only in the source line": ("assert len('CUDA out of memory') == 0", "error"),
+    "merely printed": ("print('CUDA out of memory'); print('step 1'); raise SystemExit(1)", "error"),
+    "thread refused, but by no pids limit": ('raise RuntimeError("can\'t start new thread")', "error"),
+    "137 by choice": ("raise SystemExit(137)", "error"),
+    "139 by choice": ("raise SystemExit(139)", "error"),
+}
+
+
+@pytest.mark.parametrize("stderr", [subprocess.PIPE, subprocess.STDOUT], ids=["apart", "merged"])
+@pytest.mark.parametrize("name", ENDINGS)
+def test_the_cause_is_the_error_that_it_ended_on(tacho, name, stderr):
+    code, cause = ENDINGS[name]
+    (tacho.folder / "job.py").write_text(code)
+    assert tacho.verdict_of([sys.executable, "job.py"], stderr=stderr)["cause"] == cause
+
+
+SEGFAULT = "import ctypes, time; time.sleep(0.3); ctypes.string_at(0)"
+
+
+def test_a_crash_under_a_shell_is_a_crash(tacho):
+    verdict = tacho.verdict_of(["bash", "-c", '"$@"; exit $?', "-", *python(SEGFAULT)])
+    assert (verdict["cause"], verdict["exit_code"], verdict["victim"]["name"][:6]) == ("crash", 139, "python")
+
+
+@pytest.mark.parametrize(("check", "cause"), [(True, "crash"), (False, "error")])
+def test_a_workers_crash_is_the_cause_only_if_it_failed_the_job(tacho, check, cause):
+    job = python(
+        f"import subprocess; subprocess.run({python(SEGFAULT)}, check={check}); raise KeyError('label')"
+    )
+    assert tacho.verdict_of(job)["cause"] == cause
+
+
+def test_a_bus_error_from_a_shortened_file_is_not_shm(tacho):
+    job = python(
+        "import mmap; f = open('f', 'w+b'); f.truncate(9); m = mmap.mmap(f.fileno(), 0); f.truncate(0); m[0]"
+    )
+    assert tacho.verdict_of(job)["cause"] == "crash"
+
+
+def test_a_bus_error_from_a_full_shm(tacho, confine):
+    job = python("""
+        import mmap
+        file = open("/dev/shm/batch", "w+b")
+        file.truncate(64 << 20)
+        mmap.mmap(file.fileno(), 0).write(bytes(64 << 20))
+    """)
+    verdict = tacho.verdict_of(job, within=confine(shm="8Mi"))
+    assert (verdict["cause"], verdict["exit_code"]) == ("shm_full", 135)
+    assert verdict["suggested"]["shm"] > 8 << 20
+
+
+def test_the_sender_of_a_signal_is_named(tacho):
+    verdict = tacho.verdict_of(["sleep", "30"], within=["timeout", "1.5"])
+    assert (verdict["cause"], verdict["exit_code"]) == ("signal", 143)
+    assert "timeout" in verdict["evidence"]["signal"]
+
+
+@pytest.mark.parametrize(("seconds_left", "cause"), [(0, "time_limit"), (3600, "signal")])
+def test_sigterm_at_slurms_deadline(tacho, seconds_left, cause):
+    tacho.env["SLURM_JOB_END_TIME"] = str(int(time.time()) + seconds_left)
+    process = tacho.start("run", "sleep", "30")
+    tacho.sampled()
+    os.killpg(process.pid, signal.SIGTERM)
+    process.wait()
+    assert tacho.why()["cause"] == cause
+
+
+def test_a_limit_on_cpu_time(tacho):
+    assert tacho.verdict_of(["bash", "-c", "ulimit -St 1 -c 0; while :; do :; done"])["cause"] == "time_limit"
+
+
+def test_rays_memory_monitor(record):
+    record.prints(
+        4.9,
+        'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n'
+        "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.\n",
+    )
+    verdict = record.ends(5, 1)
+    assert (verdict.cause, verdict.killer) == ("oom_kill", "Ray")
+
+
+def test_the_first_rank_to_fail_under_torchrun_gives_the_cause(tacho):
+    (tacho.folder / "job.py").write_text(
+        f"import os, time\nif os.environ['RANK'] == '1':\n    time.sleep(0.5)\n    raise {OOM}\n"
+        "while True:\n    print('step', flush=True)\n    time.sleep(0.01)\n"
+    )
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    loopback_only = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]
+    needs.program("ip")
+    assert (
+        tacho.verdict_of([sys.executable, *launcher, "job.py"], within=loopback_only)["cause"] == "cuda_oom"
+    )
+    assert {"rank 0", "rank 1"} <= {process.role for process in tacho.recordings()[0].processes.values()}

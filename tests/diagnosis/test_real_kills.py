@@ -1,0 +1,91 @@
+"""Real OOM kills on cgroup v1, with the kernel log and, as in a container, without it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import jobs
+from tests.rigs.command import kinds, python
+from tests.rigs.confinement import OWN_PIDS
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+CASES_FOLDER = Path(__file__).parents[1] / "cases"
+CASES = tomllib.loads((CASES_FOLDER / "cases.toml").read_text())
+
+both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
+
+
+@pytest.mark.timeout(300)
+@both_views
+@pytest.mark.parametrize("name", CASES)
+def test_case(tacho, confine, name, view):
+    case = CASES[name]
+    job = [sys.executable, CASES_FOLDER / case["script"]]
+    verdict = tacho.verdict_of(job, within=[*confine(**case["limits"]), *view], timeout=280)
+    assert verdict["cause"] == case["cause"]
+    assert set(case["findings"]) <= kinds(verdict)
+    assert not set(case["not_findings"]) & kinds(verdict)
+    assert verdict["victim"] or case["cause"] != "oom_kill"
+
+
+@both_views
+def test_a_leak_is_warned_of_and_then_explained(tacho, confine, view):
+    done = tacho.run(jobs.leak(mib=1, pause=0.03), within=[*confine(memory="220Mi"), *view])
+    assert done.returncode == 137
+    assert done.stderr.count("full in about") == 1
+    assert "out of memory" in done.stderr and "220 MiB (the container's)" in done.stderr
+    verdict = tacho.why()
+    assert (verdict["victim"]["pid"], verdict["killer"]) == (tacho.started()["pid"], "kernel")
+    assert ("kernel log" in verdict["evidence"]["source"]) == (not view)
+    assert kinds(verdict) == {"memory_growth"}
+    assert tacho.values("cgroup_oom_kill")[-1] == 1
+
+
+@both_views
+def test_a_kill_before_the_first_sample(tacho, confine, view):
+    verdict = tacho.verdict_of(
+        ["dd", "if=/dev/zero", "of=/dev/null", "bs=1G"], within=[*confine(memory="50Mi"), *view]
+    )
+    assert (verdict["cause"], verdict["victim"]["name"]) == ("oom_kill", "dd")
+
+
+@both_views
+@pytest.mark.parametrize(
+    ("afterwards", "cause"),
+    [
+        ("", "ok"),
+        ("sys.exit(1)", "oom_kill"),
+        ("raise ConnectionResetError", "oom_kill"),
+        ("{}['label']", "error"),
+    ],
+)
+def test_a_workers_kill(tacho, confine, view, afterwards, cause):
+    verdict = tacho.verdict_of(jobs.with_hogging_worker(afterwards), within=[*confine(memory="150Mi"), *view])
+    assert verdict["cause"] == cause
+    assert "child_oom_kill" in kinds(verdict)
+    assert cause != "oom_kill" or verdict["victim"]["pid"] != tacho.started()["pid"]
+
+
+@both_views
+@pytest.mark.parametrize(("ending", "cause"), [("", "ok"), ("os.kill(os.getpid(), 9)", "signal")])
+def test_a_neighbours_kill(tacho, confine, view, ending, cause):
+    limits = confine(memory="200Mi")
+    job = python(f"import os; print(flush=True); input(); {ending}")
+    process = tacho.start("run", *job, within=[*limits, *view])
+    process.stdout.readline()
+    assert subprocess.run([*limits, *python(jobs.HOG)]).returncode == -9
+    process.communicate("\n")
+    verdict = tacho.why()
+    assert (verdict["cause"], kinds(verdict)) == (cause, set())
+
+
+def test_the_tighter_ancestor_is_the_limit(tacho, confine):
+    done = tacho.run(python(jobs.HOG), "--memory", "1Gi", within=confine(memory="120Mi"))
+    assert "an enclosing limit is 120 MiB" in done.stderr
+    assert tacho.why()["evidence"]["limit"].startswith("120 MiB (the container's)")

@@ -1,0 +1,112 @@
+"""Stalls, throttling and waits."""
+
+import pytest
+
+from tachograph.record.tables import Gpu, Host
+from tachograph.units import GIB
+from tests.records import kinds
+
+
+def play(
+    record, seconds, still_from, still_until=None, counters=("cpu_ms", "io_bytes", "output_bytes"), **more
+):
+    for time in range(seconds):
+        paused = max(0, min(time, still_until or seconds) - still_from)
+        record.sample(time, job=dict.fromkeys(counters, (time - paused) * 1000), **more)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "until", "status", "stalled"),
+    [
+        (80, 70, 0, False),
+        (70, None, 0, False),
+        (80, 70, 1, False),
+        (13, None, 1, False),
+        (17, None, 1, True),
+        (400, 320, 0, True),
+    ],
+)
+def test_a_stall_lasts_five_minutes_or_leads_up_to_a_failure(record, seconds, until, status, stalled):
+    play(record, seconds, 10, until)
+    assert ("stalled" in kinds(record.ends(seconds, status))) == stalled
+
+
+def test_a_running_job_is_stalled_after_five_minutes(record):
+    play(record, 320, 10)
+    verdict = record.verdict()
+    assert (verdict.cause, kinds(verdict)) == ("running", {"stalled"})
+    assert not verdict.findings[0].possible
+
+
+def test_a_suspended_job_is_not_stalled(record):
+    play(record, 400, 0, top={"state": ord("T")})
+    assert not record.verdict().findings
+
+
+def test_work_on_the_gpu_is_progress(record):
+    play(record, 400, 0, more={Gpu: {0: Gpu(utilization=99, job_processes=1)}})
+    assert not record.ends(400, 0).findings
+
+
+@pytest.mark.parametrize(("status", "expected"), [(None, True), (-15, True), (0, False)])
+def test_a_busy_job_that_has_fallen_silent_is_possibly_stalled(record, status, expected):
+    play(record, 400, 100, counters=("io_bytes", "output_bytes"))
+    verdict = record.verdict() if status is None else record.ends(400, status)
+    assert [finding.possible for finding in verdict.findings] == [True] * expected
+
+
+def test_a_job_that_is_often_silent_for_long_is_not_stalled(record):
+    for time in range(1190):
+        record.sample(time, job=dict.fromkeys(("io_bytes", "output_bytes"), time // 150))
+    assert not record.ends(1190, -15).findings
+
+
+@pytest.mark.parametrize(("waited_per_second", "expected"), [(6, {"cpu_throttled"}), (0.01, set())])
+def test_throttling_counts_when_time_is_lost_to_it(record, waited_per_second, expected):
+    for time in range(60):
+        counters = {"cpu_nr_throttled": time * 10, "cpu_throttled_usec": int(time * waited_per_second * 1e6)}
+        record.sample(
+            time,
+            job={"cpu_ms": time * 2000},
+            cgroup={"cpu_quota_usec": 200_000, "cpu_period_usec": 100_000, **counters},
+        )
+    verdict = record.ends(60, 0)
+    assert kinds(verdict) == expected
+    assert verdict.suggested.cpus == (8 if expected else 2)
+
+
+@pytest.mark.parametrize(("tenths_waiting", "expected"), [(8, {"disk_wait"}), (2, set())])
+def test_disk_wait(record, tenths_waiting, expected):
+    for time in range(100):
+        record.sample(time, top={"state": ord("D" if time % 10 < tenths_waiting else "R")})
+    assert kinds(record.ends(100, 0)) == expected
+
+
+@pytest.mark.parametrize(("available", "expected"), [(8, {"host_memory_pressure"}), (50, set())])
+def test_pressure_is_the_hosts_only_when_it_is_short(record, available, expected):
+    for time in range(30):
+        host = Host(
+            memory_total=100 * GIB, memory_available=available * GIB, pressure_memory_usec=time * 400_000
+        )
+        record.sample(time, more={Host: {0: host}})
+    assert kinds(record.ends(30, 0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("gpu", "expected"),
+    [
+        ({"utilization": 95}, set()),
+        ({"utilization": 12}, {"gpu_starved"}),
+        ({"utilization": 12, "job_processes": 0}, set()),
+        ({"utilization": None}, set()),
+        ({"clock_reasons": 0x40, "sm_clock_mhz": 900}, {"gpu_throttled"}),
+        ({"clock_reasons": 0x4, "sm_clock_mhz": 600}, {"gpu_throttled"}),
+        ({"clock_reasons": 0x4, "sm_clock_mhz": 1750}, set()),
+        ({"clock_reasons": 0x1, "sm_clock_mhz": 300}, set()),
+    ],
+)
+def test_gpu_findings(record, gpu, expected):
+    usual = {"utilization": 95, "job_processes": 1, "sm_clock_max_mhz": 1980}
+    for time in range(60):
+        record.sample(time, more={Gpu: {0: Gpu(**usual | gpu)}})
+    assert kinds(record.ends(60, 0)) == expected

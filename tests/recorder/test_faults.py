@@ -1,0 +1,193 @@
+"""Whatever happens to the recorder, the job goes on."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+
+import pytest
+
+from tachograph.record import output
+from tachograph.record.tables import Host, Shm
+from tachograph.recorder.journal import Journal, Shared
+from tachograph.recorder.probe_runner import ProbeRunner
+from tachograph.recorder.probes.base import Notebook, Probe
+from tests import needs
+from tests.rigs import jobs
+from tests.rigs.command import TACHO, is_alive, python, until
+from tests.rigs.confinement import kill_all_in
+
+PRINTS_MUCH = python("import sys; print('ready', flush=True); input(); print('x' * 999_999); sys.exit(7)")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("helper", ["sampler", "standby"])
+def test_a_dead_or_frozen_helper_leaves_the_job_printing(tacho, helper, number):
+    process = tacho.start("run", *PRINTS_MUCH)
+    process.stdout.readline()
+    tacho.sampled()
+    os.kill(tacho.started()[helper], number)
+    printed, said = process.communicate("\n")
+    assert (process.returncode, len(printed)) == (7, 1_000_000)
+    assert said.count("the job goes on") == (helper == "sampler" and number == signal.SIGKILL)
+    assert tacho.why()["exit_code"] == 7
+    assert len(tacho("logs").stdout) == 1_000_006
+
+
+def test_signals_still_arrive_without_the_standby(tacho):
+    process = tacho.start("run", "sleep", "30")
+    os.kill(tacho.started()["standby"], signal.SIGKILL)
+    process.terminate()
+    assert process.wait(30) == 143
+
+
+def test_a_killed_supervisor_leaves_the_job_printing_and_recorded(tacho):
+    process = tacho.start("run", *PRINTS_MUCH)
+    process.stdout.readline()
+    tacho.sampled()
+    process.kill()
+    process.wait()
+    assert tacho.why()["cause"] == "running"
+    assert len(process.communicate("\n")[0]) == 1_000_000
+    until(lambda: not any(map(is_alive, tacho.started()["helpers"])))
+    # Only Linux 6.15+ tells a process that is not the parent.
+    assert (tacho.why()["cause"], tacho.why()["exit_code"]) in (("error", 7), ("lost", None))
+
+
+def test_a_recorder_killed_with_the_job_leaves_a_record_that_is_not_running(tacho, confine):
+    limits = confine(memory="400Mi")
+    process = tacho.start("run", *jobs.leak(), within=limits)
+    tacho.sampled(10)
+    written = len(list(tacho.recordings()[0].samples))
+    for pid in (process.pid, *tacho.started()["helpers"]):
+        os.kill(pid, signal.SIGSTOP)
+    kill_all_in(limits.folders["memory"])
+    until(lambda: not (limits.folders["memory"] / "cgroup.procs").read_text())
+    verdict = tacho.why()
+    assert (verdict["cause"], verdict["exit_code"], verdict["victim"]) == ("lost", None, None)
+    assert verdict["peak"]["memory"] > 0
+    assert len(list(tacho.recordings()[0].samples)) >= written
+    assert json.loads(tacho("ls", "--json").stdout)[0]["cause"] == "lost"
+
+
+def test_a_job_that_outlives_its_whole_recorder_can_still_be_stopped(tacho):
+    process = tacho.start("run", "--name", "alone", "sleep", "60")
+    tacho.sampled()
+    start = tacho.started()
+    for pid in (start["sampler"], process.pid):
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: tacho.why()["cause"] == "lost")
+    assert "runs on" in tacho.why()["summary"]
+    assert tacho("stop", "alone").returncode == 0
+    assert not is_alive(start["pid"])
+
+
+def test_a_store_that_cannot_be_made_costs_one_warning(tacho):
+    tacho.home.write_text("not a folder")
+    done = tacho.run(["sh", "-c", "echo out; exit 4"], "--on-exit", "cat > told.json")
+    assert (done.returncode, done.stdout) == (4, "out\n")
+    assert done.stderr.count("cannot write the record") == 1
+    assert json.loads((tacho.folder / "told.json").read_text())["exit_code"] == 4
+
+
+def test_a_store_that_the_job_fills_still_gets_the_verdict(tacho, confine):
+    job = python("""
+        import os, time
+        time.sleep(0.5)
+        with open(os.environ["SCRATCH"] + "/checkpoint", "wb", buffering=0) as file:
+            try:
+                file.write(bytes(9 << 20))
+            finally:
+                print("x" * 300_000, flush=True)
+                time.sleep(1)
+                file.write(bytes(9 << 20))
+    """)
+    script = f'export TACHO_HOME=$SCRATCH/home; "$@" | wc -c; {TACHO} why --json'
+    done = tacho.run(job, within=[*confine(scratch="4Mi"), "sh", "-c", script, "-"])
+    size, verdict = done.stdout.split("\n", 1)
+    assert int(size) == 300_001
+    assert done.stderr.count("cannot write the record") == 1
+    assert json.loads(verdict)["cause"] == "disk_full"
+
+
+def test_a_store_that_hangs_never_holds_the_output_up(tmp_path):
+    os.mkfifo(tmp_path / "output.000000")  # opening it blocks, as a dead NFS server would
+    journal = Journal(str(tmp_path), Shared())
+    journal.start()
+    for _ in range(2000):
+        journal.output(1, bytes(65536))
+    assert not journal.close(timeout=0.1)
+
+
+def test_a_full_destination_costs_one_warning(tacho):
+    with open("/dev/full", "w") as full:
+        done = tacho.run(["sh", "-c", "echo a; sleep 0.1; echo b"], stdout=full)
+    assert done.returncode == 0
+    assert done.stderr.count("cannot write the job's output") == 1
+    assert tacho("logs").stdout == "a\nb\n"
+
+
+def test_a_machine_without_cgroups_costs_one_warning(tacho):
+    needs.root()
+    hidden = ["unshare", "--mount", "sh", "-c", 'umount -R /sys/fs/cgroup && exec "$@"', "-"]
+    done = tacho.run(["sleep", "0.5"], within=hidden)
+    assert done.returncode == 0
+    assert done.stderr.count("no cgroups") == 1
+    metrics = {row["metric"] for row in tacho.rows("--all")}
+    assert {"host_memory_total", "process_memory"} <= metrics
+    assert not any(metric.startswith("cgroup_") for metric in metrics)
+    assert "neither shown nor ruled out" in tacho.run(["sh", "-c", "kill -9 $$"], within=hidden).stderr
+    refused = tacho.run(["true"], "--memory", "1Gi", within=hidden)
+    assert refused.returncode == 125 and "docker run --memory" in refused.stderr
+
+
+@pytest.mark.parametrize("pids", [2, 5, 11])
+def test_a_tight_pids_limit_goes_to_the_job_first(tacho, confine, pids):
+    done = tacho.run(["sh", "-c", "echo out; exit 5"], within=confine(pids=pids))
+    assert (done.returncode, done.stdout) == (5, "out\n")
+
+
+def test_output_past_the_cap_keeps_its_head_and_tail(tacho):
+    tacho.run(["seq", "9000000"], stdout=subprocess.DEVNULL)
+    kept = tacho("logs")
+    assert kept.stdout.startswith("1\n2\n") and kept.stdout.endswith("\n9000000\n")
+    assert len(kept.stdout) < (output.HEAD_SEGMENTS + output.TAIL_SEGMENTS + 1) * output.SEGMENT_BYTES
+    assert "was not kept" in kept.stderr
+
+
+class Steady(Probe):
+    subject = "the host"
+
+    def read(self):
+        return {Host: {0: Host(memory_total=1)}}
+
+
+class Troubled(Probe):
+    subject = "something"
+
+    def __init__(self, trouble):
+        self.trouble = trouble
+
+    def read(self):
+        self.trouble()
+        return {Shm: {0: Shm(1, 2)}}
+
+
+@pytest.mark.parametrize("kind", ["throws", "hangs"])
+def test_a_troubled_probe_costs_its_own_data_and_one_warning(capfd, kind):
+    clock, cured = [1.0], threading.Event()
+    troubled = Troubled(lambda: None)
+    runner = ProbeRunner([troubled, Steady()], Notebook(lambda: clock[0]))
+    until(lambda: Shm in runner.read())
+    troubled.trouble = cured.wait if kind == "hangs" else lambda: cured.is_set() or 1 / 0
+    runner.read()
+    for _ in range(5):
+        clock[0] += 100
+        assert until(lambda: runner.read().keys()) == {Host}
+    assert capfd.readouterr().err.count("cannot read something") == 1
+    cured.set()
+    time.sleep(0.05)
+    clock[0] += 100
+    until(lambda: Shm in runner.read())

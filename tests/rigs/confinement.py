@@ -1,0 +1,72 @@
+"""Container-like limits on cgroup v1, beneath this process's own cgroups."""
+
+import os
+import shlex
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from tachograph.recorder import cgroups
+from tachograph.units import parse_size
+from tests import needs
+from tests.rigs.command import until
+
+# A container's view: its own pids, and so no kernel log that it could match them to.
+OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc"]
+
+
+class Prefix(list):
+    """A command prefix, and the cgroup folder that it enters for each controller."""
+
+    folders: dict
+
+
+def need_v1():
+    needs.root()
+    own = cgroups.locate()
+    if any(name not in own or own[name].version != 1 for name in cgroups.CONTROLLERS):
+        needs.missing("cgroup v1")
+    return own
+
+
+def confine(cleanup, scratch_parent, memory=None, cpus=None, pids=None, shm=None, scratch=None, nofile=None):
+    own, name = need_v1(), f"test-{os.urandom(4).hex()}"
+    folders = {controller: Path(own[controller].levels[0], name) for controller in cgroups.CONTROLLERS}
+    steps = []
+    for folder in set(folders.values()):
+        folder.mkdir()
+        cleanup.callback(until, lambda folder=folder: _emptied(folder))
+        steps.append(f"echo $$ > {shlex.quote(str(folder))}/cgroup.procs")
+    if memory:
+        for path in sorted(folders["memory"].glob("memory.*limit_in_bytes")):
+            if path.name in ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"):
+                path.write_text(str(parse_size(memory)))
+    if cpus:
+        (folders["cpu"] / "cpu.cfs_quota_us").write_text(str(round(cpus * 100_000)))
+    if pids:
+        (folders["pids"] / "pids.max").write_text(str(pids))
+    if shm:
+        steps.append(f"mount -t tmpfs -o size={parse_size(shm)} shm /dev/shm")
+    if scratch:
+        (scratch_parent / "scratch").mkdir()
+        steps.append(f"export SCRATCH={shlex.quote(str(scratch_parent / 'scratch'))}")
+        steps.append(f'mount -t tmpfs -o size={parse_size(scratch)} scratch "$SCRATCH"')
+    if nofile:
+        steps.append(f"ulimit -n {nofile}")
+    prefix = Prefix(["unshare", "--mount", "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "confine"])
+    prefix.folders = folders
+    return prefix
+
+
+def kill_all_in(folder):
+    for pid in (folder / "cgroup.procs").read_text().split():
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+
+
+def _emptied(folder):
+    with suppress(OSError):
+        for inner, _, _ in os.walk(folder, topdown=False):
+            kill_all_in(Path(inner))
+            os.rmdir(inner)
+    return not folder.exists()
