@@ -74,12 +74,8 @@ def test_chains_to_a_preloaded_allocator(jobs, awkward, allocator):
 def test_an_allocator_put_ahead_of_the_sampler(jobs, allocator):
     env = {"LD_PRELOAD": f"{rig.system_library(allocator)}:{jobs.library}"}
     job = jobs.ready("kept = bytearray(100 * MIB)  # here\npause()", env=env)
-    assert all(
-        site.arena
-        for heap in read_heaps(jobs.folder)
-        for site in job.sites("here", heap.sites)
-        if site.newest
-    )
+    assert all(site.arena for site in job.sites("here") if site.newest)
+    assert [note.kind for note in job.heap().notes] == ["bypassed"]
     job.finish()
 
 
@@ -167,6 +163,9 @@ PLAIN_PROGRAM = """
     #include <dlfcn.h>
     #include <stdio.h>
     #include <stdlib.h>
+    #ifdef OWN_DEFAULTS
+    const char *__asan_default_options(void) { return "detect_leaks=0"; }
+    #endif
     int main(void) {
         void *aligned;
         if (dlerror() || posix_memalign(&aligned, 64, 1 << 22)) return 1;
@@ -186,6 +185,7 @@ PLAIN_PROGRAM = """
         ("gcc", ["-static"]),
         ("gcc", ["-fsanitize=address"]),
         ("gcc", ["-fsanitize=address", "-static-libasan"]),
+        ("gcc", ["-fsanitize=address", "-DOWN_DEFAULTS", "-rdynamic"]),
         ("gcc", ["-fsanitize=leak"]),
         ("gcc", ["-fsanitize=thread"]),
     ],

@@ -25,6 +25,9 @@ _NOTES = {
     ),
     layout.TABLES_FULL: Note("tables_full", "The sampler's tables filled up, so some memory has no line."),
     layout.THINNED: Note("thinned", "The heap outgrew the sampler's table, so its estimates are coarser."),
+    layout.BYPASSED: Note(
+        "bypassed", "Another allocator is loaded ahead of the sampler, which therefore does not see malloc."
+    ),
 }
 
 

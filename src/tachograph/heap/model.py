@@ -34,7 +34,7 @@ class Site(NamedTuple):
 
 
 class Note(NamedTuple):
-    kind: str  # stood_down, unknown_interpreter, tables_full, thinned or damaged
+    kind: str  # stood_down, unknown_interpreter, bypassed, tables_full, thinned or damaged
     text: str
 
 

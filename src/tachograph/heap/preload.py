@@ -15,6 +15,8 @@ from . import layout, places
 FOLDER_VARIABLE = "TACHO_HEAP_DIR"
 _LIBRARY_PREFIX = "libtacho-heap-"
 _SANITIZERS = ("libasan", "libtsan", "liblsan", "libhwasan", "libclang_rt.")
+# The library sets this default too, but a sanitized program's own defaults would replace it.
+_ASAN_MAY_FOLLOW = "verify_asan_link_order=0"
 
 
 def prepare(env: dict[str, str]) -> tuple[dict[str, str], str]:
@@ -30,7 +32,10 @@ def prepare(env: dict[str, str]) -> tuple[dict[str, str], str]:
             raise OSError(f"the job preloads {entry}, a sanitizer that must have malloc to itself")
     library = install_library()
     folder = _make_state_folder()
-    return {**env, "LD_PRELOAD": ":".join([library, *others]), FOLDER_VARIABLE: folder}, folder
+    env = {**env, "LD_PRELOAD": ":".join([library, *others]), FOLDER_VARIABLE: folder}
+    if _ASAN_MAY_FOLLOW not in env.get("ASAN_OPTIONS", ""):
+        env["ASAN_OPTIONS"] = ":".join(filter(None, [env.get("ASAN_OPTIONS"), _ASAN_MAY_FOLLOW]))
+    return env, folder
 
 
 def install_library() -> str:

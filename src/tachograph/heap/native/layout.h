@@ -18,7 +18,13 @@ enum {
     CALLERS_OMITTED = 0x8000 /* set in a stack's entry when frames after it were left out */
 };
 
-enum note { NOTE_UNKNOWN_INTERPRETER = 1, NOTE_TABLES_FULL = 2, NOTE_THINNED = 4, NOTE_OTHER_MALLOC = 8 };
+enum note {
+    NOTE_UNKNOWN_INTERPRETER = 1,
+    NOTE_TABLES_FULL = 2,
+    NOTE_THINNED = 4,
+    NOTE_OTHER_MALLOC = 8,
+    NOTE_BYPASSED = 16
+};
 
 enum kind {
     KIND_MALLOC,

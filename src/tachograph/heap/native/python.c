@@ -148,9 +148,9 @@ static uint16_t frame_id(const void *frame) {
     if (version.first_shim_owner && AT(uint8_t, frame, version.frame_owner) >= version.first_shim_owner) return HIDDEN;
     const char *code = (const char *)(AT(uintptr_t, frame, version.frame_code) & ~(uintptr_t)3); /* tagged from 3.14 */
     if (!code || AT(void *, code, OBJECT_TYPE) != code_type) return HIDDEN;
-    int64_t instruction = version.minor == 10
-                              ? AT(int, frame, version.frame_instruction)
-                              : (AT(int64_t, frame, version.frame_instruction) - (int64_t)code - version.code_size) >> 1;
+    int64_t bytecode = (int64_t)code + version.code_size;
+    int64_t instruction = version.minor == 10 ? AT(int, frame, version.frame_instruction)
+                                              : (AT(int64_t, frame, version.frame_instruction) - bytecode) >> 1;
     uint64_t print = fingerprint(code, instruction);
     uint64_t *known = &known_frames[print % LENGTH(known_frames)];
     if (*known >> 16 != print >> 16 || !(uint16_t)*known) *known = print >> 16 << 16 | describe(code, instruction);

@@ -211,6 +211,17 @@ static bool under_sanitizer(void) {
 #endif
 }
 
+/* Whether an allocator that was loaded ahead of us takes the job's calls. */
+static bool bypassed(void) {
+    void *(*job_malloc)(size_t) = dlsym(RTLD_DEFAULT, "malloc");
+    void (*job_free)(void *) = dlsym(RTLD_DEFAULT, "free");
+    dice.countdown = UINT64_MAX;
+    job_free(job_malloc(1));
+    bool unseen = dice.countdown == UINT64_MAX;
+    dice.countdown = 0;
+    return unseen;
+}
+
 static bool start(void) {
     if (!file_configure()) return false;
     file_remove_predecessor();
@@ -225,6 +236,7 @@ static bool start(void) {
     glibc_malloc = first_malloc == (void *)next.malloc && dladdr(first_malloc, &allocator) &&
                    dladdr(register_atfork, &libc) && allocator.dli_fbase == libc.dli_fbase;
     notes = (interpreter == UNKNOWN_PYTHON ? NOTE_UNKNOWN_INTERPRETER : 0) | (glibc_malloc ? 0 : NOTE_OTHER_MALLOC);
+    if (bypassed()) notes |= NOTE_BYPASSED | NOTE_OTHER_MALLOC;
     page_mask = (uintptr_t)getpagesize() - 1;
     owner = syscall(SYS_getpid);
     const char *seed = getenv("TACHO_HEAP_SEED");
@@ -237,6 +249,11 @@ __attribute__((constructor)) static void on_load(void) {
     int saved_errno = errno;
     next_resolve();
     STORE(state, start() ? ON : OFF);
+    struct guard guard;
+    if (notes & NOTE_BYPASSED && enter(&guard)) {
+        have_file(); /* to carry the note, since no sample may ever come */
+        leave(&guard);
+    }
     dlerror(); /* or the job would be told of our failed look-ups */
     errno = saved_errno;
 }
