@@ -166,7 +166,7 @@ def start():
                     capture_output=True,
                     check=True,
                 )
-                delays[name].append(float(done.stdout) - began)
+                delays[name].append(float(done.stdout.split()[0]) - began)
     ours, theirs = (
         statistics.median(delays[name]) - statistics.median(delays["plain"]) for name in ("tacho", "wandb")
     )

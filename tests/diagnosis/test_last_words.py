@@ -59,6 +59,11 @@ def test_the_cause_is_the_error_that_it_ended_on(tacho, name, stderr):
     assert tacho.verdict_of([sys.executable, "job.py"], stderr=stderr)["cause"] == cause
 
 
+def test_a_scripts_parting_words_are_no_recovery(tacho):
+    script = '"$@"; code=$?; sleep 0.3; echo "Done at $(date)"; exit $code'
+    assert tacho.verdict_of(["sh", "-c", script, "-", *python(f"raise {OOM}")])["cause"] == "cuda_oom"
+
+
 SEGFAULT = "import ctypes, time; time.sleep(0.3); ctypes.string_at(0)"
 
 

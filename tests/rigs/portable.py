@@ -12,7 +12,7 @@ SYSTEM_PYTHON = "/usr/bin/python3"
 _LIST_IMPORTS = """
 import sys
 before = set(sys.modules)
-import pynvml, tachograph.cli.main
+import pynvml, tachograph.cli.commands.run
 for name in sys.modules.keys() - before - sys.stdlib_module_names:
     module = sys.modules[name]
     if "." not in name and getattr(module, "__file__", None):

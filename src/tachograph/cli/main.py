@@ -1,40 +1,84 @@
-"""The list of commands, and the one place where an error becomes a message and an exit code."""
+"""The list of commands, and the one place where an error becomes a message and an exit code.
+
+The parser is argparse because importing Typer takes longer than all the rest of starting a job.
+"""
 
 from __future__ import annotations
 
+import os
+import re
+import signal
 import sys
+from argparse import ArgumentParser
+from importlib import import_module
+from typing import NoReturn
 
-import typer
-
-from tachograph.cli import launching, machine, runs
+from tachograph import __version__
 from tachograph.errors import TachoError
 from tachograph.recorder.plan import START_FAILED
 
-app = typer.Typer(
-    help="Run an ML job, record what it uses, and learn why it died or crawled.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-# Everything from the job's command on is the job's, with or without `--`.
-app.command(context_settings={"allow_interspersed_args": False})(launching.run)
-for command in (launching.watch, runs.ls, runs.why, runs.logs, runs.stop, runs.rm, runs.export):
-    app.command()(command)
-app.command()(machine.doctor)
-app.command()(machine.demo)
+# Each is a module in `commands`, with `add_arguments(parser)` and `execute(arguments)`.
+COMMANDS = {
+    "run": "Run a job and record it. Exits as the job did, or with 125 if it could not start.",
+    "watch": "Record a process that is already running. Ctrl-C leaves it running.",
+    "ls": "List the runs, newest first.",
+    "why": "Say why a run ended as it did, or how it is doing.",
+    "logs": "Print a run's stdout to stdout, and its stderr to stderr.",
+    "stop": "Stop a running job and all its processes.",
+    "rm": "Remove runs that have ended.",
+    "export": "Write a run's metrics for other tools.",
+    "doctor": "List what can be seen and done on this machine, and how to get the rest.",
+    "demo": "Run a small leaking job until the kernel kills it, and print the verdict.",
+}
+_USAGE_ERROR = 2
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise _UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+class _UsageError(TachoError):
+    pass
 
 
 def main() -> None:
-    # `tacho run` passes the job's exit code on, so its own failures must not look like the job's.
-    is_run = sys.argv[1:2] == ["run"]
+    words = sys.argv[1:] or ["--help"]
     try:
-        app(prog_name="tacho")
+        _dispatch(words)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `tacho logs | head`
+        os._exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (TachoError, OSError) as error:
         print(f"tacho: {error}", file=sys.stderr)
-        sys.exit(START_FAILED if is_run else 1)
-    except SystemExit as leaving:
-        if is_run and leaving.code:
-            sys.exit(START_FAILED)
-        raise
+        # `tacho run` passes the job's exit code on, so its own failures must not look like the job's.
+        sys.exit(START_FAILED if words[0] == "run" else _USAGE_ERROR if isinstance(error, _UsageError) else 1)
+
+
+def _dispatch(words: list[str]) -> None:
+    # An abbreviated flag would stop working when a later release adds a similar one.
+    parser = _Parser(
+        "tacho", description="Run an ML job, record it, and learn why it died or crawled.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"tacho {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == words[0]:  # only its module is imported, so that a job starts soon
+            module = import_module(f"tachograph.cli.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(execute=module.execute)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        raise _UsageError(_unknown_word(unknown[0], commands.choices.get(words[0], parser)))
+    arguments.execute(arguments)
+
+
+def _unknown_word(word: str, command: ArgumentParser) -> str:
+    from difflib import get_close_matches
+
+    similar = get_close_matches(word.partition("=")[0], re.findall(r"--[\w-]+", command.format_help()), n=1)
+    hint = f"did you mean {similar[0]}?" if similar else f"see `{command.prog} --help`"
+    return f"`{command.prog}` does not take {word!r}: {hint}"

@@ -49,8 +49,13 @@ def last_words(evidence: Evidence) -> LastWords:
     if not evidence.gave_up or not evidence.recording.folder.is_dir():
         return LastWords()
     found, work = messages.split(messages.tail_lines(evidence.recording.output(last_segments=2).read()))
-    last_work = work[-200:]
-    standing = [message for message in found[-200:] if not _is_followed_by_work(message, last_work)]
+    work = sorted(work, key=lambda line: line.position)[-200:]
+    before_parting = _without_a_scripts_parting_words(evidence, work)
+    standing = [
+        message
+        for message in found[-200:]
+        if not _is_followed_by_work(message, before_parting if message.reached_the_top else work)
+    ]
     meant = [message for message in standing if not message.is_ignored]
     uncaught = [message for message in meant if message.reached_the_top]
     tracebacks = [message for message in meant if message.frames]
@@ -69,6 +74,13 @@ def last_words(evidence: Evidence) -> LastWords:
     return LastWords(final, roots, standing)
 
 
+def _without_a_scripts_parting_words(evidence: Evidence, work: list[Work]) -> list[Work]:
+    """A batch script often echoes a line or two after the program that it ran has failed."""
+    if evidence.top is None or not re.fullmatch(r"(?:ba|da|z)?sh|.*\.sh|slurm_script", evidence.top.name):
+        return work
+    return work[:-3] + [line for line in work[-3:] if line.says_recovered or evidence.end - line.time > 0.2]
+
+
 def _is_followed_by_work(message: Message, work: list[Work]) -> bool:
     for line in work:
         # Python flushes stdout just before it dies of an exception, and two pipes keep no common order.
@@ -80,7 +92,9 @@ def _is_followed_by_work(message: Message, work: list[Work]) -> bool:
 
 def _chain(last: Message, found: list[Message]) -> list[Message]:
     """It and the exceptions that it was raised from."""
-    earlier = [message for message in found if message.frames and message.position < last.position]
+    earlier = [
+        message for message in found if message.stream == last.stream and message.position < last.position
+    ]
     chain = [last]
     while earlier and chain[0].link == "cause":
         chain.insert(0, earlier.pop())

@@ -31,6 +31,7 @@ _RECOVERY = re.compile(
 _TEARDOWN = re.compile(
     r"(?i)^\s|^\W*$|warn|^wandb:|^\[?[WEF]\d{4} |\d+%\||it/s|s/it|^Process \S+:$|terminat|signal|exit|shut"
     r"|clean(?:ing)? ?up|^Extension modules|^(?:current )?thread 0x|^frame #|^for simplicity, jax"
+    r"|^\d+\+\d+ records |^\d+ bytes .*copied"
 )
 
 

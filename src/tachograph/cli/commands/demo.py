@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import subprocess
 import sys
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tachograph.errors import TachoError
@@ -13,7 +14,11 @@ from tachograph.targets import abilities
 _LIMIT = "256Mi"
 
 
-def show() -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    """It takes none."""
+
+
+def execute(arguments: Namespace) -> None:
     ability = abilities.limit("memory")
     if ability.ok:
         _tell(f"running a job that leaks, with --memory {_LIMIT}, until the kernel kills it.")
@@ -22,7 +27,7 @@ def show() -> None:
             f"no memory limit can be set here ({ability.detail}), so the job will leak without being killed."
         )
     flags = ["--memory", _LIMIT] if ability.ok else []
-    job = [sys.executable, str(Path(__file__).with_name("leaky_job.py"))]
+    job = [sys.executable, str(Path(__file__).parents[1] / "leaky_job.py")]
     tacho = [sys.executable, "-m", "tachograph", "run", "--name", "demo", *flags, "--"]
     if subprocess.run([*tacho, *job], check=False).returncode == START_FAILED:
         raise TachoError("the demo could not start: see `tacho doctor`")

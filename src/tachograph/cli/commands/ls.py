@@ -6,9 +6,11 @@ import json
 import shlex
 import sys
 import time
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
+from tachograph.cli.arguments import add_json
 from tachograph.cli.verdict_text import printable
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.errors import TachoError
@@ -20,14 +22,18 @@ from tachograph.units import format_duration, format_size
 _COMMAND_WIDTH = 50
 
 
-def show(as_json: bool) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    add_json(parser)
+
+
+def execute(arguments: Namespace) -> None:
     rows = []
     for run in reversed(store.all_runs(_skip)):
         try:
             rows.append(_describe(run))
         except (TachoError, OSError) as error:
             _skip(error)
-    if as_json:
+    if arguments.json:
         print(json.dumps(rows, indent=2))
     elif rows:
         print_table(

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
+from argparse import ArgumentParser, Namespace
 
+from tachograph.cli.arguments import add_json
 from tachograph.cli.verdict_text import printable
 from tachograph.targets import abilities
 
 
-def show(as_json: bool) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    add_json(parser)
+
+
+def execute(arguments: Namespace) -> None:
     found = abilities.survey()
-    if as_json:
+    if arguments.json:
         print(json.dumps([ability._asdict() for ability in found], indent=2))
         return
     width = max(len(ability.name) for ability in found)

@@ -5,24 +5,33 @@ from __future__ import annotations
 import heapq
 import sys
 import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from tachograph.cli.arguments import add_run
 from tachograph.errors import TachoError
+from tachograph.record import store
 from tachograph.record.output import Chunk
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording
 from tachograph.units import format_size
 
 _POLL_SECONDS = 0.2
 
 
-def show(run: Run, follow: bool) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+
+
+def execute(arguments: Namespace) -> None:
+    run = store.find(arguments.run)
     cursors: dict[Path, _Cursor] = {}
     while True:
         recordings = run.recordings()
         if recordings and all(recording.about["watching"] for recording in recordings):
             raise TachoError(f"{run.name} has no output: `tacho watch` leaves a process's output where it is")
-        goes_on = follow and any(recording.is_running for recording in recordings)
+        goes_on = arguments.follow and any(recording.is_running for recording in recordings)
         for recording in recordings:
             if recording.folder not in cursors:
                 cursors[recording.folder] = _Cursor(recording)

@@ -1,0 +1,35 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import TypeVar
+
+from tachograph.errors import TachoError
+from tachograph.units import parse_duration, parse_size
+
+Value = TypeVar("Value")
+
+
+def _for_argparse(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except TachoError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+size, duration = _for_argparse(parse_size), _for_argparse(parse_duration)
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "run", nargs="?", metavar="RUN", help="an id, a name or a run folder (default: the latest)"
+    )
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")

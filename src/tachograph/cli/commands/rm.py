@@ -1,0 +1,26 @@
+"""`tacho rm`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from tachograph.cli.arguments import duration
+from tachograph.errors import TachoError
+from tachograph.record import store
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="an id, a name or a run folder")
+    parser.add_argument(
+        "--older-than", type=duration, metavar="DURATION", help="every run that ended longer ago"
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    age = arguments.older_than
+    if bool(arguments.runs) == (age is not None):
+        raise TachoError("either name the runs to remove, or give an age, as in --older-than 30d")
+    chosen = map(store.find, arguments.runs) if age is None else store.ended_before(age)
+    for removed in store.remove(list(chosen)):
+        print(f"tacho: removed {removed.name} ({removed.id})", file=sys.stderr)

@@ -1,0 +1,23 @@
+"""`tacho stop`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from tachograph.cli.arguments import duration
+from tachograph.record import store
+from tachograph.targets.runs import stop_run
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="an id, a name or a run folder")
+    parser.add_argument(
+        "--grace", type=duration, default=10.0, metavar="DURATION", help="from SIGTERM to SIGKILL (10s)"
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    run = store.find(arguments.run)
+    outcome = "stopped" if stop_run(run, arguments.grace) else "had already ended"
+    print(f"tacho: {run.name} {outcome}", file=sys.stderr)

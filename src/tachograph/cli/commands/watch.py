@@ -1,0 +1,19 @@
+"""`tacho watch`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tachograph.cli import recording_flags
+from tachograph.targets import local
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("pid", type=int, metavar="PID", help="the process to record, with its descendants")
+    recording_flags.add(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    local.become_watcher(
+        arguments.pid, arguments.name, arguments.detailed, recording_flags.options(arguments)
+    )
