@@ -28,7 +28,7 @@ inside pod $tacho run $python leak.py; keep group
 $tacho export --all > group.csv
 
 mkdir -p $C/job/step/task
-echo +memory | tee $C/job/cgroup.subtree_control > $C/job/step/cgroup.subtree_control
+for level in job job/step; do echo +memory > $C/$level/cgroup.subtree_control; done
 echo 120M > $C/job/memory.max; echo 400M > $C/job/step/memory.max
 inside job/step/task $own_pids $tacho run $python parent.py; keep worker
 
@@ -55,9 +55,14 @@ limited user/login > scope.out; keep scope
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     shared = tmp_path_factory.mktemp("guest")
-    (shared / "leak.py").write_text(jobs.LEAK.format(steps=400, mib=1, pause=0.06))
-    (shared / "hog.py").write_text(jobs.HOG)
-    (shared / "parent.py").write_text(jobs.with_hogging_worker("sys.exit(1)")[-1])
+    scripts = {
+        "leak.py": jobs.LEAK.format(steps=400, mib=1, pause=0.15),
+        "hog.py": jobs.LEAK.format(steps=400, mib=8, pause=0.1),
+        "parent.py": jobs.with_hogging_worker("sys.exit(1)")[-1],
+    }
+    for name, code in scripts.items():
+        # Under emulation, the sampler takes seconds to start.
+        (shared / name).write_text("import time; time.sleep(4)\n" + code)
     print(guest.run(SCRIPT, shared, seconds=550))
     return shared
 

@@ -1,11 +1,15 @@
 """Real OOM kills on cgroup v1, with the kernel log and, as in a container, without it."""
 
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tachograph.recorder import procfs
+from tachograph.recorder.tree import ProcessTree
 from tests.rigs import jobs
 from tests.rigs.command import kinds, python
 from tests.rigs.confinement import OWN_PIDS
@@ -83,6 +87,21 @@ def test_a_neighbours_kill(tacho, confine, view, ending, cause):
     process.communicate("\n")
     verdict = tacho.why()
     assert (verdict["cause"], kinds(verdict)) == (cause, set())
+
+
+@both_views
+def test_a_worker_that_lives_and_dies_between_two_samples(tacho, confine, view):
+    job = ["sh", "-c", "echo; read line; dd if=/dev/zero of=/dev/null bs=1G; exit 1"]
+    process = tacho.start("run", *job, within=[*confine(memory="80Mi"), *view])
+    tacho.sampled()
+    [sampler] = [pid for pid in descendants(process.pid) if procfs.stat_of(pid).name == "tacho-sampler"]
+    os.kill(sampler, signal.SIGSTOP)
+    process.communicate("\n")
+    assert (tacho.why()["cause"], kinds(tacho.why())) == ("oom_kill", {"child_oom_kill"})
+
+
+def descendants(pid):
+    return ProcessTree(pid, procfs.stat_of(pid).start_ticks, None, []).discover()
 
 
 def test_the_tighter_ancestor_is_the_limit(tacho, confine):

@@ -12,7 +12,7 @@ from tachograph.diagnosis.verdict import Victim
 from tachograph.record.events import Event
 from tachograph.record.metrics import TOP_PROCESS
 from tachograph.record.run import ENDINGS, ProcessInfo, Recording
-from tachograph.record.tables import AnyRow, Cgroup, JobTotals, Peaks, Sample, Shm
+from tachograph.record.tables import AnyRow, Cgroup, JobTotals, Peaks, Process, Sample, Shm
 
 Result = TypeVar("Result")
 
@@ -58,6 +58,14 @@ class Evidence:
     @property
     def peaks(self) -> Peaks:
         return self.last_sample.row(Peaks)
+
+    @cached_property
+    def unsampled_peak(self) -> int:
+        """The largest that any one process got, by the kernel's account, if sampling missed that. Else 0."""
+        rows = [row for sample in self.samples for row in sample.rows(Process).values()]
+        mapped = max((row.rss_file or 0 for row in rows), default=0)
+        largest: int = (self.ending or {}).get("max_rss", 0) - mapped
+        return largest if largest > 1.2 * (self.peaks.job_memory or 0) else 0
 
     @cached_property
     def samples(self) -> list[Sample]:

@@ -15,11 +15,12 @@ from tachograph.diagnosis.deaths import failed_the_job, reported_deaths
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.record.events import Event
 from tachograph.record.run import ProcessInfo
-from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process
-from tachograph.units import format_size
+from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
+from tachograph.units import MIB, format_size
 
 _DYING_SECONDS = 0.5
 _LOG_LAG_SECONDS = 2
+RECORDER_BYTES = 32 * MIB  # the most that our own processes add to a cgroup
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Kill:
     def source_text(self) -> str:
         if self.is_logged:
             return "The kernel log names the victim."
-        return "The cgroup's count of OOM kills rose as this process ended."
+        return "The cgroup's count of OOM kills rose" + (" as this process ended." if self.process else ".")
 
 
 class _Rise(NamedTuple):
@@ -89,7 +90,7 @@ def _from_log(evidence: Evidence, event: Event) -> Kill:
     time, pid = event["time"], event["pid"]
     known = evidence.process_with_pid(pid, time) if event["is_job"] else None
     is_ours = any(pid in (start["supervisor"], *start["helpers"]) for start in evidence.events("start"))
-    is_job = event["is_job"] or (not is_ours and _unsampled_victim_is_job(evidence, time - 1, time))
+    is_job = event["is_job"] or (not is_ours and _unsampled_victim_is_job(evidence, time))
     process = known or ProcessInfo(-1, pid, None, event["name"], time, 0)
     limit = event["limit"] or (
         evidence.at(time).row(Cgroup).memory_max if event["scope"] == "cgroup" else None
@@ -129,7 +130,7 @@ def _from_counter(evidence: Evidence, rise: _Rise, taken: list[ProcessInfo | Non
         for was_killed, resident, process in suspects[: rise.kills]
         if _is_likely_victim(evidence, rise, was_killed, resident)
     ]
-    is_job = _unsampled_victim_is_job(evidence, rise.start, rise.end)
+    is_job = _unsampled_victim_is_job(evidence, rise.end)
     return kills or [Kill(rise.end, is_job, None, None, scope, limit, False)]
 
 
@@ -141,22 +142,33 @@ def _last_resident(evidence: Evidence, process: ProcessInfo, rise: _Rise) -> int
 
 
 def _is_likely_victim(evidence: Evidence, rise: _Rise, was_killed: bool, resident: int) -> bool:
-    # The kernel picks the largest process, and nothing else in the cgroup can be above half of it.
-    if _has_own_cgroup(evidence) or resident > (rise.before.memory_max or float("inf")) / 2:
+    if _has_own_cgroup(evidence) or _is_over_half(resident, rise.before):
         return True
-    held, job = rise.before.memory_held, evidence.at(rise.start).row(JobTotals).memory
-    is_largest = held is not None and job is not None and resident > held - job
+    later = evidence.after(rise.end + _DYING_SECONDS) or evidence.at(rise.end + _DYING_SECONDS)
+    outside, outside_later = _held_outside(evidence.at(rise.start)), _held_outside(later)
+    # Something larger went away at that moment. Neighbours in another pid namespace show only like this.
+    if outside is not None and outside - (outside_later or 0) > resident + RECORDER_BYTES:
+        return False
+    is_largest = outside is not None and resident > outside
     present, departed = _neighbours(evidence, rise.start, rise.end)
     if departed is None or departed >= rise.kills:
         return was_killed and is_largest and departed is None
     return was_killed or is_largest or present == 0
 
 
-def _unsampled_victim_is_job(evidence: Evidence, start: float, end: float) -> bool:
-    if _has_own_cgroup(evidence):
-        return True
-    felt_it = evidence.status == 128 + signal.SIGKILL and evidence.end - end < 1
-    return felt_it and _neighbours(evidence, start, end)[1] == 0
+def _is_over_half(size: int, cgroup: Cgroup) -> bool:
+    """The kernel picks the largest process, and this one must have been it."""
+    return cgroup.memory_max is not None and size > cgroup.memory_max / 2
+
+
+def _held_outside(sample: Sample) -> int | None:
+    anon, job = sample.row(Cgroup).memory_anon, sample.row(JobTotals).memory
+    return None if anon is None or job is None else max(0, anon - job)
+
+
+def _unsampled_victim_is_job(evidence: Evidence, time: float) -> bool:
+    cgroup = next((cgroup for then, cgroup in reversed(evidence.cgroup_readings) if then <= time), Cgroup())
+    return _has_own_cgroup(evidence) or _is_over_half(evidence.unsampled_peak, cgroup)
 
 
 def _has_own_cgroup(evidence: Evidence) -> bool:
@@ -172,16 +184,23 @@ def _neighbours(evidence: Evidence, start: float, end: float) -> tuple[int | Non
     return last.present if first.present is None else first.present, last.departed - (first.departed or 0)
 
 
+def _is_host_full(sample: Sample) -> bool:
+    """The job's own size counts too, since the host's figure can lag on a machine that is thrashing."""
+    host = sample.row(Host)
+    if host.memory_total is None or host.memory_available is None:
+        return False
+    return (
+        host.memory_available < host.memory_total / 10
+        or (sample.row(JobTotals).memory or 0) > 0.8 * host.memory_total
+    )
+
+
 def _scope(evidence: Evidence, rise: _Rise) -> str | None:
     earlier = evidence.at(rise.start - 1).row(Cgroup)
     column = "memory_limit_hits" if rise.after.oom is None else "oom"
     counts = [getattr(cgroup, column) for cgroup in (earlier, rise.before, rise.after)]
     hit_limit = counts[-1] is not None and any(count is not None and count < counts[-1] for count in counts)
-    hosts = [sample.row(Host) for sample in evidence.between(rise.start - 1, rise.end)]
-    host_was_full = any(
-        host.memory_available is not None and host.memory_available < (host.memory_total or 0) / 10
-        for host in hosts
-    )
+    host_was_full = any(map(_is_host_full, evidence.between(rise.start - 1, rise.end)))
     # In v1, reclaiming cache counts as hitting the limit too.
     if rise.after.memory_max and hit_limit and (column == "oom" or not host_was_full):
         return "cgroup"

@@ -28,4 +28,4 @@ def _is_pinned(sample: Sample) -> bool:
         cache = cgroup.memory_file - (cgroup.memory_shmem or 0)
         if cgroup.memory_current - cache >= 0.98 * cgroup.memory_max:
             return True
-    return host.memory_available is not None and host.memory_available < 0.02 * (host.memory_total or 0)
+    return host.memory_available is not None and host.memory_available < 0.05 * (host.memory_total or 0)

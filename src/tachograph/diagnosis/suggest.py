@@ -24,7 +24,7 @@ def suggest(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Sugges
 
 
 def _memory(evidence: Evidence, cause: Cause, is_growing: bool) -> int | None:
-    peak = evidence.peaks.job_memory or 0
+    peak = (evidence.peaks.job_memory and max(evidence.peaks.job_memory, evidence.unsampled_peak)) or 0
     kills = [kill for kill in oom_kills(evidence) if kill.is_job]
     if kills or cause.kind == "oom_kill":
         reached = max([peak, *(kill.limit or kill.resident or 0 for kill in kills)])

@@ -56,11 +56,11 @@ def make_probes(
     memory = located.get("memory")
     return [
         CgroupProbe(located),
+        HostProbe(),
         processes,
         ShmProbe(root),
         NeighboursProbe(located, processes, [start["supervisor"], *start["helpers"]]),
         KernelProbe(processes, notebook, start["pid"], memory and memory.path),
-        HostProbe(),
         RolesProbe(processes, notebook),
         DisksProbe(processes, notebook, proc, root, paths_among([*plan.command, *plan.env.values()])),
         PssProbe(processes, notebook),

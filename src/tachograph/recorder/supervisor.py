@@ -144,8 +144,8 @@ class Supervisor:
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
-                pid, status = child
+            while (child := os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status, usage = child
                 if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
                     if pid == self._job:
                         self._job_is_suspended = os.WIFSTOPPED(status)
@@ -154,7 +154,10 @@ class Supervisor:
                     while received := signal.sigtimedwait(WATCHED_SIGNALS - {signal.SIGCHLD}, 0):
                         self._note(received)
                     self._status = os.waitstatus_to_exitcode(status)
-                    self._journal.event("exit", status=self._status, **self._readings(self._cgroup_now()))
+                    readings = self._readings(self._cgroup_now())
+                    self._journal.event(
+                        "exit", status=self._status, max_rss=usage.ru_maxrss * 1024, **readings
+                    )
                 elif pid == self._session.sampler_pid:
                     self._session.sampler_died()
                 elif self._standby and pid == self._standby.pid:

@@ -6,14 +6,13 @@ import re
 from statistics import median
 
 from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.kills import Kill, fatal_kill
+from tachograph.diagnosis.kills import RECORDER_BYTES, Kill, fatal_kill
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
 from tachograph.units import MIB, counted, format_duration, format_size
 
-_RECORDER_BYTES = 32 * MIB
 _SPIKE_SECONDS = 60
 
 
@@ -70,7 +69,7 @@ def limit_text(evidence: Evidence, kill: Kill) -> str:
     )
     if kill.scope is None or kill.limit is None:
         visible = f" The container's is {format_size(cgroup.memory_max)}." if cgroup.memory_max else ""
-        return f"The record does not show which limit was hit.{visible}{free}"
+        return f"The record does not show which limit was hit.{visible}"
     asked = evidence.about["limits_set"]["memory"]
     whose = "set by --memory" if asked and abs(asked - kill.limit) < MIB else "the container's"
     return f"{format_size(kill.limit)} ({whose}).{free}"
@@ -95,7 +94,7 @@ def _shares(sample: Sample, kill: Kill) -> Facts:
         if files > kill.limit / 10:
             facts["files"] = f"{format_size(files)} was in /dev/shm or another tmpfs, which counts as memory."
         has_company = cgroup.memory_level or sample.row(Neighbours).present
-        if has_company and others - _RECORDER_BYTES > kill.limit / 4:
+        if has_company and others - RECORDER_BYTES > kill.limit / 4:
             facts["others"] = f"Other processes under the same limit held about {format_size(others)}."
     return facts
 
@@ -109,7 +108,9 @@ def _spike(evidence: Evidence, fullest: Sample, kill: Kill) -> Facts:
         seconds = max(kill.time - time, 0.1)
         since = time - max(2 * seconds, 1)
         before = [memory for then, memory in levels if since <= then <= time]
-        is_level = levels[0][0] <= since and max(before) - min(before) < (peak - level) / 10
+        is_level = (
+            levels[0][0] <= since and len(before) > 2 and max(before) - min(before) < (peak - level) / 10
+        )
         if is_level and seconds <= _SPIKE_SECONDS and peak - level > peak / 10:
             rise = f"from a steady {format_size(median(before))} to {format_size(peak)}"
             return {"spike": f"It rose {rise} in the last {format_duration(seconds)}."}
