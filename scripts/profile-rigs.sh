@@ -1,0 +1,20 @@
+#!/bin/sh
+# Install what the tests of `tacho profile` need. Run as root on Debian; running it again changes nothing.
+set -eu
+rigs=$(cd "$(dirname "$0")/.." && pwd)/.rigs
+
+missing=
+for package in chromium fonts-dejavu-core gdb iproute2; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+    apt-get -o DPkg::Lock::Timeout=600 update -qq
+    # shellcheck disable=SC2086
+    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends $missing
+fi
+
+# Go ships pprof as source. It is built once here, so that no test waits for the compiler.
+if [ ! -x "$rigs/pprof" ]; then
+    [ -x "$rigs/go/bin/go" ] || micromamba create -q -y -p "$rigs/go" -c conda-forge go-nocgo
+    CGO_ENABLED=0 GOTOOLCHAIN=local GOPROXY=off "$rigs/go/bin/go" build -o "$rigs/pprof" cmd/pprof
+fi
