@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench rigs
+.PHONY: demo test lint bench suites rigs
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tacho demo
@@ -17,6 +17,11 @@ lint: .venv/ready
 bench: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[bench]'
 	.venv/bin/python -m benchmarks.recorder_cost
+	.venv/bin/python benchmarks/heap_cost.py --seeds 2 --repeats 3
+
+# CPython's and NumPy's own tests, with and without the heap sampler.
+suites: .venv/ready
+	.venv/bin/python tests/heap/compare_suites.py
 
 rigs:
 	sh scripts/rigs.sh

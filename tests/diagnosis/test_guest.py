@@ -76,6 +76,7 @@ def test_a_group_kill_takes_the_recorder_and_is_still_explained(results):
     assert (code, verdict["cause"], verdict["exit_code"]) == (137, "oom_kill", None)
     assert verdict["evidence"]["limit"].startswith("120 MiB")
     assert "leak.py" in verdict["evidence"]["victim"]
+    assert verdict["culprits"][0]["source"].startswith("kept.append(")
     assert kinds(verdict) == {"memory_growth"}
 
 

@@ -36,6 +36,9 @@ def test_case(tacho, confine, name, view):
     assert set(case["findings"]) <= kinds(verdict)
     assert not set(case["not_findings"]) & kinds(verdict)
     assert verdict["victim"] or case["cause"] != "oom_kill"
+    blamed = [(Path(line["file"]).name, line["function"]) for line in verdict["culprits"][:1]]
+    if not case.get("culprit_unjudged"):
+        assert blamed == ([(case["script"], case["culprit"])] if "culprit" in case else [])
 
 
 @both_views

@@ -32,7 +32,7 @@ def random_samples(seed, count):
 def write(path, samples):
     """The size of the file after each sample."""
     writer = SampleWriter(str(path))
-    return [writer.append(*sample) or path.stat().st_size for sample in samples]
+    return [writer.append(*sample) and path.stat().st_size for sample in samples]
 
 
 def plain(samples):

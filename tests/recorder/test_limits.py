@@ -77,6 +77,7 @@ def test_the_demo_is_killed(tacho, confine):
     done = tacho("demo", within=confine())
     assert done.returncode == 0
     assert "out of memory" in done.stderr and "this is a leak" in done.stderr
+    assert tacho.why()["culprits"][0]["function"] == "decode"
 
 
 SESSION, SERVICE = (

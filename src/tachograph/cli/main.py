@@ -26,6 +26,8 @@ COMMANDS = {
     "logs": "Print a run's stdout to stdout, and its stderr to stderr.",
     "stop": "Stop a running job and all its processes.",
     "rm": "Remove runs that have ended.",
+    "profile": "Show which lines hold a process's memory, live or after the run.",
+    "stacks": "Print the Python stacks of every process of a run.",
     "export": "Write a run's metrics for other tools.",
     "doctor": "List what can be seen and done on this machine, and how to get the rest.",
     "demo": "Run a small leaking job until the kernel kills it, and print the verdict.",

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import textwrap
 from dataclasses import asdict
+from itertools import chain, repeat
 
+from tachograph.diagnosis.lines import place_of
 from tachograph.diagnosis.verdict import Facts, Finding, Verdict
-from tachograph.units import format_size, size_flag
+from tachograph.units import MIB, format_size, size_flag
 
-_WIDTH = 110
+_WIDTH = 100
 _LABEL_WIDTH = 9
+_WORTH_NAMING = 64 * MIB
 
 
 def as_json(verdict: Verdict) -> str:
@@ -29,16 +32,9 @@ def after_run(verdict: Verdict) -> str:
 
 def in_full(verdict: Verdict) -> str:
     facts = dict(verdict.evidence)
-    others = []
-    for finding in verdict.findings:
-        if _explains_cause(finding, verdict):
-            facts = facts | finding.evidence | facts
-        else:
-            others.append(finding)
-    if "source" in facts:
-        facts["source"] = facts.pop("source")
+    others = [finding for finding in verdict.findings if not _explains_cause(finding, verdict)]
     if verdict.cause != "oom_kill" and (peak := _peak(verdict)):
-        facts["peak"] = peak
+        facts["peak"] = peak + _largest_holder(verdict)
     lines = [verdict.summary, *_rows(facts | {"next": verdict.advice or ""})]
     for finding in others:
         where = f" (on {finding.node})" if finding.node != verdict.node else ""
@@ -65,18 +61,16 @@ def _explains_cause(finding: Finding, verdict: Verdict) -> bool:
 
 
 def _rows(facts: Facts) -> list[str]:
-    return [
-        line
-        for label, text in facts.items()
-        for line in textwrap.wrap(
-            text,
-            _WIDTH,
-            initial_indent=f"  {'GPU' if label == 'gpu' else label.capitalize():<{_LABEL_WIDTH}}",
-            subsequent_indent=" " * (2 + _LABEL_WIDTH),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    ]
+    rows = []
+    for label, text in facts.items():
+        lines = [
+            line
+            for paragraph in text.split("\n")
+            for line in textwrap.wrap(paragraph, _WIDTH, break_long_words=False, break_on_hyphens=False)
+        ]
+        heads = chain(["GPU" if label == "gpu" else label.capitalize()], repeat(""))
+        rows += [f"  {head:<{_LABEL_WIDTH}}{line}" for head, line in zip(heads, lines)]
+    return rows
 
 
 def _peak(verdict: Verdict) -> str:
@@ -88,6 +82,16 @@ def _peak(verdict: Verdict) -> str:
     if peak.gpu_memory:
         parts.append(f"GPU memory {format_size(peak.gpu_memory)}")
     return ", ".join(parts)
+
+
+def _largest_holder(verdict: Verdict) -> str:
+    if not verdict.holders or verdict.holders[0].bytes < _WORTH_NAMING:
+        return ""
+    line = verdict.holders[0]
+    return (
+        f"\n{format_size(line.bytes)} of it was allocated {'at' if line.file else 'by'} {place_of(line)}, "
+        f"and {format_size(verdict.unexplained or 0)} is unexplained"
+    )
 
 
 def _flags(verdict: Verdict) -> str:

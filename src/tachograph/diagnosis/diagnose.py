@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tachograph.diagnosis import causes, findings
+from tachograph.diagnosis.blame import blame
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import fatal_kill, oom_kills
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.suggest import suggest
-from tachograph.diagnosis.verdict import Cause, Finding, Peak, Suggested, Verdict
+from tachograph.diagnosis.verdict import Cause, Facts, Finding, Peak, Suggested, Verdict
 from tachograph.record.run import Recording, Run
 from tachograph.record.tables import Cgroup
 from tachograph.units import counted, format_duration
@@ -24,6 +25,7 @@ _OPENINGS = {
     "crash": "Crashed after {}",
     **dict.fromkeys(("oom_kill", "signal", "time_limit"), "Killed after {}"),
 }
+_ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oom_kill")
 
 
 class _Node(NamedTuple):
@@ -36,7 +38,7 @@ def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verd
     if not recordings:
         return Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded.")
     nodes = [_Node(evidence, _cause(evidence)) for evidence in map(Evidence, recordings)]
-    evidence, cause = min(nodes, key=_precedence)
+    evidence, cause = speaker = min(nodes, key=_precedence)
     duration = max(
         node.evidence.recording.started_at - recordings[0].started_at + node.evidence.end for node in nodes
     )
@@ -61,7 +63,7 @@ def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verd
         killer=cause.killer,
         peak=Peak(*map(_highest, zip(*(_peak(node.evidence) for node in nodes)))),
     )
-    return verdict if brief else _with_details(verdict, nodes)
+    return verdict if brief else _with_details(verdict, speaker, nodes)
 
 
 def _cause(evidence: Evidence) -> Cause:
@@ -77,27 +79,43 @@ def _precedence(node: _Node) -> tuple[int, float]:
     return (2 if is_second_hand else 1, evidence.recording.started_at + evidence.end)
 
 
-def _with_details(verdict: Verdict, nodes: list[_Node]) -> Verdict:
+def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdict:
     found: list[Finding] = []
-    suggestions = []
-    for evidence, cause in nodes:
+    suggestions, blames = [], []
+    for node in sorted(nodes, key=lambda node: node is not speaker):
+        evidence, cause = node
         own = [finding for rule in findings.RULES if (finding := rule(evidence, cause))]
         suggestions.append(vars(suggest(evidence, cause, own)).values())
+        blames.append(blame(evidence, cause, own))
+        about_memory = [finding for finding in own if finding.kind in _ABOUT_MEMORY]
+        if node is speaker and cause.kind == "oom_kill":
+            verdict = _with_reason_for_kill(verdict, about_memory, blames[-1].facts)
+        elif about_memory:
+            told = about_memory[0]
+            own[own.index(told)] = replace(told, evidence=told.evidence | blames[-1].facts)
         found += own
-    explanations = [
-        finding.advice
-        for finding in found
-        if finding.kind in ("memory_growth", "cow_growth") and finding.node == verdict.node
-    ]
-    if verdict.cause == "oom_kill" and explanations:
-        facts = {label: text for label, text in verdict.evidence.items() if label != "spike"}
-        verdict = replace(verdict, evidence=facts, advice=explanations[0])
     return replace(
         verdict,
         findings=found,
+        holders=blames[0].holders,
+        unexplained=blames[0].unexplained,
+        culprits=[line for each in blames for line in each.culprits],
         suggested=Suggested(*map(_highest, zip(*suggestions))),
         unseen=list(dict.fromkeys(gap for node in nodes for gap in _unseen(node.evidence))),
     )
+
+
+def _with_reason_for_kill(verdict: Verdict, about_memory: list[Finding], lines: Facts) -> Verdict:
+    reasons = {finding.kind: finding for finding in about_memory if finding.kind != "child_oom_kill"}
+    # Growth that the allocator's keeping explains is no leak.
+    reason = reasons.get("allocator_retention") if "line" not in lines else None
+    reason = reason or reasons.get("memory_growth") or reasons.get("cow_growth")
+    facts = dict(verdict.evidence)
+    if reason:
+        facts.pop("spike", None)
+    source = {"source": facts.pop("source")} if "source" in facts else {}
+    facts |= (reason.evidence if reason else {}) | lines | source
+    return replace(verdict, evidence=facts, advice=reason.advice if reason else verdict.advice)
 
 
 def _peak(evidence: Evidence) -> tuple[int | None, ...]:
@@ -113,6 +131,7 @@ def _highest(values: tuple[int | None, ...]) -> int | None:
 
 def _unseen(evidence: Evidence) -> list[str]:
     gaps = [f"{event['subject']} ({event['reason']})" for event in evidence.events("blind")]
+    gaps += [f"part of the heap (pid {note['pid']}: {note['text']})" for note in evidence.events("heap_note")]
     if not evidence.about["record"]:
         gaps.append("anything but the output and the exit status (--no-record)")
     elif (

@@ -37,6 +37,23 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Line:
+    """Where memory was allocated. With no `file`, only the library can be named."""
+
+    file: str | None
+    line: int | None
+    function: str | None
+    source: str | None
+    bytes: int  # in RAM
+    requested: int
+    pid: int  # of the process that holds most of it
+    processes: int
+    node: str
+    library: str | None
+    stack: list[dict[str, Any]]  # innermost first
+
+
+@dataclass(frozen=True)
 class Peak:
     memory: int | None = None
     memory_limit: int | None = None
@@ -66,8 +83,9 @@ class Verdict:
     victim: Victim | None = None
     killer: str | None = None
     findings: list[Finding] = field(default_factory=list)
-    holders: list[dict[str, Any]] = field(default_factory=list)
-    culprits: list[dict[str, Any]] = field(default_factory=list)
+    holders: list[Line] = field(default_factory=list)
+    culprits: list[Line] = field(default_factory=list)
+    unexplained: int | None = None
     peak: Peak = Peak()
     suggested: Suggested = Suggested()
     unseen: list[str] = field(default_factory=list)

@@ -33,6 +33,7 @@ class Resources:
 @dataclass(frozen=True)
 class Plugins:
     collect_resources_detailed: bool = False
+    profile_memory: bool = True
 
 
 @dataclass(frozen=True)

@@ -14,28 +14,38 @@ Event = dict[str, Any]
 _BACKLOG_BYTES = 128 * 1024
 
 
-class EventWriter:
+class LineWriter:
     """Keeps what a full store refuses, and writes it at the next flush."""
 
-    def __init__(self, folder: str, writer: str) -> None:
-        self._fd = layout.open_private(os.path.join(folder, writer + layout.EVENTS_SUFFIX))
+    def __init__(self, path: str) -> None:
+        self._fd = layout.open_private(path)
         self._backlog = bytearray()
         self._is_refused = False
 
-    def queue(self, time: float, kind: str, **fields: Any) -> None:
+    def queue_line(self, content: dict[str, Any]) -> None:
         if self._is_refused and len(self._backlog) > _BACKLOG_BYTES:
             self._backlog[: -_BACKLOG_BYTES // 2] = b"\n"
-        line = json.dumps({"time": round(time, 3), "event": kind, **fields}, separators=(",", ":"))
+        line = json.dumps(content, separators=(",", ":"))
         self._backlog += line.encode() + b"\n"
 
-    def flush(self) -> None:
-        self._is_refused = True
+    def flush(self) -> int:
+        """Returns the number of bytes written."""
+        size, self._is_refused = len(self._backlog), True
         while self._backlog:
             del self._backlog[: os.write(self._fd, self._backlog)]
         self._is_refused = False
+        return size
 
     def close(self) -> None:
         os.close(self._fd)
+
+
+class EventWriter(LineWriter):
+    def __init__(self, folder: str, writer: str) -> None:
+        super().__init__(os.path.join(folder, writer + layout.EVENTS_SUFFIX))
+
+    def queue(self, time: float, kind: str, **fields: Any) -> None:
+        self.queue_line({"time": round(time, 3), "event": kind, **fields})
 
 
 def read_events(folder: str) -> list[Event]:

@@ -15,6 +15,8 @@ ABOUT = "recorder.json"
 SAMPLES = "samples"
 EVENTS_SUFFIX = ".jsonl"
 OUTPUT_PREFIX = "output."
+HEAP, HEAP_POST_MORTEM = HEAP_STREAMS = ("heap", "heap_post_mortem")
+HEAP_SITES_SUFFIX = ".sites"
 ALIVE = "alive"
 RESERVE = "reserve"
 

@@ -13,6 +13,7 @@ from typing import Any
 from tachograph.errors import TachoError
 from tachograph.record import layout, machine
 from tachograph.record.events import Event, read_events
+from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
 from tachograph.record.sample_reader import SampleFile
 
@@ -77,6 +78,10 @@ class Recording:
     @cached_property
     def samples(self) -> SampleFile:
         return SampleFile(self.folder / layout.SAMPLES)
+
+    @cached_property
+    def heap(self) -> HeapHistory:
+        return HeapHistory(self.folder)
 
     def output(self, last_segments: int | None = None) -> OutputReader:
         return OutputReader(str(self.folder), last_segments)

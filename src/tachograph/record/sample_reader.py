@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import mmap
+import os
 import random
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
-from tachograph.record.tables import TABLES, Row, Sample, Tables
+from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
 
 _OUTLINE_BYTES = 400_000
 _OUTLINE_MIN_KEYS = 200
@@ -22,14 +22,14 @@ _OUTLINE_MIN_KEYS = 200
 class SampleFile:
     """The samples that a file held when it was opened."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self._data: bytes | mmap.mmap = b""
         stored: dict[str, list[str]] = {}
         # No file, or no whole header, is a recorder that died before its first sample.
-        with suppress(FileNotFoundError, ValueError, TypeError), path.open("rb") as file:
+        with suppress(FileNotFoundError, ValueError, TypeError), open(path, "rb") as file:
             stored = dict(json.loads(file.readline()))
             self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        known = {table.__name__: table for table in TABLES}
+        known = {table.__name__: table for table in (*TABLES, *HEAP_TABLES)}
         # Matched by name, so that tables and columns can be added without a new format.
         self._tables: list[tuple[type[Row] | None, int, list[int | None]]] = []
         for name, columns in stored.items():
@@ -45,6 +45,13 @@ class SampleFile:
     def last(self) -> Sample | None:
         samples = list(self._block(self._keys[-1][1])) if self._keys else []
         return samples[-1] if samples else None
+
+    def between(self, start: float, end: float) -> list[Sample]:
+        """The samples of a stretch, and the one before it."""
+        times = [time for time, _, _ in self._keys]
+        blocks = self._keys[max(0, bisect_right(times, start) - 1) : bisect_right(times, end)]
+        samples = [sample for _, offset, _ in blocks for sample in self._block(offset) if sample.time <= end]
+        return samples[max(0, sum(sample.time <= start for sample in samples) - 1) :]
 
     def outline(self, moments: Sequence[float] = ()) -> list[Sample]:
         """Every sample of a short run. Of a long one: its start, its end, the samples around each

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Sequence
+from typing import Any
 
 from tachograph.record import layout
 from tachograph.record.tables import TABLES, Row, Tables
@@ -12,27 +14,26 @@ KEY_MARK = b"\xf5TKF"
 DELTA_MARK = b"\xf6"
 PAGE = 4096
 
-_TABLE_NUMBERS = {table: number for number, table in enumerate(TABLES)}
-
 
 class SampleWriter:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, tables: Sequence[Any] = TABLES) -> None:
+        self._tables = tables
         self._fd = layout.open_private(path)
         self._previous: Tables = {}
         self._previous_ms = 0
         self._until_key = 0
-        columns = {table.__name__: table._fields for table in TABLES}
+        columns = {table.__name__: table._fields for table in tables}
         self._unwritten_header = json.dumps(columns, separators=(",", ":")).encode() + b"\n"
 
-    def append(self, time: float, tables: Tables) -> None:
-        """Rows must not be changed afterwards. After an OSError the next sample starts afresh."""
+    def append(self, time: float, tables: Tables) -> int:
+        """Returns its size. Rows must not be changed afterwards. After an OSError the next starts afresh."""
         is_key = self._until_key == 0
         if is_key:
             self._previous, self._previous_ms = {}, 0
         now_ms = max(round(time * 1000), self._previous_ms)
         body = bytearray()
         _put(body, now_ms - self._previous_ms)
-        for table, number in _TABLE_NUMBERS.items():
+        for number, table in enumerate(self._tables):
             old, new = self._previous.get(table, {}), tables.get(table, {})
             if old != new:
                 _put(body, number)
@@ -49,6 +50,7 @@ class SampleWriter:
             self._unwritten_header = layout.write_some(self._fd, self._unwritten_header)
         layout.write_whole(self._fd, bytes(frame))
         self._previous, self._previous_ms, self._until_key = tables, now_ms, until_key
+        return len(frame)
 
 
 def _put_rows(out: bytearray, old: dict[int, Row], new: dict[int, Row]) -> None:

@@ -168,6 +168,25 @@ class Gpu(NamedTuple):
     sm_clock_max_mhz: int | None = None
 
 
+class HeapSite(NamedTuple):
+    """In the heap's own file, keyed by a `site` of the file beside it."""
+
+    bytes: int | None = None
+    resident: int | None = None
+    newest_ms: int | None = None  # when its latest large block was allocated; only at a death
+
+
+class HeapTotals(NamedTuple):
+    """In the heap's own file, keyed by pid, and by 0 for the whole job."""
+
+    memory: int | None = None  # as in `Process` and `JobTotals`, at the same moment
+    unlisted: int | None = None  # at sites too small to store
+    retained: int | None = None  # freed, but kept by glibc
+    has_died: int | None = None
+    peak_at_ms: int | None = None  # the time of the snapshot at which the job held most
+
+
+HEAP_TABLES = (HeapSite, HeapTotals)
 TABLES = (Cgroup, Neighbours, Host, Shm, Disk, JobTotals, Peaks, Process, Pss, Gpu)
 
 

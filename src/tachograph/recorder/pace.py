@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tachograph.record.tables import Cgroup, Host, JobTotals, Sample, Shm
+from tachograph.recorder.ration import Ration
 from tachograph.units import MIB
 
 _FASTEST, _FAST, _BRISK = 0.1, 0.25, 0.5
@@ -16,25 +17,25 @@ _MOST_CORE_SHARE = 0.03
 class Pace:
     def __init__(self, interval: float) -> None:
         self._interval = interval
-        self._credit = float(_MOST_CREDIT)
+        self._extra = Ration(_CREDIT_PER_SECOND, _MOST_CREDIT)
         self._previous: Sample | None = None
 
     def after(self, sample: Sample, cost_seconds: float) -> float:
         previous, self._previous = self._previous or sample, sample
         seconds = sample.time - previous.time
-        self._credit = min(_MOST_CREDIT, self._credit + _CREDIT_PER_SECOND * seconds)
+        credit = self._extra.left(sample.time)
         wanted = _FASTEST if sample.time < 5 else _FAST if sample.time < 30 else self._interval
         for (used, room), (used_before, _) in zip(_fillings(sample), _fillings(previous)):
             if used is not None and used_before is not None and room is not None and seconds > 0:
-                wanted = min(wanted, self._wanted_for((used - used_before) / seconds, used, room))
+                wanted = min(wanted, self._wanted_for((used - used_before) / seconds, used, room, credit))
         wait = min(self._interval, max(wanted, cost_seconds / _MOST_CORE_SHARE))
-        self._credit -= 1 - wait / self._interval
+        self._extra.spend(1 - wait / self._interval)
         return wait
 
-    def _wanted_for(self, rate: float, used: int, room: int) -> float:
-        if self._credit > 0 and rate > 0 and room < rate * 3 * self._interval:
+    def _wanted_for(self, rate: float, used: int, room: int, credit: float) -> float:
+        if credit > 0 and rate > 0 and room < rate * 3 * self._interval:
             return _FASTEST
-        if self._credit > _KEPT_FOR_THE_LIMIT:
+        if credit > _KEPT_FOR_THE_LIMIT:
             if abs(rate) > min(max(64 * MIB, used / 20), (used + room) / 20):
                 return _FAST
             if room < (used + room) / 10:

@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     cpus: float | None = None
     shm: int | None = None
     record: bool = True
+    heap: bool = False
     detailed: bool = False
     interval: float = 1.0
     detach: bool = False

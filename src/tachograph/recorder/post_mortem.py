@@ -6,10 +6,13 @@ import os
 from contextlib import closing, suppress
 from typing import Any
 
-from tachograph.record import machine
+from tachograph.heap import preload
+from tachograph.heap.watcher import read_heaps
+from tachograph.record import layout, machine
 from tachograph.record.events import EventWriter
 from tachograph.record.run import ENDINGS, Recording
 from tachograph.recorder import procfs
+from tachograph.recorder.heap_writer import HeapWriter, totals_of
 from tachograph.recorder.kernel_log import KernelLog
 
 _CLOCK_DRIFT = 0.001  # the log's clock is not kept in step with the others
@@ -33,8 +36,19 @@ def examine(recording: Recording) -> Recording:
             with closing(EventWriter(str(recording.folder), "post_mortem")) as writer:
                 for kind, fields in found:
                     writer.queue(time, kind, **fields)
+                if start.get("heap_folder"):
+                    _fold_heap(recording, start["heap_folder"], time)
                 writer.flush()
     return recording
+
+
+def _fold_heap(recording: Recording, heap_folder: str, time: float) -> None:
+    heaps = [heap for heap in read_heaps(heap_folder) if not heap.alive]
+    if heaps:
+        origin = recording.about["uptime_origin"]
+        writer = HeapWriter(str(recording.folder), layout.HEAP_POST_MORTEM, origin, recording.started_at)
+        writer.append(time, heaps, {heap.pid: totals_of(heap, None) for heap in heaps})
+    preload.remove(heap_folder)
 
 
 def _logged_kills(recording: Recording, start: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:

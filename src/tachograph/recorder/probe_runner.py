@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ class _Slot:
         self.tables: Tables = {}
         self.due = 0.0
         self.busy_since: float | None = None
+        self.is_last = False
         self._notebook = notebook
         self._retry_seconds = 0.0
         self._has_complained = False
@@ -31,7 +33,8 @@ class _Slot:
     def read(self) -> None:
         self.busy_since = began = self._notebook.now()
         try:
-            self.tables, self.due, self._retry_seconds = self.probe.read(), began + self.probe.period, 0
+            self.tables = self.probe.read_last() if self.is_last else self.probe.read()
+            self.due, self._retry_seconds = began + self.probe.period, 0
         except Unavailable as reason:
             self.tables, self.due = {}, math.inf
             self.complain(str(reason), aloud=not self.probe.is_often_absent)
@@ -90,6 +93,8 @@ class ProbeRunner:
         self._workers = [_Worker()]
 
     def read(self, is_last: bool = False) -> Tables:
+        if is_last:
+            self._await_stragglers()
         now = self._notebook.now()
         pending = [
             slot
@@ -106,6 +111,14 @@ class ProbeRunner:
             if waited <= _STALE_SECONDS and slot not in pending:
                 tables.update(slot.tables)
         return tables
+
+    def _await_stragglers(self) -> None:
+        """A probe that is merely slow should not miss the last sample."""
+        for slot in self._slots:
+            slot.is_last = True
+        deadline = time.monotonic() + _LAST_PATIENCE_SECONDS
+        while time.monotonic() < deadline and not all(worker.is_free for worker in self._workers):
+            time.sleep(0.005)
 
     def _free_worker(self) -> _Worker | None:
         worker = next((worker for worker in self._workers if worker.is_free), None)

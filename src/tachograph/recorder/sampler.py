@@ -8,6 +8,7 @@ import select
 import time
 from typing import Any
 
+from tachograph.heap import preload
 from tachograph.record import create, layout
 from tachograph.record.events import EventWriter
 from tachograph.record.sample_writer import SampleWriter
@@ -19,18 +20,10 @@ from tachograph.recorder.journal import Shared
 from tachograph.recorder.oom_alarm import OomAlarm
 from tachograph.recorder.pace import Pace
 from tachograph.recorder.plan import Plan
+from tachograph.recorder.probe_list import make_probes
 from tachograph.recorder.probe_runner import ProbeRunner
-from tachograph.recorder.probes.base import Notebook, Probe
-from tachograph.recorder.probes.cgroup import CgroupProbe
-from tachograph.recorder.probes.disks import DisksProbe, paths_among
-from tachograph.recorder.probes.gpus import GpusProbe
-from tachograph.recorder.probes.host import HostProbe
-from tachograph.recorder.probes.kernel import KernelProbe
-from tachograph.recorder.probes.neighbours import NeighboursProbe
+from tachograph.recorder.probes.base import Notebook
 from tachograph.recorder.probes.processes import ProcessesProbe
-from tachograph.recorder.probes.pss import PssProbe
-from tachograph.recorder.probes.roles import RolesProbe
-from tachograph.recorder.probes.shm import ShmProbe
 from tachograph.recorder.tree import ProcessTree
 from tachograph.recorder.voice import say
 
@@ -47,27 +40,6 @@ def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, orders: int) 
                 shared.warn_of_store(error)
 
 
-def make_probes(
-    plan: Plan, located: Cgroups, start: dict[str, Any], processes: ProcessesProbe, notebook: Notebook
-) -> list[Probe]:
-    """In the order of reading: what changes fastest comes first, and what may be slow comes last."""
-    proc = "/proc/self" if plan.watch_pid is None else f"/proc/{plan.watch_pid}"
-    root = "" if plan.watch_pid is None else f"{proc}/root"
-    memory = located.get("memory")
-    return [
-        CgroupProbe(located),
-        HostProbe(),
-        processes,
-        ShmProbe(root),
-        NeighboursProbe(located, processes, [start["supervisor"], *start["helpers"]]),
-        KernelProbe(processes, notebook, start["pid"], memory and memory.path),
-        RolesProbe(processes, notebook),
-        DisksProbe(processes, notebook, proc, root, paths_among([*plan.command, *plan.env.values()])),
-        PssProbe(processes, notebook),
-        GpusProbe(processes, notebook),
-    ]
-
-
 class Sampler:
     def __init__(
         self, plan: Plan, folder: str, located: Cgroups, shared: Shared, start: dict[str, Any]
@@ -81,7 +53,7 @@ class Sampler:
         adopter = start["supervisor"] if plan.watch_pid is None else None
         tree = ProcessTree(start["pid"], start["start_ticks"] or 0, adopter, start["helpers"])
         self._processes = ProcessesProbe(tree, start["pid"], self._notebook, shared, plan.detailed)
-        probes = make_probes(plan, located, start, self._processes, self._notebook)
+        probes = make_probes(plan, folder, located, start, self._processes, self._notebook, shared)
         self._runner = ProbeRunner(probes, self._notebook)
         self._alarm = OomAlarm(located.get("memory"))
         self._pace = Pace(plan.interval)
@@ -103,6 +75,8 @@ class Sampler:
                 break
         create.release_space(self._folder)
         self._sample(is_last=True)
+        if self._is_orphaned and self._start["heap_folder"]:
+            preload.remove(self._start["heap_folder"])
         if self._is_orphaned and self._processes.top_status is not None:
             self._notebook.event("exit", status=self._processes.top_status)
             self._write_events()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from tachograph.errors import TachoError
+from tachograph.heap import preload
 from tachograph.record import create, machine
 from tachograph.record.events import Event
 from tachograph.recorder import cgroups, linux, procfs
@@ -19,7 +20,7 @@ from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Inheritance, fork_helper
 from tachograph.recorder.voice import say, speak_to
 
-_SAMPLER_EXIT_SECONDS = 3
+_SAMPLER_EXIT_SECONDS = 4
 _STORE_SECONDS = 10
 
 
@@ -29,6 +30,7 @@ class Session:
         self.inheritance = inheritance
         self.shared = Shared()
         self.sampler_pid: int | None = None
+        self._heap_folder: str | None = None
         self._about = {
             "place": machine.here()._asdict(),
             "started_at": time.time(),
@@ -76,6 +78,18 @@ class Session:
         os.close(orders)
         os.close(still_here)
 
+    def job_environment(self) -> dict[str, str]:
+        """With the heap sampler in it, if that is wanted and there is a sampler to read it."""
+        if self.plan.heap and self.sampler_pid:
+            try:
+                env, self._heap_folder = preload.prepare(self.plan.env)
+            except OSError as error:
+                say(f"cannot sample the heap ({error}); the job goes on")
+                self.journal.event("blind", subject="the heap", reason=str(error), warned=True)
+            else:
+                return env
+        return self.plan.env
+
     def follow(self, pid: int, helpers: list[int], **readings: Any) -> None:
         """Announce the job's top process."""
         top, own = procfs.stat_of(pid), procfs.stat_of(os.getpid())
@@ -86,6 +100,7 @@ class Session:
             "supervisor": os.getpid(),
             "supervisor_start_ticks": own and own.start_ticks,
             "helpers": helpers,
+            "heap_folder": self._heap_folder,
         }
         self.journal.event("start", **start, **readings)
         self._order(json.dumps(start).encode() + b"\n")
@@ -102,6 +117,8 @@ class Session:
                 os.waitpid(self.sampler_pid, 0)
             else:
                 os.kill(self.sampler_pid, signal.SIGKILL)  # not waited for: it may be stuck in the kernel
+        if self._heap_folder:
+            preload.remove(self._heap_folder)
 
     def conclude(self, ending: Event) -> None:
         """Close the record, and have the verdict given by a process whose failure cannot touch ours."""

@@ -51,6 +51,7 @@ def become_recorder(job: Job, options: Options) -> NoReturn:
         cpus=resources.cpus,
         shm=resources.shm,
         record=job.record,
+        heap=job.record and job.plugins.profile_memory,
         detailed=job.is_detailed,
     )
     if resources.shm and os.path.realpath(plan.run_folder).startswith("/dev/shm/"):

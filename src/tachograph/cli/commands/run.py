@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flag(
         "--env", type=_variable, action="append", default=[], metavar="K=V", help="set a variable for the job"
     )
+    flag("--no-heap", action="store_true", help="do not sample which lines hold memory")
     flag("--no-record", action="store_true", help="keep only the output and the exit status")
     recording_flags.add(parser)
     flag("command", nargs=REMAINDER, metavar="COMMAND", help="the job, with its own arguments")
@@ -33,7 +34,7 @@ def execute(arguments: Namespace) -> None:
         name=arguments.name,
         env=dict(arguments.env),
         resources=Resources(arguments.memory, arguments.cpus, arguments.shm),
-        plugins=Plugins(collect_resources_detailed=arguments.detailed),
+        plugins=Plugins(collect_resources_detailed=arguments.detailed, profile_memory=not arguments.no_heap),
         record=not arguments.no_record,
     )
     options = recording_flags.options(arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from statistics import median
+from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import RECORDER_BYTES, Kill, fatal_kill
@@ -22,7 +23,10 @@ def by_kernel(evidence: Evidence) -> Cause | None:
         return None
     fullest = fullest_before(evidence, kill)
     facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
-    facts |= _shares(fullest, kill) | _spike(evidence, fullest, kill)
+    facts |= _shares(fullest, kill)
+    if sudden := spike(evidence, kill):
+        rise = f"from a steady {format_size(sudden.level)} to {format_size(sudden.peak)}"
+        facts["spike"] = f"It rose {rise} in the last {format_duration(max(0.1, kill.time - sudden.start))}."
     if (pinned := pinned_at_limit(evidence)) and pinned.seconds >= 3:
         facts["pinned"] = f"It sat at the limit for {format_duration(pinned.seconds)} before the kill."
     facts["source"] = kill.source_text
@@ -99,19 +103,24 @@ def _shares(sample: Sample, kill: Kill) -> Facts:
     return facts
 
 
-def _spike(evidence: Evidence, fullest: Sample, kill: Kill) -> Facts:
+class Spike(NamedTuple):
+    start: float
+    level: float
+    peak: int
+
+
+def spike(evidence: Evidence, kill: Kill) -> Spike | None:
     """A late rise from a level that had held for longer than the rise took."""
+    fullest = fullest_before(evidence, kill)
     peak = max(fullest.row(JobTotals).memory or 0, kill.resident or 0)
     recent = evidence.between(fullest.time - 3 * _SPIKE_SECONDS, fullest.time)
     levels = [(sample.time, memory) for sample in recent if (memory := sample.row(JobTotals).memory)]
     for time, level in reversed(levels):
-        seconds = max(kill.time - time, 0.1)
-        since = time - max(2 * seconds, 1)
+        since = time - max(2 * (kill.time - time), 1)
         before = [memory for then, memory in levels if since <= then <= time]
         is_level = (
             levels[0][0] <= since and len(before) > 2 and max(before) - min(before) < (peak - level) / 10
         )
-        if is_level and seconds <= _SPIKE_SECONDS and peak - level > peak / 10:
-            rise = f"from a steady {format_size(median(before))} to {format_size(peak)}"
-            return {"spike": f"It rose {rise} in the last {format_duration(seconds)}."}
-    return {}
+        if is_level and kill.time - time <= _SPIKE_SECONDS and peak - level > peak / 10:
+            return Spike(time, median(before), peak)
+    return None

@@ -1,6 +1,7 @@
 """What else the user should know. Every rule is asked, and is told the cause."""
 
 from tachograph.diagnosis.findings import (
+    allocator_retention,
     child_oom_kill,
     cow_growth,
     cpu_throttled,
@@ -15,6 +16,7 @@ from tachograph.diagnosis.findings import (
 RULES = (
     memory_growth.find,
     cow_growth.find,
+    allocator_retention.find,
     child_oom_kill.find,
     stalled.find,
     cpu_throttled.find,

@@ -1,1 +1,1 @@
-"""One source of data a file. `sampler.make_probes` lists them."""
+"""One source of data a file. `recorder.probe_list` lists them."""

@@ -34,3 +34,7 @@ class Probe:
     def read(self) -> Tables:
         """Fresh dictionaries of rows, which stand until the next read."""
         raise NotImplementedError
+
+    def read_last(self) -> Tables:
+        """Once the job has ended."""
+        return self.read()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import resource
+import signal
 
 from tachograph.record.tables import JobTotals, Process, Tables
 from tachograph.recorder import procfs
@@ -24,6 +25,8 @@ class ProcessesProbe(Probe):
         self.members: dict[int, Member] = {}
         self.pids: set[int] = set()  # with those that have only just ended
         self.top_status: int | None = None
+        self.totals = JobTotals()
+        self.killed = 0  # how many have ended by SIGKILL, or while large and for a reason unknown
 
         self._tree = tree
         self._top = top
@@ -50,7 +53,8 @@ class ProcessesProbe(Probe):
         }
         self._tree.members.intersection_update(members)
         rows = {member.key: member.row for member in members.values()}
-        return {Process: dict(rows), JobTotals: {0: self._totals(list(members.values()))}}
+        self.totals = self._add_up(list(members.values()))
+        return {Process: dict(rows), JobTotals: {0: self.totals}}
 
     def _admit(self, pid: int, stat: procfs.Stat, parent: Member | None) -> Member:
         is_top = pid == self._top and self._next_key == 1 and not self.pids
@@ -73,6 +77,8 @@ class ProcessesProbe(Probe):
             return True
         status = member.end()
         self._open_slots += member.keep_open
+        was_large = member.row.resident >= (self.totals.memory or 0) / 4
+        self.killed += status == -signal.SIGKILL or (status is None and was_large)
         if procfs.stat_of(member.pid):
             self._zombies[member.pid] = member.stat.start_ticks  # or the next scan would find it anew
         if member.key == 0:
@@ -81,7 +87,7 @@ class ProcessesProbe(Probe):
         self._notebook.event("process_ended", id=member.key, last_seen=last_seen, status=status)
         return False
 
-    def _totals(self, members: list[Member]) -> JobTotals:
+    def _add_up(self, members: list[Member]) -> JobTotals:
         # The kernel adds a child's CPU and I/O to those of whoever reaps it.
         adopter = procfs.parse_stat(self._adopter.read())
         cpu_ms = sum(member.stat.cpu_ms + member.stat.reaped_cpu_ms for member in members)

@@ -10,8 +10,9 @@ from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import Member
 from tachograph.recorder.probes.processes import ProcessesProbe
 from tachograph.recorder.procfs import field
+from tachograph.recorder.ration import Ration
 
-_CORE_SHARE = 0.003
+_CORE_SHARE = 0.002
 _BURST_SECONDS = 0.1
 _SHORTEST_GAP, _LONGEST_GAP = 0.5, 30
 
@@ -24,15 +25,13 @@ class PssProbe(Probe):
         self._notebook = notebook
         self._rows: dict[int, Row] = {}
         self._sweeps = 0
-        self._credit = _BURST_SECONDS
+        self._cpu = Ration(_CORE_SHARE, _BURST_SECONDS)
         self._keys: list[int] = []
         self._cpu_ms = -1
-        self._last_read = self._last_sweep = self._last_change = 0.0
+        self._last_sweep = self._last_change = 0.0
 
     def read(self) -> Tables:
         now, members = self._notebook.now(), list(self._processes.members.values())
-        self._credit = min(_BURST_SECONDS, self._credit + _CORE_SHARE * (now - self._last_read))
-        self._last_read = now
         keys = [member.key for member in members]
         if keys != self._keys:
             self._keys, self._last_change, self._cpu_ms = keys, now, -1
@@ -43,12 +42,12 @@ class PssProbe(Probe):
                 self._rows = {}
         # Sharing changes fastest just after a fork.
         gap = min(max(_SHORTEST_GAP, (now - self._last_change) / 4), _LONGEST_GAP)
-        if len(members) > 1 and self._credit > 0 and now - self._last_sweep >= gap:
+        if len(members) > 1 and self._cpu.left(now) > 0 and now - self._last_sweep >= gap:
             cpu_ms = sum(member.stat.cpu_ms for member in members)
             if cpu_ms != self._cpu_ms:
                 began = time.thread_time()
                 self._sweep(members)
-                self._credit -= time.thread_time() - began
+                self._cpu.spend(time.thread_time() - began)
                 self._last_sweep, self._cpu_ms = now, cpu_ms
         return {Pss: self._rows}
 

@@ -1,0 +1,122 @@
+"""The lines that held the memory, and those that are to blame for a kill or for growth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tachograph.diagnosis import heap
+from tachograph.diagnosis.causes.oom_kill import spike
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.findings.cow_growth import copying
+from tachograph.diagnosis.findings.memory_growth import job_growth
+from tachograph.diagnosis.heap import Held
+from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
+from tachograph.diagnosis.lines import describe, lines_of, place_of
+from tachograph.diagnosis.verdict import Cause, Facts, Finding, Line
+from tachograph.trend import Growth
+from tachograph.units import MIB, format_size
+
+_MOST_LINES = 10
+_SMALLEST_CULPRIT = 4 * MIB
+
+
+@dataclass(frozen=True)
+class Blame:
+    holders: list[Line] = field(default_factory=list)
+    culprits: list[Line] = field(default_factory=list)
+    unexplained: int | None = None  # of the peak
+    facts: Facts = field(default_factory=dict)
+
+
+class _Case(NamedTuple):
+    held: Held  # at the kill, or at the end of the growth
+    suspects: list[Line]
+    manner: str = ""
+
+
+def blame(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Blame:
+    peak = heap.held_at_peak(evidence)
+    if not peak.holdings:
+        return Blame()
+    holders = lines_of(peak.holdings, evidence.node)[:_MOST_LINES]
+    case = _case(evidence, cause, {finding.kind for finding in findings})
+    if case is None:
+        return Blame(holders, [], peak.unexplained)
+    culprits = [line for line in case.suspects if line.file][:_MOST_LINES]
+    facts = describe(culprits[0], case.manner) if culprits else {}
+    if culprits[1:]:
+        facts["also"] = "\n".join(f"{format_size(line.bytes)} at {place_of(line)}" for line in culprits[1:4])
+    for line in [line for line in case.suspects if not line.file][:1]:
+        facts["library"] = (
+            f"{format_size(line.bytes)}{case.manner} was taken by {place_of(line)}, "
+            "in a way that does not show for which line."
+        )
+    facts["heap"] = _account(case.held) + ("" if culprits else " No line is blamed.")
+    return Blame(holders, culprits, peak.unexplained, facts)
+
+
+def _case(evidence: Evidence, cause: Cause, kinds: set[str]) -> _Case | None:
+    kills = [kill for kill in oom_kills(evidence) if kill.is_job and not kill.with_group]
+    kill = fatal_kill(evidence) or (kills[-1] if kills else None)
+    growth = job_growth(evidence) if "memory_growth" in kinds else None
+    if growth:
+        return _growers(evidence, growth)
+    if kill is None:
+        is_about_memory = kinds & {"memory_growth", "cow_growth", "allocator_retention"}
+        return _Case(heap.held_at_peak(evidence), []) if is_about_memory else None
+    held = heap.held_at_kill(evidence, kill)
+    if "memory_growth" in kinds or _lies_outside_the_heap(evidence, cause, kill):
+        return _Case(held, [])
+    if sudden := spike(evidence, kill):
+        rise = heap.grown(heap.held_at(evidence, sudden.start), held)
+        return _Case(
+            held, _weighty(lines_of(rise.holdings, evidence.node), rise.memory, 1 / 4), " of the rise"
+        )
+    return _Case(held, _weighty(lines_of(held.holdings, evidence.node), held.memory, 1 / 2))
+
+
+def _growers(evidence: Evidence, growth: Growth) -> _Case:
+    """Lines that were still growing in each of the last two quarters. A dataset loaded early was not."""
+    kill = fatal_kill(evidence)
+    middle, late = (heap.held_at(evidence, growth.end - growth.seconds / part) for part in (2, 4))
+    end = heap.held_at_kill(evidence, kill) if kill else heap.held_at(evidence, growth.end)
+    at_middle, at_late = (
+        {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)}
+        for held in (middle, late)
+    )
+    at_end = {place_of(line): line for line in lines_of(end.holdings, evidence.node)}
+    rises = [
+        replace(line, bytes=line.bytes - at_middle.get(place, 0))
+        for place, line in at_end.items()
+        if at_middle.get(place, 0) + (line.bytes - at_middle.get(place, 0)) / 10
+        < at_late.get(place, 0)
+        < line.bytes
+        or late.time == middle.time
+    ]
+    # Each block that leaks can pin freed ones around it, so the lines need not explain all of the growth.
+    weighty = _weighty(sorted(rises, key=lambda line: -line.bytes), growth.amount / 2, 1 / 4)
+    return _Case(end, [at_end[place_of(line)] for line in weighty], ", and growing,")
+
+
+def _weighty(lines: list[Line], whole: float, least_share: float) -> list[Line]:
+    """The lines that matter, and none if all of them together explain too little."""
+    if sum(max(0, line.bytes) for line in lines) < whole * least_share:
+        return []
+    return [line for line in lines if line.bytes >= max(_SMALLEST_CULPRIT, whole / 10)] or lines[:1]
+
+
+def _lies_outside_the_heap(evidence: Evidence, cause: Cause, kill: Kill) -> bool:
+    """In pages that were copied on write, in files, or in other people's processes."""
+    job = max(evidence.peaks.job_memory or 0, kill.resident or 0)
+    is_minor = bool(kill.limit and job < kill.limit / 2) or kill.scope == "host"
+    return (is_minor and bool(cause.evidence.keys() & {"files", "others"})) or copying(evidence) is not None
+
+
+def _account(held: Held) -> str:
+    live = min(held.memory, sum(holding.size for holding in held.holdings) + held.unlisted)
+    kept = f", {format_size(held.retained)} was freed but kept by the allocator," if held.retained else ""
+    return (
+        f"Of the job's {format_size(held.memory)}, {format_size(live)} was in live allocations{kept} "
+        f"and {format_size(held.unexplained)} is unexplained."
+    )

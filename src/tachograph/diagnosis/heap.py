@@ -1,0 +1,151 @@
+"""Questions to the heap's history: what was held at a moment, and what grew between two."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
+from tachograph.record.heap import WHOLE_JOB, Frame, HeapState, Holding
+from tachograph.record.packages import is_well_known, package_of
+from tachograph.record.tables import Cgroup, Process
+
+_SAME_MOMENT = 0.3
+
+
+class Held(NamedTuple):
+    """Either what was held, or by how much that rose."""
+
+    time: float
+    holdings: list[Holding]  # largest `size` first
+    memory: int  # the job's, as the kernel counts it
+    unlisted: int  # at sites too small to store
+    retained: int  # freed, but kept by glibc
+
+    @property
+    def unexplained(self) -> int:
+        return max(
+            0, self.memory - sum(holding.size for holding in self.holdings) - self.unlisted - self.retained
+        )
+
+
+def frame_to_name(stack: tuple[Frame, ...]) -> Frame | None:
+    """The innermost frame of the user's own code; or else of the program that was run; or else of any."""
+    frames = [frame for frame in stack if frame.file]
+    is_typed = bool(frames) and frames[-1].file == "<string>" and not _is_multiprocessing(frames)
+    own = [frame for frame in frames if frame.own and (is_typed or frame.file != "<string>")]
+    # `python -m` and a launcher in bin/ only start the user's program, wherever it was installed from.
+    program = next(filter(None, (package_of(frame.file) for frame in reversed(frames))), None)
+    if program and not is_well_known(program) and all(_is_launcher(frame) for frame in own):
+        own = [frame for frame in frames if package_of(frame.file) == program]
+    return next(iter(own + frames), None)
+
+
+def _is_launcher(frame: Frame) -> bool:
+    return frame.function == "<module>" and frame.file.rpartition("/")[0].endswith("/bin")
+
+
+def _is_multiprocessing(stack: list[Frame]) -> bool:
+    """A spawned worker starts from a line of `python -c` that the user never wrote."""
+    return len(stack) > 1 and "/multiprocessing/" in stack[-2].file
+
+
+def held_at(evidence: Evidence, time: float) -> Held:
+    return _of_the_living(evidence.recording.heap.at(time))
+
+
+def held_at_peak(evidence: Evidence) -> Held:
+    peak = _of_the_living(evidence.recording.heap.peak())
+    kills = [kill for kill in oom_kills(evidence) if kill.is_job]
+    at_kill = held_at_kill(evidence, kills[-1]) if kills else None
+    return at_kill if at_kill and at_kill.holdings and at_kill.memory >= 0.95 * peak.memory else peak
+
+
+def held_at_end(evidence: Evidence) -> Held:
+    kill = fatal_kill(evidence)
+    return held_at_kill(evidence, kill) if kill else _of_the_living(evidence.recording.heap.last())
+
+
+def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
+    """The victim as it was at its death, and the others as they were last seen before it."""
+    states = evidence.recording.heap.between(kill.time - 3, kill.time + 60)
+    deaths = [(state, pid) for state in states for pid, totals in state.totals.items() if totals.has_died]
+    if kill.process:
+        deaths = [(state, pid) for state, pid in deaths if pid == kill.process.pid]
+    else:
+        deaths = sorted(deaths, key=lambda death: sum(held.bytes for held in _of(*death)))[-1:]
+    victim = deaths[0][1] if deaths else None
+    earlier = [state for state in states if state.time <= kill.time + _SAME_MOMENT]
+    # By the last of them, the victim may be letting go of its memory.
+    before = _fullest(earlier[-3:])
+    held = _of_the_living(before)
+    if victim is None:
+        return held
+    last_seen = before.totals[victim].memory or 0 if before.is_alive(victim) else 0
+    if kill.process and kill.is_logged:
+        gained = (kill.resident or 0) - _resident_at(evidence, kill, before.time)
+    else:
+        gained = _room_left(evidence, kill, before.time)
+    final = _with_untouched_filled(
+        _of(deaths[0][0], victim), _of(before, victim) if last_seen else [], max(0, gained)
+    )
+    others = [holding for holding in held.holdings if holding.pid != victim]
+    return held._replace(
+        time=kill.time, holdings=_largest_first(others + final), memory=held.memory + max(0, gained)
+    )
+
+
+def grown(before: Held, after: Held) -> Held:
+    earlier = {holding[:4]: holding for holding in before.holdings}
+    rises = [
+        holding._replace(bytes=holding.bytes - old.bytes, size=holding.size - old.size)
+        for holding in after.holdings
+        for old in [earlier.get(holding[:4], holding._replace(bytes=0, size=0))]
+    ]
+    changes = (max(0, new - old) for old, new in zip(before[2:], after[2:]))
+    return Held(after.time, _largest_first(rises), *changes)
+
+
+def _of(state: HeapState, pid: int) -> list[Holding]:
+    return [holding for holding in state.holdings if holding.pid == pid]
+
+
+def _fullest(states: Collection[HeapState]) -> HeapState:
+    return max(reversed(list(states)), key=lambda state: state.job_memory, default=HeapState(0, [], {}))
+
+
+def _of_the_living(state: HeapState) -> Held:
+    living = {pid: totals for pid, totals in state.totals.items() if pid != WHOLE_JOB and not totals.has_died}
+    return Held(
+        state.time,
+        _largest_first(holding for holding in state.holdings if holding.pid in living),
+        state.job_memory,
+        sum(totals.unlisted or 0 for totals in living.values()),
+        sum(totals.retained or 0 for totals in living.values()),
+    )
+
+
+def _largest_first(holdings: Iterable[Holding]) -> list[Holding]:
+    return sorted((holding for holding in holdings if holding.size > 0), key=lambda holding: -holding.size)
+
+
+def _resident_at(evidence: Evidence, kill: Kill, time: float) -> int:
+    return evidence.at(time).row(Process, kill.process.id).resident if kill.process else 0
+
+
+def _room_left(evidence: Evidence, kill: Kill, time: float) -> int:
+    """Without the log, what is known is that the limit was reached."""
+    held = evidence.at(time).row(Cgroup).memory_held or 0
+    return kill.limit - held if kill.limit else (kill.resident or 0) - _resident_at(evidence, kill, time)
+
+
+def _with_untouched_filled(final: list[Holding], before: list[Holding], gained: int) -> list[Holding]:
+    """Residency can't be measured after death. What the process gained unseen went to its newest blocks."""
+    unseen = gained - (sum(holding.size for holding in final) - sum(holding.size for holding in before))
+    filled = []
+    for holding in sorted(final, key=lambda holding: -(holding.allocated_at or 0)):
+        share = max(0, min(unseen, holding.bytes - holding.size))
+        filled.append(holding._replace(size=holding.size + share))
+        unseen -= share
+    return filled

@@ -1,0 +1,129 @@
+"""What the job's lines held, over time (docs/record.md)."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tachograph.record import layout
+from tachograph.record.sample_reader import SampleFile
+from tachograph.record.tables import HeapSite, HeapTotals, Sample
+
+WHOLE_JOB = 0  # the key of the job's own `HeapTotals`; the others are pids
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int | None
+    function: str
+    source: str | None = None
+    own: bool = False  # the user's code, as opposed to Python's or a library's
+
+
+class Holding(NamedTuple):
+    """The memory that one process allocated from one stack, through one native library."""
+
+    pid: int
+    stack: tuple[Frame, ...]  # innermost first; empty for a thread with no Python stack
+    library: str | None
+    arena: bool  # the library shares it out by itself, so the stack shows only who asked first
+    bytes: int  # asked for
+    size: int  # the part of that known to be in RAM
+    allocated_at: float | None = None  # its latest large block; kept only for a process that has died
+
+
+class HeapState(NamedTuple):
+    time: float
+    holdings: list[Holding]
+    totals: dict[int, HeapTotals]
+
+    def is_alive(self, pid: int) -> bool:
+        return pid in self.totals and not self.totals[pid].has_died
+
+    @property
+    def job_memory(self) -> int:
+        return self.totals.get(WHOLE_JOB, HeapTotals()).memory or 0
+
+
+NOTHING_HELD = HeapState(0, [], {})
+
+
+class HeapHistory:
+    """Snapshots of every process's heap. One that has died is in one more, as it was at its death."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._live, self._after_death = (_Stream(os.path.join(folder, name)) for name in layout.HEAP_STREAMS)
+
+    def at(self, time: float) -> HeapState:
+        """The latest snapshot at or before `time`."""
+        return next(reversed(self.between(time, time)), NOTHING_HELD)
+
+    def between(self, start: float, end: float) -> list[HeapState]:
+        """The snapshots of a stretch, and the one before it."""
+        return [*self._live.between(start, end), *self._after_death.between(start, end)]
+
+    def last(self) -> HeapState:
+        """The latest snapshot with a live process in it."""
+        final = self._live.samples.last()
+        states = self._live.between(final.time - 60, final.time) if final else []
+        return next(
+            (
+                state
+                for state in reversed(states)
+                if any(map(state.is_alive, state.totals.keys() - {WHOLE_JOB}))
+            ),
+            NOTHING_HELD,
+        )
+
+    def peak(self) -> HeapState:
+        """The snapshot taken when the job held most."""
+        final = self._live.samples.last()
+        peak_ms = final.row(HeapTotals, WHOLE_JOB).peak_at_ms if final else None
+        return NOTHING_HELD if peak_ms is None else self._live.between(peak_ms / 1000, peak_ms / 1000)[-1]
+
+
+class _Stream:
+    def __init__(self, path: str) -> None:
+        self.samples = SampleFile(path)  # before the sites, which then include all that it refers to
+        self._path = path
+        self._sites: dict[int, Holding] | None = None
+
+    def between(self, start: float, end: float) -> list[HeapState]:
+        return [self._state(sample) for sample in self.samples.between(start, end)]
+
+    def _state(self, sample: Sample) -> HeapState:
+        if self._sites is None:
+            self._sites = _read_sites(self._path + layout.HEAP_SITES_SUFFIX)
+        holdings = [
+            self._sites[key]._replace(
+                bytes=row.bytes or 0,
+                size=row.resident or 0,
+                allocated_at=None if row.newest_ms is None else row.newest_ms / 1000,
+            )
+            for key, row in sample.rows(HeapSite).items()
+            if key in self._sites
+        ]
+        return HeapState(sample.time, holdings, sample.rows(HeapTotals))
+
+
+def _read_sites(path: str) -> dict[int, Holding]:
+    frames: dict[int, Frame] = {}
+    sites: dict[int, Holding] = {}
+    for entry in _entries(path):
+        with suppress(KeyError, TypeError):  # it refers to a line that a full store tore
+            if "frame" in entry:
+                frames[entry["frame"]] = Frame(*(entry[name] for name in Frame._fields))
+            else:
+                stack = tuple(frames[key] for key in entry["stack"])
+                sites[entry["site"]] = Holding(entry["pid"], stack, entry["library"], entry["arena"], 0, 0)
+    return sites
+
+
+def _entries(path: str) -> Iterator[dict[str, Any]]:
+    with suppress(FileNotFoundError), open(path, "rb") as lines:
+        for line in lines:
+            with suppress(ValueError):
+                yield json.loads(line)

@@ -1,0 +1,265 @@
+"""Real jobs under the heap sampler. A wrong line is worse than none."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tachograph.diagnosis.heap import frame_to_name
+from tachograph.heap import model
+from tachograph.record.heap import Frame
+from tachograph.recorder.source import Sources
+from tachograph.units import MIB
+from tests import needs
+from tests.rigs.command import kinds, python, until
+from tests.rigs.confinement import OWN_PIDS
+
+RIGS = Path(__file__).parents[2] / ".rigs"
+
+both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
+
+
+@pytest.fixture
+def judge(tacho, confine):
+    def judge(code, memory="400Mi", view=(), executable=sys.executable, **limits):
+        (tacho.folder / "job.py").write_text(textwrap.dedent(code))
+        return tacho.verdict_of([executable, "job.py"], within=[*confine(memory=memory, **limits), *view])
+
+    return judge
+
+
+def blamed(verdict):
+    return [line["function"] for line in verdict["culprits"]]
+
+
+LEAK_BESIDE_AN_ARRAY = """
+    import mmap, time
+    def load(): return b"x" * (170 << 20)
+    def reserve(): return mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE)
+    def scratch(): return b"x" * (10 << 20)
+    def decode(): return {leak}
+    def step(cache):
+        scratch()
+        cache.append(decode())
+    data, spare, cache = load(), reserve(), []
+    while True:
+        step(cache)
+        time.sleep(0.02)
+"""
+
+
+@pytest.mark.parametrize(
+    "leak", ['b"x" * 900_000', "[str(n) for n in range(15_000)]"], ids=["blocks", "objects"]
+)
+def test_a_leak_is_blamed_and_not_the_array_or_the_reservation_beside_it(tacho, judge, leak):
+    verdict = judge(LEAK_BESIDE_AN_ARRAY.format(leak=leak), memory="330Mi")
+    [culprit] = verdict["culprits"]
+    assert (culprit["line"], culprit["pid"]) == (6, tacho.started()["pid"])
+    assert culprit["bytes"] == pytest.approx(135 * MIB, rel=0.2)
+    assert verdict["holders"][0]["function"] == "load"
+    assert "reserve" not in [line["function"] for line in verdict["holders"]]
+    assert verdict["unexplained"] < 30 * MIB
+    (tacho.folder / "job.py").unlink()
+    told = tacho("why").stdout
+    assert leak in told and "cache.append(decode())" in told and "unexplained" in told
+
+
+@both_views
+@pytest.mark.parametrize("spike", ['b"x" * (900 << 20)', "fill(spare)"], ids=["new block", "old reservation"])
+def test_a_spike_blames_the_allocation_in_flight(judge, view, spike):
+    verdict = judge(
+        f"""
+        import mmap, time
+        def load(): return b"x" * (250 << 20)
+        def reserve(): return mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE)
+        def fill(block): block[::4096] = bytes(1 << 20)
+        def save(): return {spike}
+        data, spare = load(), reserve()
+        time.sleep(2.5)
+        save()
+        """,
+        view=view,
+    )
+    assert (verdict["cause"], kinds(verdict)) == ("oom_kill", set())
+    assert blamed(verdict) == ["reserve" if "fill" in spike else "save"]
+
+
+def test_a_job_that_is_simply_too_big(judge):
+    verdict = judge('def load(): return b"x" * (900 << 20)\nload()')
+    assert blamed(verdict) == ["load"]
+    assert verdict["culprits"][0]["requested"] == pytest.approx(900 * MIB, rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_leak_in_workers_is_one_line_and_what_they_inherit_counts_once(judge, method):
+    verdict = judge(
+        f"""
+        import multiprocessing.connection, time
+        def work():
+            kept = []
+            while True:
+                kept.append(b"x" * 600_000)
+                time.sleep(0.025)
+        if __name__ == "__main__":
+            data = b"x" * (100 << 20)
+            context = multiprocessing.get_context("{method}")
+            workers = [context.Process(target=work, daemon=True) for _ in range(2)]
+            for worker in workers: worker.start()
+            multiprocessing.connection.wait([worker.sentinel for worker in workers])
+            raise SystemExit(1)
+        """
+    )
+    assert (verdict["cause"], blamed(verdict), verdict["culprits"][0]["processes"]) == (
+        "oom_kill",
+        ["work"],
+        2,
+    )
+    [inherited] = [line for line in verdict["holders"] if line["line"] == 9]
+    assert inherited["bytes"] == pytest.approx(100 * MIB, rel=0.1)
+
+
+@pytest.mark.parametrize("pause", [0.02, 0])
+def test_files_in_tmpfs_blame_no_line(judge, pause):
+    verdict = judge(
+        f"""
+        import time
+        data, block = b"x" * (60 << 20), bytes(1 << 20)
+        time.sleep(1)
+        with open("/dev/shm/cache", "wb", buffering=0) as file:
+            while file.write(block): time.sleep({pause})
+        """,
+        memory="280Mi",
+        shm="1Gi",
+    )
+    assert (verdict["cause"], verdict["culprits"]) == ("oom_kill", [])
+    assert "tmpfs" in verdict["evidence"]["files"]
+
+
+def test_memory_that_glibc_keeps_blames_no_line(judge):
+    verdict = judge("""
+        import time
+        blocks = [b"x" * 20_000 for _ in range(14_000)]
+        blocks = blocks[::50]
+        for _ in range(40):
+            sum(range(500_000))
+            time.sleep(0.07)
+    """)
+    assert (verdict["cause"], kinds(verdict), verdict["culprits"]) == ("ok", {"allocator_retention"}, [])
+
+
+@pytest.mark.parametrize(
+    ("module", "make", "library"),
+    [
+        ("pyarrow", "pyarrow.repeat(7, 150_000)", "arrow"),
+        ("polars", "polars.int_range(150_000, eager=True) * 2", "polars"),
+    ],
+)
+def test_a_private_allocator_is_named_and_no_wrong_line_is(judge, module, make, library):
+    verdict = judge(f"""
+        import time, {module}
+        def first(): return {make}
+        def leak(): return {make}
+        kept = [first()]
+        while True:
+            kept.append(leak())
+            time.sleep(0.02)
+    """)
+    assert verdict["cause"] == "oom_kill"
+    assert blamed(verdict) == ["leak"] or (
+        not verdict["culprits"] and library in verdict["evidence"]["library"]
+    )
+
+
+def test_a_job_under_another_python(judge):
+    other = RIGS / "python/3.14/bin/python"
+    if not other.exists():
+        needs.missing("Python 3.14: run `make rigs`")
+    assert blamed(judge(LEAK_BESIDE_AN_ARRAY.format(leak='b"x" * 900_000'), executable=other)) == ["decode"]
+
+
+def test_a_running_leak_is_named(tacho):
+    (tacho.folder / "job.py").write_text(textwrap.dedent(LEAK_BESIDE_AN_ARRAY.format(leak='b"x" * 500_000')))
+    tacho.start("run", sys.executable, "job.py")
+    assert until(lambda: blamed(tacho.why())) == ["decode"]
+
+
+def test_no_heap_leaves_the_job_without_the_sampler(tacho):
+    job = python("import os, time; held = b'x' * (99 << 20); time.sleep(0.5); print(os.getenv('LD_PRELOAD'))")
+    assert "libtacho-heap" in tacho.run(job).stdout
+    assert tacho.why()["holders"][0]["file"] == "<string>"
+    assert not os.path.exists(tacho.started()["heap_folder"])
+    assert tacho.run(job, "--no-heap").stdout == "None\n"
+    assert (tacho.why()["holders"], tacho.why()["unexplained"]) == ([], None)
+
+
+def test_the_heap_of_a_run_that_was_killed_whole_is_folded_in_later(tacho):
+    process = tacho.start("run", *python("held = b'x' * (99 << 20); print(flush=True); input()"))
+    process.stdout.readline()
+    start = tacho.started()
+    for pid in (start["sampler"], process.pid, start["pid"]):
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: tacho.why()["cause"] == "lost" and not os.path.exists(start["heap_folder"]))
+    [state] = [
+        state
+        for state in tacho.recordings()[0].heap.between(0, 999)
+        if state.totals.get(start["pid"], [0] * 4)[3]
+    ]
+    assert max(holding.bytes for holding in state.holdings) == pytest.approx(99 * MIB, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("files", "own"),
+    [
+        ({}, True),
+        ({"mine-1.dist-info/RECORD": "mine/data.py,,"}, False),
+        ({"Other_Name-1.dist-info/RECORD": "mine/data.py,,"}, False),
+        (
+            {
+                "project-1.dist-info/RECORD": "mine/data.py,,",
+                "project-1.dist-info/direct_url.json": json.dumps({"url": "file:///src"}),
+            },
+            True,
+        ),
+        (
+            {"mine-1.dist-info/direct_url.json": json.dumps({"url": "file:///conda/feedstock_root/work"})},
+            False,
+        ),
+    ],
+)
+def test_an_installed_package_is_the_users_unless_it_came_from_an_index(tmp_path, files, own):
+    packages = tmp_path / "lib/python3.12/site-packages"
+    for name, content in {"mine/data.py": "\ufeffkept = []\r\n", **files}.items():
+        (packages / name).parent.mkdir(parents=True, exist_ok=True)
+        (packages / name).write_text(content)
+    frame = model.Frame(str(packages / "mine/data.py"), 1, "load")
+    assert Sources(started_at=2e10).describe(frame, os.getpid())[3:] == ("kept = []", own)
+    assert Sources(started_at=0).describe(frame, os.getpid()).source is None  # edited since the job began
+    assert not Sources(2e10).describe(model.Frame(shutil.__file__, 1, "copy"), os.getpid()).own
+
+
+TORCH = Frame("/env/lib/python3.12/site-packages/torch/nn.py", 1, "forward")
+PACKAGE = Frame("/env/lib/python3.12/site-packages/trainer/loop.py", 2, "fit")
+SCRIPT = Frame("/work/train.py", 3, "<module>", own=True)
+LAUNCHER = Frame("/env/bin/trainer", 8, "<module>", own=True)
+GENERATED = Frame("<string>", 2, "__init__", own=True)
+SPAWN = Frame("/usr/lib/python3.12/multiprocessing/spawn.py", 9, "spawn_main")
+
+
+@pytest.mark.parametrize(
+    ("stack", "named"),
+    [
+        ((TORCH, PACKAGE, SCRIPT), SCRIPT),
+        ((TORCH, PACKAGE, LAUNCHER), PACKAGE),
+        ((GENERATED, SCRIPT), SCRIPT),
+        ((TORCH, GENERATED), GENERATED),
+        ((TORCH, SPAWN, GENERATED), TORCH),
+        ((), None),
+    ],
+)
+def test_the_frame_to_name(stack, named):
+    assert frame_to_name(stack) == named
