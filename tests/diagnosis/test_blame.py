@@ -185,6 +185,7 @@ def test_a_job_under_another_python(judge):
 def test_a_running_leak_is_named(tacho):
     (tacho.folder / "job.py").write_text(textwrap.dedent(LEAK_BESIDE_AN_ARRAY.format(leak='b"x" * 500_000')))
     tacho.start("run", sys.executable, "job.py")
+    tacho.sampled()
     assert until(lambda: blamed(tacho.why())) == ["decode"]
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tachograph.diagnosis import heap
-from tachograph.diagnosis.causes.oom_kill import spike
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.cow_growth import copying
 from tachograph.diagnosis.findings.memory_growth import job_growth
 from tachograph.diagnosis.heap import Held
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.lines import describe, lines_of, place_of
+from tachograph.diagnosis.spike import spike
 from tachograph.diagnosis.verdict import Cause, Facts, Finding, Line
 from tachograph.trend import Growth
 from tachograph.units import MIB, format_size
@@ -108,7 +108,7 @@ def _weighty(lines: list[Line], whole: float, least_share: float) -> list[Line]:
 
 def _lies_outside_the_heap(evidence: Evidence, cause: Cause, kill: Kill) -> bool:
     """In pages that were copied on write, in files, or in other people's processes."""
-    job = max(evidence.peaks.job_memory or 0, kill.resident or 0)
+    job = max(evidence.peaks.job_memory or 0, kill.final_size)
     is_minor = bool(kill.limit and job < kill.limit / 2) or kill.scope == "host"
     return (is_minor and bool(cause.evidence.keys() & {"files", "others"})) or copying(evidence) is not None
 

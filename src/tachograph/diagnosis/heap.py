@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
+from tachograph.diagnosis.spike import spike
 from tachograph.record.heap import WHOLE_JOB, Frame, HeapState, Holding
 from tachograph.record.packages import is_well_known, package_of
-from tachograph.record.tables import Cgroup, Process
+from tachograph.record.tables import Process
+from tachograph.units import MIB
 
 _SAME_MOMENT = 0.3
 
@@ -82,18 +84,18 @@ def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
     held = _of_the_living(before)
     if victim is None:
         return held
-    last_seen = before.totals[victim].memory or 0 if before.is_alive(victim) else 0
-    if kill.process and kill.is_logged:
-        gained = (kill.resident or 0) - _resident_at(evidence, kill, before.time)
-    else:
-        gained = _room_left(evidence, kill, before.time)
-    final = _with_untouched_filled(
-        _of(deaths[0][0], victim), _of(before, victim) if last_seen else [], max(0, gained)
-    )
+
+    def gained_since(state: HeapState) -> int:
+        seen = evidence.at(state.time).row(Process, kill.process.id).resident if kill.process else 0
+        return max(0, kill.final_size - seen)
+
+    # Residency that was measured in the middle of a spike is out of date at once.
+    sudden = spike(evidence, kill)
+    base = evidence.recording.heap.at(sudden.start) if sudden else before
+    final = _with_untouched_filled(_of(deaths[0][0], victim), base, gained_since(base))
     others = [holding for holding in held.holdings if holding.pid != victim]
-    return held._replace(
-        time=kill.time, holdings=_largest_first(others + final), memory=held.memory + max(0, gained)
-    )
+    memory = held.memory + gained_since(before)
+    return held._replace(time=kill.time, holdings=_largest_first(others + final), memory=memory)
 
 
 def grown(before: Held, after: Held) -> Held:
@@ -130,22 +132,16 @@ def _largest_first(holdings: Iterable[Holding]) -> list[Holding]:
     return sorted((holding for holding in holdings if holding.size > 0), key=lambda holding: -holding.size)
 
 
-def _resident_at(evidence: Evidence, kill: Kill, time: float) -> int:
-    return evidence.at(time).row(Process, kill.process.id).resident if kill.process else 0
-
-
-def _room_left(evidence: Evidence, kill: Kill, time: float) -> int:
-    """Without the log, what is known is that the limit was reached."""
-    held = evidence.at(time).row(Cgroup).memory_held or 0
-    return kill.limit - held if kill.limit else (kill.resident or 0) - _resident_at(evidence, kill, time)
-
-
-def _with_untouched_filled(final: list[Holding], before: list[Holding], gained: int) -> list[Holding]:
+def _with_untouched_filled(final: list[Holding], base: HeapState, gained: int) -> list[Holding]:
     """Residency can't be measured after death. What the process gained unseen went to its newest blocks."""
+    before = _of(base, final[0].pid) if final and base.is_alive(final[0].pid) else []
     unseen = gained - (sum(holding.size for holding in final) - sum(holding.size for holding in before))
     filled = []
     for holding in sorted(final, key=lambda holding: -(holding.allocated_at or 0)):
         share = max(0, min(unseen, holding.bytes - holding.size))
+        # A remainder that may be only the error of our estimates is not laid on an old reservation.
+        if (holding.allocated_at or 0) < base.time and unseen < max(32 * MIB, gained / 2):
+            share = 0
         filled.append(holding._replace(size=holding.size + share))
         unseen -= share
     return filled

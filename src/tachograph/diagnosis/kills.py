@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tachograph.diagnosis.deaths import failed_the_job, reported_deaths
@@ -33,6 +33,12 @@ class Kill:
     limit: int | None
     is_logged: bool
     with_group: bool = False  # killed only because another process in its cgroup was
+
+    unseen_gain: int = 0  # what an unlogged victim must have taken on after its last sample
+
+    @property
+    def final_size(self) -> int:
+        return (self.resident or 0) + self.unseen_gain
 
     @property
     def victim_text(self) -> str:
@@ -131,7 +137,23 @@ def _from_counter(evidence: Evidence, rise: _Rise, taken: list[ProcessInfo | Non
         if _is_likely_victim(evidence, rise, was_killed, resident)
     ]
     is_job = _unsampled_victim_is_job(evidence, rise.end)
-    return kills or [Kill(rise.end, is_job, None, None, scope, limit, False)]
+    kills = kills or [Kill(rise.end, is_job, None, None, scope, limit, False)]
+    return [replace(kills[0], unseen_gain=_unseen_gain(evidence, rise, kills[0])), *kills[1:]]
+
+
+def _unseen_gain(evidence: Evidence, rise: _Rise, kill: Kill) -> int:
+    """The limit was reached, so the room that was left went either to the victim or to what outlived it."""
+    ended = kill.process.ended if kill.process and kill.process.ended else rise.end
+    after = next((cgroup for time, cgroup in evidence.cgroup_readings if time >= ended), rise.after)
+    recent = [
+        cgroup.memory_held or 0
+        for time, cgroup in evidence.cgroup_readings
+        if rise.start - 0.3 <= time <= rise.end
+    ]
+    if kill.limit is None:
+        return max(0, evidence.unsampled_peak - (kill.resident or 0))
+    usable = int(0.98 * kill.limit)  # page tables and the last of the cache take the rest
+    return max(0, usable - max(*recent, (after.memory_held or 0) + (kill.resident or 0)))
 
 
 def _last_resident(evidence: Evidence, process: ProcessInfo, rise: _Rise) -> int:

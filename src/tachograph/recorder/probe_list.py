@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from tachograph.recorder.cgroups import Cgroups
@@ -19,6 +20,7 @@ from tachograph.recorder.probes.processes import ProcessesProbe
 from tachograph.recorder.probes.pss import PssProbe
 from tachograph.recorder.probes.roles import RolesProbe
 from tachograph.recorder.probes.shm import ShmProbe
+from tachograph.recorder.probes.stacks import StacksProbe
 
 
 def make_probes(
@@ -45,4 +47,5 @@ def make_probes(
         DisksProbe(processes, notebook, proc, root, paths_among([*plan.command, *plan.env.values()])),
         PssProbe(processes, notebook),
         GpusProbe(processes, notebook),
+        StacksProbe(processes, notebook, plan.env.get("PATH") or os.environ.get("PATH", "")),
     ]

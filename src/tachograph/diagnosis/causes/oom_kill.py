@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import re
-from statistics import median
-from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import RECORDER_BYTES, Kill, fatal_kill
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.pinned import pinned_at_limit
+from tachograph.diagnosis.spike import fullest_before, spike
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
 from tachograph.units import MIB, counted, format_duration, format_size
-
-_SPIKE_SECONDS = 60
 
 
 def by_kernel(evidence: Evidence) -> Cause | None:
@@ -23,7 +20,7 @@ def by_kernel(evidence: Evidence) -> Cause | None:
         return None
     fullest = fullest_before(evidence, kill)
     facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
-    facts |= _shares(fullest, kill)
+    facts |= _shares(evidence, fullest, kill)
     if sudden := spike(evidence, kill):
         rise = f"from a steady {format_size(sudden.level)} to {format_size(sudden.peak)}"
         facts["spike"] = f"It rose {rise} in the last {format_duration(max(0.1, kill.time - sudden.start))}."
@@ -33,6 +30,8 @@ def by_kernel(evidence: Evidence) -> Cause | None:
     if kill.process is not evidence.top and evidence.gave_up:
         facts["source"] += f" The job then exited with code {evidence.exit_code}."
     advice = "Ask for more memory, or hold less at once: smaller batches, fewer workers, data in pieces."
+    if "files" in facts and kill.final_size < (kill.limit or 0) / 2:
+        advice = "Write those files to a disk, delete them when they are done with, or ask for more memory."
     if "others" in facts:
         advice = "Give the job memory of its own, or end what shares it."
     return Cause("oom_kill", "out of memory", facts, advice, evidence.victim(kill.process), "kernel")
@@ -51,12 +50,6 @@ def by_ray(evidence: Evidence) -> Cause | None:
     return Cause(
         "oom_kill", "Ray's memory monitor killed a worker", facts, advice, evidence.victim(process), "Ray"
     )
-
-
-def fullest_before(evidence: Evidence, kill: Kill) -> Sample:
-    """The last sample may show the victim already gone."""
-    recent = evidence.between(kill.time - 1 - evidence.about["interval"], kill.time)
-    return max(recent, key=lambda sample: sample.row(JobTotals).memory or 0, default=Sample(kill.time, {}))
 
 
 def limit_text(evidence: Evidence, kill: Kill) -> str:
@@ -79,7 +72,7 @@ def limit_text(evidence: Evidence, kill: Kill) -> str:
     return f"{format_size(kill.limit)} ({whose}).{free}"
 
 
-def _shares(sample: Sample, kill: Kill) -> Facts:
+def _shares(evidence: Evidence, sample: Sample, kill: Kill) -> Facts:
     """Who else had the memory, where that was a real part of it."""
     job, cgroup, host = sample.row(JobTotals).memory, sample.row(Cgroup), sample.row(Host)
     processes = sample.rows(Process).values()
@@ -89,38 +82,20 @@ def _shares(sample: Sample, kill: Kill) -> Facts:
     if len(processes) > 1:
         facts["job"] = f"{format_size(job)} in {counted(len(processes), 'process')}, when last sampled"
     if kill.scope == "host" and host.memory_total and host.memory_available is not None:
-        others = host.memory_total - host.memory_available - max(job, kill.resident or 0)
+        others = host.memory_total - host.memory_available - max(job, kill.final_size)
         if others > host.memory_total / 2:
             facts["others"] = f"The rest of the host held about {format_size(others)}."
     elif kill.limit and cgroup.memory_anon is not None:
         mapped = sum(process.shmem_share or 0 for process in processes)
-        files, others = (cgroup.memory_shmem or 0) - mapped, cgroup.memory_anon - (job - mapped)
+        # Files outlast the kill, so a reading from after it counts too.
+        around = (
+            reading for time, reading in evidence.cgroup_readings if sample.time <= time <= kill.time + 0.5
+        )
+        shmem = max((reading.memory_shmem or 0 for reading in around), default=0)
+        files, others = shmem - mapped, cgroup.memory_anon - (job - mapped)
         if files > kill.limit / 10:
             facts["files"] = f"{format_size(files)} was in /dev/shm or another tmpfs, which counts as memory."
         has_company = cgroup.memory_level or sample.row(Neighbours).present
         if has_company and others - RECORDER_BYTES > kill.limit / 4:
             facts["others"] = f"Other processes under the same limit held about {format_size(others)}."
     return facts
-
-
-class Spike(NamedTuple):
-    start: float
-    level: float
-    peak: int
-
-
-def spike(evidence: Evidence, kill: Kill) -> Spike | None:
-    """A late rise from a level that had held for longer than the rise took."""
-    fullest = fullest_before(evidence, kill)
-    peak = max(fullest.row(JobTotals).memory or 0, kill.resident or 0)
-    recent = evidence.between(fullest.time - 3 * _SPIKE_SECONDS, fullest.time)
-    levels = [(sample.time, memory) for sample in recent if (memory := sample.row(JobTotals).memory)]
-    for time, level in reversed(levels):
-        since = time - max(2 * (kill.time - time), 1)
-        before = [memory for then, memory in levels if since <= then <= time]
-        is_level = (
-            levels[0][0] <= since and len(before) > 2 and max(before) - min(before) < (peak - level) / 10
-        )
-        if is_level and kill.time - time <= _SPIKE_SECONDS and peak - level > peak / 10:
-            return Spike(time, median(before), peak)
-    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
-from tachograph.diagnosis.verdict import Cause, Finding
+from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.tables import Gpu, JobTotals, Process, Sample
 from tachograph.trend import Stretch, above_trickle, stretches
 from tachograph.units import MIB, MINUTE, format_duration
@@ -53,14 +53,37 @@ def _certain(evidence: Evidence, stall: Stretch) -> Finding:
         f"{on_disk} of its processes waited on a disk or a mount" if on_disk else "its processes were asleep"
     )
     facts = {"stall": f"From {format_duration(stall.start)} in, {state}, and it wrote nothing."}
+    facts |= _where(evidence, stall)
     advice = (
         "Check the storage that it uses."
         if on_disk
         else "Look for a lock held across a fork, a dead worker, or a peer that never answered. "
-        "`py-spy dump --pid PID` shows where a process waits."
+        "With py-spy installed, `tacho stacks` shows where each process waits."
     )
     summary = f"No CPU, GPU or I/O progress for {format_duration(stall.seconds)}."
     return Finding("stalled", summary, facts, advice, evidence.node)
+
+
+def _where(evidence: Evidence, stall: Stretch) -> Facts:
+    """Where each process's first thread waited, if py-spy was there to look."""
+    captured = {
+        event["id"]: event
+        for event in evidence.events("stacks")
+        if stall.start <= event["time"] <= stall.end + 1
+    }
+    places: dict[str, list[int]] = {}
+    for key, event in captured.items():
+        frames = event["threads"][0]["frames"] if event["threads"] else []
+        own = [frame for frame in frames if "/lib/python" not in frame[0] and frame[0][:1] != "<"]
+        if frames and key in evidence.processes:
+            places.setdefault("{}:{} in {}".format(*(own or frames)[0]), []).append(
+                evidence.processes[key].pid
+            )
+    lines = [
+        f"{place} (pid {', '.join(map(str, pids[:4]))}{', …' * (len(pids) > 4)})"
+        for place, pids in places.items()
+    ]
+    return {"waiting": "\n".join(lines[:5])} if lines else {}
 
 
 def _possible(

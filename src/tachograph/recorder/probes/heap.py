@@ -106,7 +106,7 @@ class HeapProbe(Probe):
             self._shared.warn_of_store(error)
 
     def _retained(self, heap: ProcessHeap, memory: int | None) -> int | None:
-        """Measured only where much is unexplained, and again when that has changed, since it takes milliseconds."""
+        """It takes milliseconds, so it is measured only when much is unexplained, and that has changed."""
         unexplained = (memory or 0) - sum(site.resident or 0 for site in heap.sites)
         if heap.forked or unexplained < max(64 * MIB, (memory or 0) / 8):
             self._retention.pop(heap.pid, None)
