@@ -1,0 +1,135 @@
+"""`tacho profile`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from tachograph.cli.arguments import add_json, duration
+from tachograph.cli.commands.stacks import add_processes
+from tachograph.cli.verdict_text import printable
+from tachograph.errors import TachoError
+from tachograph.profiling import table
+from tachograph.profiling.exact import exact_profile
+from tachograph.profiling.flame_graph import as_html
+from tachograph.profiling.json_file import as_json
+from tachograph.profiling.live import current_profile, window_profile
+from tachograph.profiling.model import Profile
+from tachograph.profiling.pprof import as_pprof
+from tachograph.profiling.recorded import Moment, recorded_profile
+from tachograph.profiling.selection import Selection, select
+from tachograph.record.run import ProcessInfo
+from tachograph.units import DAY, format_duration
+
+_USUAL_SECONDS = 10.0
+_FORMATS: dict[str, Callable[[Profile], str | bytes]] = {
+    "table": lambda profile: "\n".join(map(printable, table.as_lines(profile))) + "\n",
+    "json": lambda profile: as_json(profile) + "\n",
+    "html": as_html,
+    "pprof": as_pprof,
+}
+_SUFFIXES = {".txt": "table", ".json": "json", ".html": "html", ".pprof": "pprof", ".gz": "pprof"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_processes(parser)
+    past = parser.add_argument_group(
+        "from the record (WHEN is peak, end, or a time into the run such as 90s)"
+    )
+    past.add_argument("--at", type=_moment, metavar="WHEN", help="what was held then (default: now, or peak)")
+    past.add_argument("--since", type=_moment, metavar="WHEN", help="what grew from then to --at, or the end")
+    live = parser.add_argument_group("by watching a live process")
+    live.add_argument("--duration", type=_window, help="all that it allocates in this time (10s)")
+    live.add_argument("--leaks", action="store_true", help="only what it has not freed by the end")
+    live.add_argument(
+        "--exact", action="store_true", help="trace every allocation with memray, which slows it"
+    )
+    live.add_argument("--native", action="store_true", help="with --exact, show C and C++ frames too")
+    output = parser.add_argument_group("output")
+    output.add_argument("--format", type=str.lower, choices=list(_FORMATS), help="default: by FILE's ending")
+    output.add_argument("-o", "--output", metavar="FILE", help="write here, such as flame.html or heap.pb.gz")
+    add_json(parser)
+    parser.set_defaults(refuse=parser.error)
+
+
+def execute(arguments: Namespace) -> None:
+    # All that can be refused is refused first, so that no time spent watching is lost.
+    watches = arguments.duration is not None or arguments.leaks or arguments.exact
+    if arguments.native and not arguments.exact:
+        arguments.refuse("--native needs --exact")
+    if watches and (arguments.at is not None or arguments.since is not None):
+        arguments.refuse(
+            "--at and --since read the record, so they can't go with --duration, --leaks or --exact"
+        )
+    file = None if arguments.output in (None, "-") else Path(arguments.output)
+    render = _FORMATS[_format(arguments, file)]
+    if file and (file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK)):
+        raise TachoError(f"cannot write {str(file)!r}: give -o a file in a folder that you may write to")
+
+    selection = select(arguments.run, arguments.pid, arguments.name)
+    profile = _watch(selection, arguments) if watches else _look(selection, arguments.at, arguments.since)
+    content = render(profile)
+    encoded = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+    if file:
+        file.write_bytes(encoded)
+        _say(f"wrote {file}: {profile.summary}")
+    else:
+        sys.stdout.buffer.write(encoded)
+
+
+def _look(selection: Selection, at: Moment | None, since: Moment | None) -> Profile:
+    if at is not None or since is not None:
+        return recorded_profile(selection, "end" if at is None else at, since)
+    if selection.is_running and (selection.live or selection.elsewhere):
+        return current_profile(selection)
+    return recorded_profile(selection, "peak")
+
+
+def _watch(selection: Selection, arguments: Namespace) -> Profile:
+    seconds = arguments.duration or _USUAL_SECONDS
+
+    def announce(process: ProcessInfo) -> None:
+        _say(f"tracing {process.label} for {format_duration(seconds)}")
+
+    if arguments.exact:
+        return exact_profile(selection, seconds, arguments.leaks, arguments.native, announce)
+    return window_profile(
+        selection, seconds, arguments.leaks, lambda: _say(f"watching for {format_duration(seconds)}")
+    )
+
+
+def _format(arguments: Namespace, file: Path | None) -> str:
+    if arguments.json and arguments.format not in (None, "json"):
+        arguments.refuse(f"--json can't go with --format {arguments.format}")
+    implied = _SUFFIXES.get(file.suffix.lower()) if file else "table"
+    chosen: str = "json" if arguments.json else arguments.format or implied or ""
+    if not chosen:
+        arguments.refuse(f"{arguments.output!r} names no format: end it in .html or .pb.gz, or add --format")
+    if chosen in ("html", "pprof") and file is None and sys.stdout.isatty():
+        arguments.refuse(f"{chosen} is not for a terminal: add -o FILE")
+    return chosen
+
+
+def _moment(text: str) -> Moment:
+    if text == "peak":
+        return "peak"
+    if text == "end":
+        return "end"
+    try:
+        return duration(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"{text!r} is not peak, end, or a time into the run such as 90s") from None
+
+
+def _window(text: str) -> float:
+    seconds = duration(text)
+    if not 0 < seconds <= DAY:
+        raise ArgumentTypeError(f"{text!r} is out of range: give more than 0s, and at most 1d")
+    return seconds
+
+
+def _say(text: str) -> None:
+    print(printable(f"tacho: {text}"), file=sys.stderr)

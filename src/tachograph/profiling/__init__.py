@@ -1,0 +1,1 @@
+"""Profiles and stacks on demand: which processes, what they hold, and the ways to show it."""

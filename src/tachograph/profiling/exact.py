@@ -1,0 +1,146 @@
+"""A profile of every allocation that one live process makes for a while, traced by memray."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import resources
+from pathlib import Path
+
+from tachograph.errors import TachoError
+from tachograph.heap import model
+from tachograph.profiling import tracing
+from tachograph.profiling.frames import LiveFrames
+from tachograph.profiling.memray_attach import Memray
+from tachograph.profiling.model import Part, Profile
+from tachograph.profiling.selection import Selection, listing, running_python
+from tachograph.record import machine
+from tachograph.record.heap import Frame, Holding
+from tachograph.record.run import ProcessInfo
+from tachograph.recorder import procfs
+from tachograph.units import GIB, format_duration, format_size
+
+_CAPTURE_NAME = "tacho-exact.memray"
+_DISK_NEEDED = GIB
+_CLOSING_SECONDS = 15
+
+
+def exact_profile(
+    selection: Selection,
+    seconds: float,
+    leaks: bool,
+    native: bool,
+    on_attached: Callable[[ProcessInfo], None] = lambda process: None,
+) -> Profile:
+    process = _only_process(selection)
+    memray = Memray(process.pid)
+    if _is_tracing(process.pid):
+        raise TachoError(f"process {process.pid} is being traced already: wait for that to end")
+    whole_seconds = math.ceil(seconds)  # memray takes no fractions
+    with _capture_folder(process.pid) as folder:
+        capture = folder / _CAPTURE_NAME
+        try:
+            memray.attach(capture, whole_seconds, native)
+            began = time.monotonic()
+            on_attached(process)
+            notes = _wait(memray, process, folder, began + whole_seconds)
+        except KeyboardInterrupt:
+            if _is_tracing(process.pid):
+                with suppress(TachoError):  # it stops by itself in the end
+                    memray.detach()
+            raise
+        elapsed = min(whole_seconds, time.monotonic() - began)
+        holdings = _read(memray, process, capture, leaks)
+    part = Part(machine.here().node, holdings, {process.pid: process.label})
+    return Profile(selection.name, "leaks" if leaks else "allocated", [part], elapsed, True, notes)
+
+
+def _only_process(selection: Selection) -> ProcessInfo:
+    live = selection.require_live("--exact")
+    candidates = running_python(live) or live
+    if len(candidates) > 1:
+        raise TachoError(f"--exact traces one process. Choose it with --pid or --name:{listing(candidates)}")
+    return candidates[0]
+
+
+@contextmanager
+def _capture_folder(pid: int) -> Iterator[Path]:
+    """On a disk, since the process writes the capture, and on tmpfs that would count as its memory."""
+    in_memory = {mount.device for mount in procfs.mounts() if mount.kind in ("tmpfs", "ramfs")}
+    for parent in (tempfile.gettempdir(), "/var/tmp", os.getcwd()):
+        try:
+            device = os.stat(parent).st_dev
+            is_fit = (
+                f"{os.major(device)}:{os.minor(device)}" not in in_memory
+                and os.access(parent, os.W_OK)
+                and shutil.disk_usage(parent).free >= 2 * _DISK_NEEDED
+                and os.path.samefile(parent, f"/proc/{pid}/root{parent}")
+            )
+        except OSError:
+            continue
+        if is_fit:
+            with tempfile.TemporaryDirectory(prefix="tacho-exact-", dir=parent) as folder:
+                if (owner := tracing.owner_of(pid))[0] != os.geteuid():
+                    os.chown(folder, *owner)
+                yield Path(folder)
+            return
+    raise TachoError(
+        f"--exact needs a folder on a disk with {format_size(2 * _DISK_NEEDED)} free, which process {pid} "
+        "sees at the same path: name one in TMPDIR"
+    )
+
+
+def _is_tracing(pid: int) -> bool:
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if f"/{_CAPTURE_NAME}" in os.readlink(descriptor):
+                    return True
+    return False
+
+
+def _wait(memray: Memray, process: ProcessInfo, folder: Path, until: float) -> list[str]:
+    """Until the process closes the capture. Returns the notes on how that came about."""
+    while _is_tracing(process.pid):
+        if shutil.disk_usage(folder).free < _DISK_NEEDED:
+            memray.detach()
+            return ["Tracing was stopped early, because the capture was filling the disk."]
+        if time.monotonic() > until + _CLOSING_SECONDS:
+            return [
+                f"The process was still being traced {format_duration(_CLOSING_SECONDS)} after the window. "
+                "It stops once it lets another Python thread run."
+            ]
+        time.sleep(0.05)
+    is_alive = procfs.is_alive(process.pid, process.start_ticks)
+    return (
+        [] if is_alive and time.monotonic() > until - 1 else ["The process ended or stopped tracing early."]
+    )
+
+
+def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> list[Holding]:
+    """With the memray that wrote it, because the format changes between releases."""
+    reader = resources.files("tachograph.profiling").joinpath("memray_reader.py").read_text("utf-8")
+    command = [memray.python.path, "-c", reader, str(capture), "leaks" if leaks else "allocated"]
+    done = subprocess.run(command, env=memray.python.env, cwd="/", capture_output=True)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise TachoError(f"memray could not read its capture ({reason}): try a shorter --duration")
+    frames = LiveFrames(process.pid, process.start_ticks)
+
+    def frame(file: str, line: int, function: str, is_native: bool) -> Frame:
+        raw = model.Frame(file, line or None, function)
+        return Frame(*raw) if is_native else frames.describe(raw)
+
+    holdings = [
+        Holding(process.pid, tuple(frame(*raw) for raw in stack["frames"]), None, False, size, size)
+        for stack in json.loads(done.stdout.splitlines()[-1])
+        if (size := stack["bytes"])
+    ]
+    return sorted(holdings, key=lambda holding: -holding.size)

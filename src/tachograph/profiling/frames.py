@@ -1,0 +1,28 @@
+"""Gives a live process's frames their source lines."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from tachograph.heap import model
+from tachograph.record import machine
+from tachograph.record.heap import Frame
+from tachograph.recorder import procfs
+from tachograph.recorder.source import Sources
+
+
+class LiveFrames:
+    def __init__(self, pid: int, start_ticks: int) -> None:
+        age = machine.uptime() - (start_ticks + 1) * procfs.TICK_MS / 1000
+        self._pid = pid
+        self._sources = Sources(time.time() - age)
+        self._described: dict[model.Frame, Frame] = {}
+
+    def describe(self, frame: model.Frame) -> Frame:
+        if frame not in self._described:
+            self._described[frame] = self._sources.describe(frame, self._pid)
+        return self._described[frame]
+
+    def stack(self, frames: Iterable[model.Frame]) -> tuple[Frame, ...]:
+        return tuple(map(self.describe, frames))

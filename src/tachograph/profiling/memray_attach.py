@@ -1,0 +1,182 @@
+"""Runs `memray attach`, once each of its preconditions is known to hold.
+
+It is the process's own memray that is run: the library that it injects must match that Python.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tachograph.errors import TachoError
+from tachograph.profiling import tracing
+from tachograph.profiling.interpreter import Interpreter, interpreter_of
+from tachograph.recorder import cgroups, procfs
+from tachograph.recorder.cgroup_reader import CgroupReader
+from tachograph.units import MIB, format_size
+
+_MEMORY_NEEDED, _PIDS_NEEDED = 64 * MIB, 4
+_WAKING_SECONDS, _ATTACHING_SECONDS, _RELEASING_SECONDS = 3, 20, 5
+_INQUIRY = "import memray, sys; print(hasattr(sys, 'remote_exec'))"
+
+
+class Memray:
+    """Making one checks the preconditions, and leaves the process untouched."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        tracing.require_permission(pid)
+        self.python = interpreter_of(pid)
+        self._method = _method(pid, self.python)
+        for check in (_require_loopback, _require_untraced, _require_room, _require_awake):
+            check(pid)
+
+    def attach(self, capture: Path, seconds: int, native: bool) -> None:
+        """The process stops tracing by itself, so nothing is left running in it if tacho is killed."""
+        flags = ["-o", str(capture), "--duration", str(seconds), "--no-compress", "--trace-python-allocators"]
+        self._inject("attach", *flags, *["--native"] * native)
+
+    def detach(self) -> None:
+        self._inject("detach")
+
+    def _inject(self, *arguments: str) -> None:
+        command = [self.python.path, "-m", "memray", *arguments, "--method", self._method, str(self.pid)]
+        # A debugger that is killed leaves its breakpoints behind, and they kill the process. So it gets a
+        # session of its own, an output that cannot break, and no signal but the one that makes it let go.
+        with _ctrl_c_deferred(), tempfile.TemporaryFile("w+", errors="replace") as output:
+            child = subprocess.Popen(
+                command,
+                env=self.python.env,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            try:
+                failed = child.wait(_ATTACHING_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise TachoError(self._release(child)) from None
+            if failed:
+                output.seek(0)
+                raise TachoError(f"`{shlex.join(command)}` failed: {' '.join(output.read()[-400:].split())}")
+
+    def _release(self, child: subprocess.Popen[bytes]) -> str:
+        status = tracing.status_of(self.pid)
+        debugger = int(status.get("TracerPid", 0))
+        # gdb interrupts the process with a SIGINT, which it can take back only if that is not blocked.
+        is_blocked = int(status.get("SigBlk", "0"), 16) >> signal.SIGINT - 1 & 1
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if debugger and os.getsid(debugger) == child.pid and self._method == "gdb" and not is_blocked:
+                os.kill(debugger, signal.SIGINT)
+            child.wait(_RELEASING_SECONDS)
+        outcome = f"process {self.pid} ran no Python for {_ATTACHING_SECONDS} s, so memray could not get in"
+        if child.returncode is None:
+            return f"{outcome}. It waits on until then: killing its debugger would kill the process."
+        return f"{outcome}: try again when it is busy, or see where it waits with `tacho stacks`"
+
+
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    pressed = []
+    try:
+        before = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    except ValueError:  # only the main thread is interrupted
+        yield
+        return
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+
+
+def _method(pid: int, python: Interpreter) -> str:
+    answer = subprocess.run(
+        [python.path, "-c", _INQUIRY],
+        env=python.env,
+        cwd="/",
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if answer.returncode:
+        reason = answer.stderr.strip().rpartition("\n")[2]
+        raise TachoError(
+            f"--exact needs memray in the Python of process {pid} ({reason}): "
+            f"install it with `{shlex.quote(python.path)} -m pip install memray`"
+        )
+    # For remote_exec, memray leaves a script where only our own user can read it.
+    if answer.stdout.split()[-1:] == ["True"] and tracing.owner_of(pid)[0] == os.geteuid():
+        return "sys.remote_exec"
+    debugger = next(filter(shutil.which, ("gdb", "lldb")), None)
+    if debugger is None:
+        raise TachoError(f"--exact needs gdb or lldb to get into process {pid}: `apt install gdb`, for one")
+    return debugger
+
+
+def _require_loopback(pid: int) -> None:
+    if not os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
+        raise TachoError(
+            f"process {pid} is in another network namespace, and memray talks to it over loopback: "
+            f"put `nsenter --net --target {pid}` before this command"
+        )
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            socket.create_connection(server.getsockname(), timeout=2).close()
+    except OSError:
+        raise TachoError("memray needs loopback, which is down: `ip link set lo up`") from None
+
+
+def _require_untraced(pid: int) -> None:
+    status = tracing.status_of(pid)
+    if tracer := int(status.get("TracerPid", 0)):
+        raise TachoError(f"process {pid} is being traced by process {tracer}: detach that first")
+    if status.get("State", "").startswith("T"):
+        raise TachoError(f"process {pid} is suspended: resume it first")
+
+
+def _require_room(pid: int) -> None:
+    limits = CgroupReader(cgroups.locate(pid)).read()
+    if limits.memory_max is not None:
+        room = max(0, limits.memory_max - (limits.memory_held or 0))
+        if room < _MEMORY_NEEDED:
+            raise TachoError(
+                f"process {pid} is {format_size(room)} from its memory limit, and memray could take it over: "
+                "use --duration without --exact"
+            )
+    if limits.pids_max is not None and limits.pids_max - (limits.pids_current or 0) < _PIDS_NEEDED:
+        raise TachoError(
+            f"process {pid} is near its limit on threads, and memray starts some: "
+            "use --duration without --exact"
+        )
+
+
+def _require_awake(pid: int) -> None:
+    def activity() -> object:
+        stat, switches = procfs.stat_of(pid), []
+        with suppress(OSError):
+            threads = os.listdir(f"/proc/{pid}/task")
+            switches = [
+                tracing.status_of(f"{pid}/task/{tid}").get("voluntary_ctxt_switches") for tid in threads
+            ]
+        return stat and stat.cpu_ms, switches
+
+    before, deadline = activity(), time.monotonic() + _WAKING_SECONDS
+    while activity() == before:
+        if time.monotonic() > deadline:
+            raise TachoError(
+                f"process {pid} has slept for {_WAKING_SECONDS} s, and memray can enter only one that runs: "
+                f"`tacho stacks --pid {pid}` shows where it waits"
+            )
+        time.sleep(0.02)

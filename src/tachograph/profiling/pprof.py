@@ -1,0 +1,78 @@
+"""A profile in pprof's format: a gzipped protocol buffer. The numbers are the fields of its profile.proto."""
+
+from __future__ import annotations
+
+import gzip
+
+from tachograph.profiling.model import Profile, native_name
+from tachograph.record.heap import Frame, Holding
+
+
+class _Numbering(dict[object, int]):
+    """Gives each new key the next number, from 1."""
+
+    def __missing__(self, key: object) -> int:
+        return self.setdefault(key, len(self) + 1)
+
+
+def as_pprof(profile: Profile) -> bytes:
+    strings: dict[str, int] = {"": 0}
+    functions, locations = _Numbering(), _Numbering()
+    fields = []
+
+    def text(value: str) -> int:
+        return strings.setdefault(value, len(strings))
+
+    def location(frame: Frame) -> int:
+        key = (frame.file, frame.function)
+        if key not in functions:
+            # Given a system name too, pprof would take `<module>` for C++ and strip it.
+            names = {2: text(frame.function), 4: text(frame.file)}
+            fields.append(_field(5, _message({1: functions[key], **names})))
+        if frame[:3] not in locations:
+            line = _message({1: functions[key], 2: max(0, frame.line or 0)})
+            fields.append(_field(4, _message({1: locations[frame[:3]], 3: 1, 4: line})))
+        return locations[frame[:3]]
+
+    kind = "alloc_space" if profile.view == "allocated" else "inuse_space"
+    fields.append(_field(1, _message({1: text(kind), 2: text("bytes")})))
+    # One mapping that claims to be fully named, so that pprof looks for no binary.
+    fields.append(_field(3, _message({1: 1, 5: text(profile.run or "python"), 7: 1, 8: 1, 9: 1})))
+    for part, holding in profile.holdings():
+        stack = b"".join(_varint(location(frame)) for frame in _frames(holding))
+        labels = {
+            "node": part.node,
+            "pid": str(holding.pid),
+            "process": part.label(holding.pid),
+            "library": holding.library,
+        }
+        tags = [_field(3, _message({1: text(key), 2: text(value)})) for key, value in labels.items() if value]
+        fields.append(_field(2, _message({1: stack, 2: _varint(holding.size)}) + b"".join(tags)))
+    fields.append(_field(10, round((profile.seconds or 0) * 1e9)))
+    fields += [_field(13, text(comment)) for comment in (profile.summary, *profile.remarks)]
+    fields += [_field(6, value.encode(errors="backslashreplace")) for value in strings]
+    return gzip.compress(b"".join(fields), mtime=0)
+
+
+def _frames(holding: Holding) -> tuple[Frame, ...]:
+    if holding.arena or not holding.stack:
+        return (Frame("", None, native_name(holding.library, holding.arena)),)
+    return holding.stack
+
+
+def _message(fields: dict[int, int | bytes]) -> bytes:
+    return b"".join(_field(number, value) for number, value in fields.items())
+
+
+def _field(number: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    return _varint(number << 3 | 2) + _varint(len(value)) + value
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])

@@ -1,0 +1,187 @@
+"""Which run and which processes the user means."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.errors import TachoError
+from tachograph.record import machine, store
+from tachograph.record.run import ProcessInfo, Recording, Run
+from tachograph.recorder import procfs, py_spy
+from tachograph.recorder.probes.roles import role_of, script_of
+from tachograph.targets.runs import recordings_of
+
+_MOST_LISTED = 12
+_RAY_TITLE, _RAY_ROLE = "ray::", "ray actor or task "
+
+
+class Chosen(NamedTuple):
+    """The chosen processes of one recorder."""
+
+    evidence: Evidence
+    processes: list[ProcessInfo]
+
+    @property
+    def is_here(self) -> bool:
+        return self.evidence.recording.place == machine.here()
+
+    @property
+    def live(self) -> list[ProcessInfo]:
+        """Those that can be reached now."""
+        return [process for process in self.processes if _is_alive(process)] if self.is_here else []
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: Run | None
+    groups: list[Chosen]
+    is_whole_job: bool = False
+    stranger: ProcessInfo | None = None  # a live process that belongs to no run
+
+    @property
+    def name(self) -> str | None:
+        return self.run.name if self.run else None
+
+    @property
+    def live(self) -> list[ProcessInfo]:
+        return [self.stranger] if self.stranger else [found for group in self.groups for found in group.live]
+
+    @property
+    def is_running(self) -> bool:
+        return any(group.evidence.is_running for group in self.groups)
+
+    @property
+    def elsewhere(self) -> list[str]:
+        """The nodes on which chosen processes still run out of our reach."""
+        return sorted(
+            {
+                group.evidence.node
+                for group in self.groups
+                if group.evidence.is_running and not group.is_here
+                if any(process.ended is None for process in group.processes)
+            }
+        )
+
+    def require_live(self, purpose: str) -> list[ProcessInfo]:
+        if live := self.live:
+            return live
+        if self.elsewhere:
+            raise TachoError(
+                f"{self.name} runs on {', '.join(self.elsewhere)}, and {purpose} works only on the job's "
+                "machine and in its container: run this there"
+            )
+        subject = f"{self.name} has" if self.is_whole_job else f"the chosen processes of {self.name} have"
+        raise TachoError(
+            f"{subject} ended, and {purpose} needs a live process: leave it out to read the record"
+        )
+
+
+def select(reference: str | None, pid: int | None = None, pattern: str | None = None) -> Selection:
+    """With a live pid and no run, the run is the one that the process belongs to, if any does."""
+    if reference is None and pid is not None and (process := _describe(pid)):
+        run = _run_of(process)
+        if run is None:
+            return Selection(None, [], stranger=process)
+    else:
+        run = store.find(reference)
+    groups = [_everything(recording) for recording in recordings_of(run)]
+    if pid is None and pattern is None:
+        return Selection(run, groups, is_whole_job=True)
+    everyone = [process for group in groups for process in group.processes]
+    wanted = _named(everyone, pattern) if pattern is not None else [it for it in everyone if it.pid == pid]
+    if not wanted:
+        lacking = f"has the pid {pid}" if pattern is None else f"has a name, role or script like {pattern!r}"
+        known = sorted(everyone, key=lambda process: process.ended is not None)
+        raise TachoError(f"no process of {run.name} {lacking}. Choose from:{listing(known) or ' none'}")
+    identities = set(map(id, wanted))
+    groups = [
+        Chosen(group.evidence, [it for it in group.processes if id(it) in identities]) for group in groups
+    ]
+    return Selection(run, [group for group in groups if group.processes])
+
+
+def running_python(processes: Iterable[ProcessInfo]) -> list[ProcessInfo]:
+    """One that we may not look at is kept, so that the user hears why."""
+    found = []
+    for process in processes:
+        try:
+            found += [process] * py_spy.runs_python(process.pid)
+        except PermissionError:
+            found.append(process)
+        except OSError:
+            continue
+    return found
+
+
+def listing(processes: list[ProcessInfo]) -> str:
+    labels = [ascii(process.label)[1:-1] for process in processes[:_MOST_LISTED]]
+    more = [f"and {len(processes) - _MOST_LISTED} more"] * (len(processes) > _MOST_LISTED)
+    return "".join(f"\n  {line}" for line in labels + more)
+
+
+def _named(processes: list[ProcessInfo], pattern: str) -> list[ProcessInfo]:
+    """Whole names if any match, so that `rank 1` is not also `rank 10`; or else parts of names."""
+    typed = pattern.lower()
+    # The kernel keeps 15 letters of a name, so the rest of a Ray title is found in the role.
+    globs = {typed, typed.replace(_RAY_TITLE, _RAY_ROLE, 1)}
+    for form in ("{}", "*{}*"):
+        found = [
+            process
+            for process in processes
+            if any(
+                text and fnmatchcase(text.lower(), form.format(glob))
+                for text in (process.name, process.role, process.script)
+                for glob in globs
+            )
+        ]
+        if found:
+            break
+    return found
+
+
+def _everything(recording: Recording) -> Chosen:
+    """A live process is named afresh, since the record takes up a new name only now and then."""
+    chosen = Chosen(Evidence(recording), [])
+    is_here = chosen.is_here
+    for process in chosen.evidence.processes.values():
+        now = _describe(process.pid) if is_here and _is_alive(process) else None
+        if now:
+            process = replace(
+                process, name=now.name, role=now.role or process.role, script=now.script or process.script
+            )
+        chosen.processes.append(process)
+    return chosen
+
+
+def _is_alive(process: ProcessInfo) -> bool:
+    return process.ended is None and procfs.is_alive(process.pid, process.start_ticks)
+
+
+def _describe(pid: int) -> ProcessInfo | None:
+    stat = procfs.stat_of(pid)
+    if stat is None or stat.has_ended or stat.is_thread:
+        return None
+    arguments, environment = [""], [b""]
+    with suppress(OSError):
+        arguments = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline")).split("\0")
+        environment = procfs.read(f"/proc/{pid}/environ").split(b"\0")
+    role = role_of(stat.name, arguments, dict(entry.partition(b"=")[::2] for entry in environment))
+    return ProcessInfo(-1, pid, None, stat.name, 0, stat.start_ticks, role, script_of(arguments))
+
+
+def _run_of(process: ProcessInfo) -> Run | None:
+    here = machine.here()
+    for run in reversed(store.all_runs()):
+        with suppress(TachoError, OSError):
+            for recording in run.recordings():
+                if recording.place == here and recording.is_running:
+                    known = Evidence(recording).processes.values()
+                    if any((it.pid, it.start_ticks) == (process.pid, process.start_ticks) for it in known):
+                        return run
+    return None
