@@ -77,23 +77,20 @@ def _case(evidence: Evidence, cause: Cause, kinds: set[str]) -> _Case | None:
 
 
 def _growers(evidence: Evidence, growth: Growth) -> _Case:
-    """Lines that were still growing in each of the last two quarters. A dataset loaded early was not."""
+    """Lines whose floor was still rising in the second half. A dataset that was loaded early is not one."""
     kill = fatal_kill(evidence)
-    middle, late = (heap.held_at(evidence, growth.end - growth.seconds / part) for part in (2, 4))
     end = heap.held_at_kill(evidence, kill) if kill else heap.held_at(evidence, growth.end)
-    at_middle, at_late = (
-        {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)}
-        for held in (middle, late)
-    )
-    at_end = {place_of(line): line for line in lines_of(end.holdings, evidence.node)}
-    rises = [
-        replace(line, bytes=line.bytes - at_middle.get(place, 0))
-        for place, line in at_end.items()
-        if at_middle.get(place, 0) + (line.bytes - at_middle.get(place, 0)) / 10
-        < at_late.get(place, 0)
-        < line.bytes
-        or late.time == middle.time
+    moments = [heap.held_at(evidence, growth.end - growth.seconds * step / 16) for step in range(8, 0, -1)]
+    sizes = [
+        {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)} for held in moments
     ]
+    at_end = {place_of(line): line for line in lines_of(end.holdings, evidence.node)}
+    rises = []
+    for place, line in at_end.items():
+        third, fourth = (min(size.get(place, 0) for size in quarter) for quarter in (sizes[:4], sizes[4:]))
+        rose_twice = third + (line.bytes - third) / 10 < fourth < line.bytes
+        if rose_twice or moments[0].time == moments[4].time:
+            rises.append(replace(line, bytes=line.bytes - third))
     # Each block that leaks can pin freed ones around it, so the lines need not explain all of the growth.
     weighty = _weighty(sorted(rises, key=lambda line: -line.bytes), growth.amount / 2, 1 / 4)
     return _Case(end, [at_end[place_of(line)] for line in weighty], ", and growing,")

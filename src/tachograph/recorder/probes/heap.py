@@ -71,7 +71,7 @@ class HeapProbe(Probe):
         memory, waited = job.memory or 0, now - self._last_time
         is_new_high = memory > self._peak + max(4 * MIB, self._peak / 50)
         has_jumped = abs(memory - before) > max(64 * MIB, before / 3) and waited >= 1
-        is_stale = waited >= min(max(1, now / 10), _LONGEST_GAP) and job.cpu_ms != self._last_cpu_ms
+        is_stale = waited >= min(max(1, now / 5), _LONGEST_GAP) and job.cpu_ms != self._last_cpu_ms
         return is_new_high or has_jumped or is_stale or self._has_unmeasured
 
     def _snapshot(self, now: float) -> None:

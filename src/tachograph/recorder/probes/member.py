@@ -12,8 +12,8 @@ from tachograph.recorder.procfs import PAGE, KernelFile, Stat, field
 DESCRIPTORS_HELD = 4
 
 # A process can read, write and open files without using a whole tick of CPU.
-_IDLE_REFRESH_SECONDS = 2
-_LIMITS_REFRESH_SECONDS = 10
+_IDLE_REFRESH_SECONDS, _IO_SECONDS, _YOUNG_SECONDS = 15, 2.5, 30
+_LIMITS_REFRESH_SECONDS = 60
 _MOST_FDS_TO_INSPECT = 2000
 
 
@@ -37,13 +37,13 @@ class Member:
         )
         self._pidfd = linux.open_pidfd(pid) if keep_open else None
         self._stat_text = b""
-        self._shared_pages = -1
-        self._next_refresh = self._next_limits = 0.0
+        self._shared_pages = self._rss_pages = -1
+        self._next_refresh = self._next_io = self._next_limits = 0.0
 
     def refresh(self, now: float, detailed: bool) -> bool:
         """Whether the process is still alive."""
         text = self._stat_file.read()
-        if text != self._stat_text or now >= self._next_refresh:
+        if text != self._stat_text or now >= self._next_refresh or self._has_done_io_unseen(now):
             stat = procfs.parse_stat(text)
             if stat is None or stat.start_ticks != self.stat.start_ticks or stat.has_ended:
                 return False
@@ -51,10 +51,21 @@ class Member:
                 self.anon_elsewhere, self.anon_pooled = 0, 0
             self.stat, self._stat_text = stat, text
             # Staggered, or a crowd of idle workers would all fall due in one sample.
-            self._next_refresh = now + _IDLE_REFRESH_SECONDS * (1 + self.key % 4 / 4)
+            stagger = 1 + self.key % 8 / 8 if self.key else 0
+            self._next_refresh = now + _IDLE_REFRESH_SECONDS * stagger
             self._read_details(now, detailed)
         self.last_seen = now
         return True
+
+    def _has_done_io_unseen(self, now: float) -> bool:
+        before = self.io_bytes
+        self._read_io(now)
+        return self.io_bytes != before
+
+    def _read_io(self, now: float) -> None:
+        if now >= self._next_io and (counters := self._io.read().split(None, 4)):
+            self.io_bytes = int(counters[1]) + int(counters[3])
+            self._next_io = now + (_IO_SECONDS if self.key and now > _YOUNG_SECONDS else 0)
 
     def expire(self) -> None:
         self._next_refresh = 0
@@ -85,7 +96,8 @@ class Member:
     def _read_details(self, now: float, detailed: bool) -> None:
         row = self.row
         rss_anon, rss_file, rss_shmem = row.rss_anon, row.rss_file, row.rss_shmem
-        if pages := self._statm.read().split():
+        has_moved, self._rss_pages = self.stat.rss_pages != self._rss_pages, self.stat.rss_pages
+        if (has_moved or not self.key) and (pages := self._statm.read().split()):
             rss_anon = (int(pages[1]) - int(pages[2])) * PAGE
             if int(pages[2]) != self._shared_pages:
                 self._shared_pages = int(pages[2])
@@ -95,10 +107,13 @@ class Member:
             # Until the first sweep, what a fork began with is taken to be its parent's.
             inherited = self.parent.row.rss_anon if self.parent and self.stat.is_plain_fork else 0
             self.anon_elsewhere = min(rss_anon or 0, inherited or 0)
-        if counters := self._io.read().split(None, 4):
-            self.io_bytes = int(counters[1]) + int(counters[3])
+        self._read_io(now)
         fds, fd_limit, fds_shm = self._count_fds(), row.fd_limit, row.fds_shm
-        if now >= self._next_limits or (fds and fd_limit and fds > fd_limit / 2):
+        if (
+            now >= self._next_limits
+            or (not self.key and now < _YOUNG_SECONDS)
+            or (fds and fd_limit and fds > fd_limit / 2)
+        ):
             self._next_limits = now + _LIMITS_REFRESH_SECONDS
             fd_limit = field(self._read_once("limits"), b"Max open files")
         if detailed and fds is not None and fds <= _MOST_FDS_TO_INSPECT:

@@ -14,7 +14,7 @@ from tachograph.recorder.ration import Ration
 
 _CORE_SHARE = 0.002
 _BURST_SECONDS = 0.1
-_SHORTEST_GAP, _LONGEST_GAP = 0.5, 30
+_SHORTEST_GAP, _LONGEST_GAP = 0.5, 60
 
 
 class PssProbe(Probe):
@@ -41,7 +41,7 @@ class PssProbe(Probe):
                 members[0].expire()
                 self._rows = {}
         # Sharing changes fastest just after a fork.
-        gap = min(max(_SHORTEST_GAP, (now - self._last_change) / 4), _LONGEST_GAP)
+        gap = min(max(_SHORTEST_GAP, (now - self._last_change) / 3), _LONGEST_GAP)
         if len(members) > 1 and self._cpu.left(now) > 0 and now - self._last_sweep >= gap:
             cpu_ms = sum(member.stat.cpu_ms for member in members)
             if cpu_ms != self._cpu_ms:
