@@ -18,3 +18,10 @@ if [ ! -x "$rigs/pprof" ]; then
     [ -x "$rigs/go/bin/go" ] || micromamba create -q -y -p "$rigs/go" -c conda-forge go-nocgo
     CGO_ENABLED=0 GOTOOLCHAIN=local GOPROXY=off "$rigs/go/bin/go" build -o "$rigs/pprof" cmd/pprof
 fi
+
+# From Python 3.14, memray gets into a process without a debugger.
+if ! "$rigs/memray-3.14/bin/python" -c 'import memray' 2>/dev/null; then
+    [ -x "$rigs/python/3.14/bin/python" ] || micromamba create -q -y -p "$rigs/python/3.14" -c conda-forge python=3.14
+    "$rigs/python/3.14/bin/python" -m venv --clear "$rigs/memray-3.14"
+    "$rigs/memray-3.14/bin/python" -m pip install -q memray
+fi

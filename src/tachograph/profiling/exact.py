@@ -25,11 +25,12 @@ from tachograph.record import machine
 from tachograph.record.heap import Frame, Holding
 from tachograph.record.run import ProcessInfo
 from tachograph.recorder import procfs
-from tachograph.units import GIB, format_duration, format_size
+from tachograph.units import GIB, MINUTE, format_duration, format_size
 
 _CAPTURE_NAME = "tacho-exact.memray"
 _DISK_NEEDED = GIB
 _CLOSING_SECONDS = 15
+_LONGEST_SECONDS = 5 * MINUTE
 
 
 def exact_profile(
@@ -39,6 +40,11 @@ def exact_profile(
     native: bool,
     on_attached: Callable[[ProcessInfo], None] = lambda process: None,
 ) -> Profile:
+    if seconds > _LONGEST_SECONDS:
+        raise TachoError(
+            "a process cannot exit while memray traces it, so --exact takes a --duration of at most "
+            f"{format_duration(_LONGEST_SECONDS)}: shorten it, or leave out --exact"
+        )
     process = _only_process(selection)
     memray = Memray(process.pid)
     if _is_tracing(process.pid):

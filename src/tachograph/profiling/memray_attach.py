@@ -122,7 +122,30 @@ def _method(pid: int, python: Interpreter) -> str:
     debugger = next(filter(shutil.which, ("gdb", "lldb")), None)
     if debugger is None:
         raise TachoError(f"--exact needs gdb or lldb to get into process {pid}: `apt install gdb`, for one")
+    if debugger == "gdb":
+        _rehearse_gdb()
     return debugger
+
+
+def _rehearse_gdb() -> None:
+    """On a process that does not matter, since a gdb that fails within a call can break its subject."""
+    steps = ("set breakpoint pending on", "break exit", "run", "call (int)getpid()")
+    command = [
+        "gdb",
+        "-batch",
+        "-nx",
+        "-iex=set auto-load off",
+        *(f"-ex={step}" for step in steps),
+        "/bin/true",
+    ]
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
+    done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        reason = " ".join(done.stderr.decode(errors="replace")[-300:].split())
+        raise TachoError(
+            f"gdb cannot call a function in another process here ({reason}): install a newer gdb, or in a "
+            "container allow ptrace with `--cap-add SYS_PTRACE`"
+        )
 
 
 def _require_loopback(pid: int) -> None:

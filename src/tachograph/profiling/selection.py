@@ -88,6 +88,8 @@ def select(reference: str | None, pid: int | None = None, pattern: str | None = 
         run = _run_of(process)
         if run is None:
             return Selection(None, [], stranger=process)
+    elif reference is None and pid is not None and not store.all_runs():
+        raise TachoError(f"no process has the pid {pid}: `ps -e` lists them")
     else:
         run = store.find(reference)
     groups = [_everything(recording) for recording in recordings_of(run)]

@@ -1,0 +1,136 @@
+"""The flame graph in a real browser, and the pprof file in the real pprof."""
+
+import subprocess
+
+import pytest
+
+from tachograph.profiling import table
+from tachograph.profiling.flame_graph import as_html
+from tachograph.profiling.model import Part, Profile
+from tachograph.profiling.pprof import as_pprof
+from tachograph.record.heap import Frame, Holding
+from tachograph.units import MIB
+from tests.profiling.browser import browser
+from tests.profiling.rig import rig
+
+MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$style é"
+
+MAIN = Frame("/app/train.py", 30, "<module>", "main()", own=True)
+LOAD = Frame("/app/data.py", 8, "load", "cache[key] = np.ones(shape)", own=True)
+STEP = Frame("/app/train.py", 12, "step", "loss = model(batch)", own=True)
+ONES = Frame("/env/site-packages/numpy/numeric.py", 200, "ones")
+BYSTANDER = Frame("/app/train.py", 2, "bystander", own=True)
+
+
+def holding(pid, stack, size, library="libc.so.6", arena=False):
+    return Holding(pid, stack, library, arena, size * MIB, size * MIB)
+
+
+PROFILE = Profile(
+    "calm-otter",
+    "now",
+    [
+        Part(
+            "node-a",
+            [
+                holding(1, (ONES, LOAD, MAIN), 500),
+                holding(2, (ONES, LOAD, MAIN), 100),
+                holding(1, (STEP, MAIN), 300),
+                holding(1, (BYSTANDER, MAIN), 100, "polars.so", arena=True),
+            ],
+            {1: "pid 1, python", 2: "pid 2, worker"},
+        )
+    ],
+)
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    with browser(tmp_path_factory.mktemp("browser")) as opened:
+        yield opened
+
+
+def show(page, profile, folder):
+    (folder / "flame.html").write_text(as_html(profile), "utf-8")
+    page.open(folder / "flame.html")
+
+
+def widths(page, start):
+    return page.value(f"""[...document.querySelectorAll("#graph button")]
+        .filter(bar => bar.textContent.startsWith({start!r})).map(bar => parseFloat(bar.style.width))""")
+
+
+def test_zoom_search_and_source(page, tmp_path):
+    show(page, PROFILE, tmp_path)
+    assert sorted(widths(page, "load")) == [10, 50]
+    page.click("#split")
+    assert (widths(page, "load"), widths(page, "step")) == ([60], [30])
+
+    page.click("#graph button", "load")
+    assert (widths(page, "ones"), widths(page, "step")) == ([100], [])
+    page.click("#graph button", "load")
+    assert page.texts("#detail-source") == [LOAD.source]
+    page.click("#reset")
+    assert widths(page, "step") == [30]
+
+    page.click("#search")
+    page.send("Input.insertText", text="ONES")  # in a function, and in its caller's source
+    assert len(page.texts("#graph .match")) == 2
+    assert page.texts("#matched") == ["600 MiB matches (60.0%)"]
+    page.click("#lines tr", "step")
+    assert page.texts("#matched") == ["300 MiB matches (30.0%)"]
+
+    page.click("#own")
+    assert widths(page, "ones") == []
+    assert (widths(page, "polars.so"), widths(page, "bystander")) == ([10], [])
+    assert len(page.seen("Network.requestWillBeSent")) == 1
+    assert page.seen("Log.entryAdded", "Runtime.exceptionThrown") == []
+
+
+def test_the_jobs_text_stays_text(page, tmp_path):
+    frame = Frame(f"/{MARKUP}\udcff", 1, MARKUP, MARKUP, own=True)
+    part = Part(MARKUP, [holding(1, (frame,), 1, MARKUP)], {1: MARKUP})
+    show(page, Profile(MARKUP, "now", [part], notes=[MARKUP]), tmp_path)
+    assert page.value("document.title") == f"Memory of {MARKUP}"
+    assert page.texts("img") == []
+    assert page.texts("#remarks p") == page.texts("#lines td:last-child") == [MARKUP]
+    assert sum(MARKUP in text for text in page.texts("#graph button")) == 3
+    assert page.seen("Log.entryAdded", "Runtime.exceptionThrown") == []
+
+
+@pytest.mark.parametrize("depth", [0, 5000])
+def test_an_empty_profile_and_a_very_deep_one_are_drawn(page, tmp_path, depth):
+    holdings = [holding(1, (STEP,) * depth, 1)] if depth else []
+    show(page, Profile(None, "now", [Part("node", holdings, {})]), tmp_path)
+    assert (widths(page, "all"), len(widths(page, "step"))) == ([100], depth)
+    assert page.seen("Runtime.exceptionThrown") == []
+
+
+def test_pprof_reads_sizes_lines_and_labels(tmp_path):
+    (tmp_path / "heap.pb.gz").write_bytes(as_pprof(PROFILE))
+
+    def top(*flags):
+        command = [rig("pprof"), "-top", "-lines", "-unit=MB", *flags, tmp_path / "heap.pb.gz"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert done.stderr == ""
+        rows = [row.split(None, 5) for row in done.stdout.partition("cum%\n")[2].splitlines()]
+        return {row[5]: (row[0], row[3]) for row in rows}
+
+    assert top() == {
+        "ones /env/site-packages/numpy/numeric.py:200": ("600MB", "600MB"),
+        "step /app/train.py:12": ("300MB", "300MB"),
+        "polars.so (its own allocator)": ("100MB", "100MB"),
+        "<module> /app/train.py:30": ("0", "900MB"),
+        "load /app/data.py:8": ("0", "600MB"),
+    }
+    assert top("-tagfocus=process=worker")["load /app/data.py:8"] == ("0", "100MB")
+
+
+def test_the_table_tells_nodes_apart_and_blames_no_line_for_an_arena():
+    other = Part("node-b", [holding(1, (STEP, MAIN), 1000)], {1: "pid 1, python"})
+    text = "\n".join(table.as_lines(Profile("pair", "now", [*PROFILE.parts, other])))
+    assert "50%  /app/train.py:12 in step (on node-b)" in text
+    assert "30%  /app/data.py:8 in load (2 processes, on node-a)" in text
+    assert "45%  pid 1, python on node-a" in text
+    assert "polars.so" in text
+    assert "bystander" not in text
