@@ -82,7 +82,11 @@ class HeapHistory:
         """The snapshot taken when the job held most."""
         final = self._live.samples.last()
         peak_ms = final.row(HeapTotals, WHOLE_JOB).peak_at_ms if final else None
-        return NOTHING_HELD if peak_ms is None else self._live.between(peak_ms / 1000, peak_ms / 1000)[-1]
+        if peak_ms is None:
+            return NOTHING_HELD
+        # A full store may have refused that very one.
+        nearby = self._live.between(peak_ms / 1000, peak_ms / 1000 + 60)
+        return max(nearby, key=lambda state: state.job_memory, default=NOTHING_HELD)
 
 
 class _Stream:

@@ -7,6 +7,7 @@ import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -155,18 +156,21 @@ class Run:
                 f"{folder} is in format {manifest['format']}, and this tacho reads format {layout.FORMAT}: "
                 "upgrade tachograph"
             )
+        manifest = _read_json(folder / layout.MANIFEST, "id", "name", "created_at")
         return cls(folder, manifest["id"], manifest["name"], manifest["created_at"])
 
     def recordings(self) -> list[Recording]:
         abouts = self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")
-        found = [Recording(about.parent, _read_json(about, "started_at")) for about in abouts]
+        found = [
+            Recording(about.parent, _read_json(about, "started_at", "place", "command")) for about in abouts
+        ]
         return sorted(found, key=lambda recording: recording.started_at)
 
 
-def _read_json(path: Path, expected_key: str) -> dict[str, Any]:
+def _read_json(path: Path, *expected_keys: str) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        content[expected_key]
+        itemgetter(*expected_keys)(content)
     except (ValueError, KeyError, TypeError):
         raise TachoError(f"{path} is damaged: restore it from a copy, or delete the run's folder") from None
     return content

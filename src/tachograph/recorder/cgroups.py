@@ -29,7 +29,7 @@ def locate(pid: int | str = "self", root: str = "") -> Cgroups:
     try:
         memberships = os.fsdecode(procfs.read(f"{root}/proc/{pid}/cgroup")).splitlines()
         mounts = procfs.mounts(f"{root}/proc/self")
-    except OSError:
+    except (OSError, ValueError):
         return {}
     found: Cgroups = {}
     for _, names, path in (line.split(":", 2) for line in memberships):

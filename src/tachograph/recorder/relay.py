@@ -70,7 +70,8 @@ class Relay:
         if data is None:
             return 0
         if data:
-            self._journal.output(self._channel.streams[0], data)
+            with suppress(MemoryError):  # the log may lose a chunk, but this thread must not end
+                self._journal.output(self._channel.streams[0], data)
         if not data or not self._channel.deliver(data, self._warn):
             if self._channel.terminal:
                 self._channel.terminal.copy_modes()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tachograph.errors import TachoError
@@ -28,6 +29,7 @@ _SENT_BY_KERNEL = 0x80
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _UNREMARKABLE = (signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, *_SUSPENDING)
 _MOST_SIGNALS_RECORDED = 1000
+_SUSPEND_SECONDS = 10
 _TASKS_NEEDED = 10  # our own threads and processes, and a few for the job
 
 
@@ -43,6 +45,7 @@ class Supervisor:
         self._status: int | None = None
         self._job_is_suspended = False
         self._suspend_with: int | None = None
+        self._asked_to_suspend_at = 0.0
         self._had_ctrl_c = False
         self._signals_recorded = 0
 
@@ -61,16 +64,26 @@ class Supervisor:
             ending: Event = {"event": "start_failed", "reason": str(error)}
         else:
             ending = {"event": "exit", "status": self._wait()}
-        self._session.stop_sampler()
-        self._end_relays()
-        if limits:
-            limits.remove()
-        self._session.conclude(ending)
+        with self._harmlessly():
+            self._session.stop_sampler()
+        with self._harmlessly():
+            self._end_relays()
+            if limits:
+                limits.remove()
+            self._session.conclude(ending)
         return self._exit_code()
+
+    @contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        """Whatever goes wrong in our own work, such as want of memory, the caller gets the job's status."""
+        try:
+            yield
+        except Exception as error:
+            self._journal.warn("supervisor", f"part of the record is lost ({error!r}); the job goes on")
 
     def _start(self, limits: Limits) -> None:
         session = self._session
-        with suppress(OSError):
+        with self._harmlessly():
             linux.adopt_orphans()
         cgroup = self._cgroup_now()
         if cgroup.pids_max and cgroup.pids_max - (cgroup.pids_current or 0) < _TASKS_NEEDED:
@@ -88,16 +101,18 @@ class Supervisor:
             for channel in self._channels:
                 os.close(channel.job_end)
         helpers = [pid for pid in (session.sampler_pid, self._standby and self._standby.pid) if pid]
-        session.follow(self._job, helpers, **readings)
+        with self._harmlessly():
+            session.follow(self._job, helpers, **readings)
         self._on_started()
 
     def _start_helpers(self, limits: Limits) -> None:
         """Forks come before threads. Whatever cannot be had, the job runs without."""
         session = self._session
         streams = [stream for stream in (1, 2) if stream not in session.inheritance.closed_streams]
-        try:
-            if session.folder:
+        if session.folder:
+            with self._harmlessly():
                 self._channels = open_channels(streams, keep_apart=session.plan.detach)
+        try:
             self._standby = Standby(self._channels)
             session.start_sampler(limits.located)
             for channel in self._channels:
@@ -134,12 +149,15 @@ class Supervisor:
     def _wait(self) -> int:
         while self._status is None:
             received = signal.sigwaitinfo(WATCHED_SIGNALS)
-            if received.si_signo == signal.SIGCHLD:
-                self._reap()
-            else:
-                self._pass_on(received)
-            if self._job_is_suspended and self._suspend_with and self._status is None:
-                self._suspend(self._suspend_with)
+            with self._harmlessly():
+                if received.si_signo == signal.SIGCHLD:
+                    self._reap()
+                else:
+                    self._pass_on(received)
+                # A job that a debugger stops will be continued without us, so we follow only a recent Ctrl-Z.
+                was_asked = time.monotonic() - self._asked_to_suspend_at < _SUSPEND_SECONDS
+                if self._job_is_suspended and self._suspend_with and was_asked and self._status is None:
+                    self._suspend(self._suspend_with)
         return self._status
 
     def _reap(self) -> None:
@@ -167,7 +185,7 @@ class Supervisor:
         number = received.si_signo
         self._note(received)
         if number in _SUSPENDING:
-            self._suspend_with = number
+            self._suspend_with, self._asked_to_suspend_at = number, time.monotonic()
         elif number == signal.SIGCONT:
             self._suspend_with = None
         if number in (signal.SIGWINCH, signal.SIGCONT):
@@ -187,7 +205,9 @@ class Supervisor:
         is_ending = number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         if number not in _UNREMARKABLE and (is_ending or self._signals_recorded < _MOST_SIGNALS_RECORDED):
             self._signals_recorded += 1
-            sender = procfs.stat_of(received.si_pid)
+            sender = None
+            with suppress(OSError):
+                sender = procfs.stat_of(received.si_pid)
             self._journal.event(
                 "signal",
                 number=number,

@@ -91,6 +91,7 @@ class HeapProbe(Probe):
             if heap.alive
             for site in heap.sites
         )
+        self._retention = {pid: known for pid, known in self._retention.items() if pid in members}
         totals = {WHOLE_JOB: self._last}
         for heap in heaps:
             memory = members[heap.pid].row.memory if heap.alive and heap.pid in members else None

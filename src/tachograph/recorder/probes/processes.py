@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import resource
 import signal
+from collections import deque
 
 from tachograph.record.tables import JobTotals, Process, Tables
 from tachograph.recorder import procfs
@@ -34,7 +35,8 @@ class ProcessesProbe(Probe):
         self._shared = shared
         self._detailed = detailed
         self._next_key = 1
-        self._zombies: dict[int, int] = {}
+        # Or a scan would find a zombie anew.
+        self._recently_ended: deque[tuple[int, int]] = deque(maxlen=2000)
         self._adopter = procfs.KernelFile(f"/proc/{tree.adopter}/stat")
         self._cpu, self._io = _RisingTotal(), _RisingTotal()
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -45,7 +47,7 @@ class ProcessesProbe(Probe):
         now = self._notebook.now()
         members = dict(self.members)
         for pid, stat in self._tree.discover().items():
-            if self._zombies.get(pid) != stat.start_ticks:
+            if (pid, stat.start_ticks) not in self._recently_ended:
                 members[pid] = self._admit(pid, stat, members.get(stat.parent))
         self.pids = set(members)
         self.members = members = {
@@ -79,8 +81,7 @@ class ProcessesProbe(Probe):
         self._open_slots += member.keep_open
         was_large = member.row.resident >= (self.totals.memory or 0) / 4
         self.killed += status == -signal.SIGKILL or (status is None and was_large)
-        if procfs.stat_of(member.pid):
-            self._zombies[member.pid] = member.stat.start_ticks  # or the next scan would find it anew
+        self._recently_ended.append((member.pid, member.stat.start_ticks))
         if member.key == 0:
             self.top_status = status
         last_seen = round(member.last_seen, 3) if member.last_seen else None

@@ -1,0 +1,46 @@
+"""The job's side needs only the standard library and nvidia-ml-py, on Python 3.9 and later."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tachograph.recorder.plan import Plan
+from tests import needs
+from tests.rigs.command import python
+
+PYTHONS = Path(__file__).parents[2] / ".rigs" / "python"
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.15"])
+def test_the_recorder_runs_on_a_bare_python(tacho, driver, portable_tacho, version):
+    interpreter = PYTHONS / version / "bin/python"
+    if not interpreter.exists():
+        needs.missing(f"Python {version}: run `make rigs`")
+    (tacho.folder / "only").mkdir()
+    for name in ("tachograph", "pynvml.py"):
+        (tacho.folder / "only" / name).symlink_to(portable_tacho / name)
+    job = python("import os, time; held = b'x' * (99 << 20); os.fork(); time.sleep(1.5); raise SystemExit(3)")
+    plan = Plan(str(tacho.home / "runs/bare"), "bare", job, {}, ["/bin/true"], heap=True)
+    (tacho.folder / "plan").write_text(json.dumps(plan._asdict()))
+    start = "import sys; sys.path.append('only'); from tachograph.recorder.main import main; main()"
+    with (tacho.folder / "plan").open() as source:
+        done = subprocess.run(
+            [interpreter, "-I", "-S", "-c", start, str(source.fileno())],
+            pass_fds=[source.fileno()],
+            cwd=tacho.folder,
+            env=tacho.env,
+            capture_output=True,
+            text=True,
+        )
+    assert (done.returncode, done.stderr) == (3, "")
+    assert {"container", "host", "gpu", "process"} == {row["scope"] for row in tacho.rows()}
+    assert tacho.why()["holders"][0]["bytes"] >= 99 << 20
+
+
+def test_starting_a_job_imports_nothing_that_reads_records():
+    code = "import sys, tachograph.cli.main, tachograph.cli.commands.run; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"tachograph.diagnosis", "tachograph.record.run", "pynvml", "subprocess"} & set(imported)
