@@ -25,3 +25,4 @@ if [ ! -d .rigs/kernel ]; then
 fi
 
 sh scripts/heap-rigs.sh
+sh scripts/profile-rigs.sh

@@ -26,10 +26,14 @@ both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "conta
 
 
 @pytest.mark.timeout(300)
-@both_views
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "view"),
+    # Only where a process is killed does the kernel log make a difference.
+    [(name, "container") for name in CASES]
+    + [(name, "host") for name, case in CASES.items() if case["cause"] in ("oom_kill", "crash", "signal")],
+)
 def test_case(tacho, confine, name, view):
-    case = CASES[name]
+    case, view = CASES[name], OWN_PIDS if view == "container" else []
     job = [sys.executable, CASES_FOLDER / case["script"]]
     verdict = tacho.verdict_of(job, within=[*confine(**case["limits"]), *view], timeout=280)
     assert verdict["cause"] == case["cause"]
