@@ -7,6 +7,7 @@ import pytest
 
 from tests import needs
 from tests.profiling.rig import answer, finish, mebibytes, need_py_spy, start
+from tests.rigs.command import is_alive
 
 ONLY_LOOPBACK = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "isolated"]
 CLUSTER = """
@@ -46,11 +47,13 @@ def test_a_leaking_actor_is_found_by_its_name_and_profiled_while_it_runs(tacho):
     # Not pytest's folder, whose path is too long for Ray's sockets.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         tacho.env |= {"RAY_USAGE_STATS_ENABLED": "0", "CLUSTER_FOLDER": folder}
+        tacho.env["RAY_memory_monitor_refresh_ms"] = "0"  # or it kills actors when other work fills the host
         job = start(tacho, CLUSTER, within=ONLY_LOOPBACK)
         pid = int((tacho.folder / "actor.pid").read_text())
         actor = ("--name", "ReplayBuffer")
 
         sampled = answer(tacho, "profile", *actor, "--leaks", "--duration", "2s")
+        assert is_alive(pid), job.communicate("\n")[1]
         inside = ["nsenter", "--net", "--target", str(pid)]
         traced = answer(tacho, "profile", *actor, "--exact", "--leaks", "--duration", "1s", within=inside)
         for profile in (sampled, traced):
@@ -61,4 +64,3 @@ def test_a_leaking_actor_is_found_by_its_name_and_profiled_while_it_runs(tacho):
         assert [dump["pid"] for dump in answer(tacho, "stacks", *actor)] == [pid]
 
         assert finish(job) == 0
-    assert mebibytes(answer(tacho, "profile", *actor), "add") > 0

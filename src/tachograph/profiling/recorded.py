@@ -14,7 +14,7 @@ from tachograph.profiling.model import Account, Part, Profile, View
 from tachograph.profiling.selection import Chosen, Selection
 from tachograph.record.heap import NOTHING_HELD, HeapState
 from tachograph.record.tables import Process
-from tachograph.units import HOUR, format_duration
+from tachograph.units import HOUR, MIB, format_duration, format_size
 
 # A number is seconds into the run.
 Moment = Union[Literal["peak", "end"], float]
@@ -33,6 +33,8 @@ def recorded_profile(selection: Selection, at: Moment, since: Moment | None = No
     parts = [recorded_part(group, selection.is_whole_job, at, since) for group in selection.groups]
     view: View = "growth" if since is not None else at if isinstance(at, str) else "moment"
     notes = heap_notes(selection)
+    if view == "peak":
+        notes += _missed_peak(selection, parts)
     if len(parts) > 1:
         notes.append("Each recorder's part is taken at its own moment; the time given is the largest part's.")
     profile = Profile(selection.name, view, parts, notes=notes)
@@ -85,6 +87,23 @@ def heap_folder_of(group: Chosen) -> str | None:
 def heap_notes(selection: Selection) -> list[str]:
     events = [event for group in selection.groups for event in group.evidence.events("heap_note")]
     return list(dict.fromkeys(f"Process {event['pid']}: {event['text']}" for event in events))
+
+
+def _missed_peak(selection: Selection, parts: list[Part]) -> list[str]:
+    """Snapshots are rarer than samples, so the fullest of them can fall short of the peak."""
+    seen = sum(part.account.memory for part in parts if part.account)
+    reached = sum(_highest_sample(group, selection.is_whole_job) for group in selection.groups)
+    if not seen or reached - seen < max(seen / 10, 16 * MIB):
+        return []
+    return [f"Memory reached {format_size(reached)} between snapshots; this is the fullest that was taken."]
+
+
+def _highest_sample(group: Chosen, is_whole_job: bool) -> int:
+    if is_whole_job:
+        return group.evidence.peaks.job_memory or 0
+    keys = {process.id for process in group.processes}
+    tables = (sample.rows(Process) for sample in group.evidence.samples)
+    return max((sum(rows[key].memory or 0 for key in keys & rows.keys()) for rows in tables), default=0)
 
 
 def _of_the_job(evidence: Evidence, moment: Moment) -> Held:
