@@ -47,7 +47,7 @@ LEAK_BESIDE_AN_ARRAY = """
         scratch()
         cache.append(decode())
     data, spare, cache = load(), reserve(), []
-    while True:
+    for _ in range(1000):
         step(cache)
         time.sleep(0.02)
 """

@@ -64,3 +64,5 @@ def test_a_leaking_actor_is_found_by_its_name_and_profiled_while_it_runs(tacho):
         assert [dump["pid"] for dump in answer(tacho, "stacks", *actor)] == [pid]
 
         assert finish(job) == 0
+        recorded = answer(tacho, "profile", *actor)
+        assert recorded["lines"][0]["function"] == "add"

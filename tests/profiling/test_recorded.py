@@ -144,4 +144,4 @@ def test_a_killed_process_is_shown_as_it_was_at_the_kill(tacho, confine):
     for choice in ([], ["--name", "job.py"]):
         line = answer(tacho, "profile", "--at", "end", *choice)["lines"][0]
         assert line["function"] == "fatal"
-        assert 0 < line["bytes"] < 260 << 20 < line["requested"]
+        assert 150 << 20 < line["bytes"] < 260 << 20 < line["requested"]

@@ -40,6 +40,12 @@ def kinds(verdict):
     return {finding["kind"] for finding in verdict["findings"]}
 
 
+def _kill_group(process):
+    """Killing tacho alone would leave its job running, as it is meant to."""
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 class Tacho:
     def __init__(self, folder, cleanup):
         self.folder = folder
@@ -67,7 +73,7 @@ class Tacho:
         process = subprocess.Popen([*within, TACHO, *map(str, arguments)], **defaults | pipes | options)
         self._cleanup.enter_context(process)
         self._cleanup.callback(self._end_recorded_processes)
-        self._cleanup.callback(process.kill)
+        self._cleanup.callback(_kill_group, process)
         return process
 
     def why(self, *run):

@@ -16,6 +16,7 @@ static int line_count, devices[64];
 
 static void load(void) {
     FILE *file = fopen(getenv("FAKE_NVML"), "r");
+    if (!file) return;
     struct line *next = lines;
     while (next < lines + MOST_LINES && fscanf(file, "%d %63s %lld %llu", &next->gpu, next->key, &next->a, &next->b) == 4)
         next++;

@@ -14,6 +14,7 @@ from tachograph.record.tables import Process
 from tachograph.units import MIB
 
 _SAME_MOMENT = 0.3
+_IN_FLIGHT_SECONDS = 1.5
 
 
 class Held(NamedTuple):
@@ -91,7 +92,14 @@ def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
 
     # Residency that was measured in the middle of a spike is out of date at once.
     sudden = spike(evidence, kill)
-    base = evidence.recording.heap.at(sudden.start) if sudden else before
+    in_flight = [
+        holding.allocated_at
+        for holding in _of(deaths[0][0], victim)
+        if holding.allocated_at and kill.time - holding.allocated_at < _IN_FLIGHT_SECONDS
+        if holding.bytes - holding.size > 16 * MIB and not holding.arena
+    ]
+    start = sudden.start if sudden else max(in_flight, default=None)
+    base = before if start is None else evidence.recording.heap.at(start)
     final = _with_untouched_filled(_of(deaths[0][0], victim), base, gained_since(base))
     others = [holding for holding in held.holdings if holding.pid != victim]
     memory = held.memory + gained_since(before)

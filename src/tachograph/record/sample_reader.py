@@ -108,10 +108,10 @@ class SampleFile:
         for number in numbers:
             table, width, places = self._tables[number]
             rows = dict(before.get(table, {})) if table else {}
-            key = 0
+            key = -1
             for _ in range(next(numbers)):
-                key += next(numbers)
-                mask = next(numbers)
+                mask, skips = divmod(next(numbers), 2)
+                key += 1 + (next(numbers) if skips else 0)
                 if not mask:
                     rows.pop(key, None)
                     continue

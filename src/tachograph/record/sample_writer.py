@@ -56,10 +56,8 @@ class SampleWriter:
 def _put_rows(out: bytearray, old: dict[int, Row], new: dict[int, Row]) -> None:
     changed = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     _put(out, len(changed))
-    last_key = 0
+    last_key = -1
     for key in changed:
-        _put(out, key - last_key)
-        last_key = key
         row, before = new.get(key), old.get(key)
         mask, codes = 0, bytearray()
         for column, value in enumerate(row or ()):
@@ -67,7 +65,11 @@ def _put_rows(out: bytearray, old: dict[int, Row], new: dict[int, Row]) -> None:
             if value != was:
                 mask |= 1 << column
                 _put(codes, 0 if value is None else _code(value - (was or 0)))
-        _put(out, mask)  # no changed column means that the row is gone
+        skips = key != last_key + 1
+        _put(out, mask << 1 | skips)  # no changed column means that the row is gone
+        if skips:
+            _put(out, key - last_key - 1)
+        last_key = key
         out += codes
 
 

@@ -1,7 +1,7 @@
 """What a sample holds: tables of raw integers. Sizes are bytes, and unknown is None.
 
 Class and field names are part of the stored format. Add freely; never rename. Fields that change
-most often come first, because the first seven of a row are flagged in one byte.
+most often come first, because the first six of a row are flagged in one byte.
 """
 
 from __future__ import annotations

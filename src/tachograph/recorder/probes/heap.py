@@ -18,7 +18,7 @@ from tachograph.recorder.probes.processes import ProcessesProbe
 from tachograph.recorder.ration import Ration
 from tachograph.units import MIB
 
-_CORE_SHARE, _BURST_SECONDS = 0.001, 0.1
+_CORE_SHARE, _BURST_SECONDS = 0.001, 0.15
 _BYTES_PER_SECOND, _BURST_BYTES = 30, 2 * MIB
 _LONGEST_GAP = 60
 _WORTH_A_LOOK = 16 * MIB
@@ -49,10 +49,13 @@ class HeapProbe(Probe):
     def read(self) -> Tables:
         now = self._notebook.now()
         was_killed = self._processes.killed != self._kills_seen
-        if (was_killed or self._is_due(now)) and self._can_afford(now, overdraw=was_killed):
+        # Memory can rise by a tenth only so many times, so those snapshots need no ration.
+        has_soared = (self._processes.totals.memory or 0) > self._peak + max(16 * MIB, self._peak / 10)
+        is_urgent = was_killed or self._has_unmeasured
+        if has_soared or ((is_urgent or self._is_due(now)) and self._can_afford(now, overdraw=is_urgent)):
             began = time.thread_time()
             self._snapshot(now)
-            self._cpu.spend(time.thread_time() - began)
+            self._cpu.spend(0 if has_soared else time.thread_time() - began)
         return {}
 
     def read_last(self) -> Tables:
@@ -72,7 +75,7 @@ class HeapProbe(Probe):
         is_new_high = memory > self._peak + max(4 * MIB, self._peak / 50)
         has_jumped = abs(memory - before) > max(64 * MIB, before / 3) and waited >= 1
         is_stale = waited >= min(max(1, now / 5), _LONGEST_GAP) and job.cpu_ms != self._last_cpu_ms
-        return is_new_high or has_jumped or is_stale or self._has_unmeasured
+        return is_new_high or has_jumped or is_stale
 
     def _snapshot(self, now: float) -> None:
         job, members = self._processes.totals, self._processes.members

@@ -38,7 +38,9 @@ class NeighboursProbe(Probe):
         present = listed - job - self._ours
         for pid in present - self._present:
             stat = procfs.stat_of(pid)
-            if pid and (stat is None or stat.parent in job):  # the job's, born since it was last looked at
+            if pid and (
+                stat is None or stat.parent in job or stat.parent in self._ours
+            ):  # born since the last look
                 present.remove(pid)
         self._present = present
         return {Neighbours: {0: Neighbours(len(present), self._departed)}}
