@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import subprocess
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -27,10 +29,12 @@ def execute(arguments: Namespace) -> None:
             f"no memory limit can be set here ({ability.detail}), so the job will leak without being killed."
         )
     flags = ["--memory", _LIMIT] if ability.ok else []
-    job = [sys.executable, str(Path(__file__).parents[1] / "leaky_job.py")]
     tacho = [sys.executable, "-m", "tachograph", "run", "--name", "demo", *flags, "--"]
-    if subprocess.run([*tacho, *job], check=False).returncode == START_FAILED:
-        raise TachoError("the demo could not start: see `tacho doctor`")
+    with tempfile.TemporaryDirectory(prefix="demo-") as folder:
+        # Inside our own package, it would not pass for the user's code.
+        script = shutil.copy(Path(__file__).parents[1] / "leaky_job.py", Path(folder, "train.py"))
+        if subprocess.run([*tacho, sys.executable, script], check=False).returncode == START_FAILED:
+            raise TachoError("the demo could not start: see `tacho doctor`")
 
 
 def _tell(text: str) -> None:
