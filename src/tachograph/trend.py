@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 Point = tuple[float, float]
 
-_STEPS = 7
+# How many steps, and the least share of a typical rise that each must have. A leak of a few epochs
+# has too few stairs for seven steps, but they are all alike.
+_EVENNESS = ((7, 0.3), (5, 0.75))
 
 
 class Growth(NamedTuple):
@@ -30,25 +32,28 @@ def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float
     """The longest stretch, up to the last point, in which the floor of a series never stopped rising.
 
     The floor is what is never given back later, so a sawtooth has a level one. It must rise in each
-    of seven equal steps, which warm-up, a plateau and a single jump do not.
+    of several equal steps, which warm-up, a plateau and a single jump do not.
     """
-    if len(points) <= _STEPS:
+    if len(points) <= 7:
         return None
     times, values = zip(*points)
     floors = list(accumulate(reversed(values), min))[::-1]
     highs = list(accumulate(values, max))
     end, span = times[-1], times[-1] - times[0]
     for seconds in _window_lengths(span, min_seconds):
-        edges = [bisect_left(times, end - seconds * (1 - step / _STEPS)) for step in range(_STEPS + 1)]
-        rises = [floors[after] - floors[before] for before, after in zip(edges, edges[1:])]
-        typical = sorted(rises)[_STEPS // 2]
-        if min(rises) <= 0.3 * typical or rises[0] > 2 * typical:
-            continue
-        # One-off jumps, and the last tooth of a sawtooth, are no part of the rate.
-        amount = sum(rise if rise <= 2.5 * typical else typical for rise in rises)
-        regains_old_level = seconds < span * 2 / 3 and highs[edges[0]] > floors[edges[0]] + amount / 2
-        if amount >= min_amount and not regains_old_level:
-            return Growth(end - seconds, end, amount / seconds)
+        for steps, least_share in _EVENNESS:
+            edges = [bisect_left(times, end - seconds * (1 - step / steps)) for step in range(steps + 1)]
+            rises = [floors[after] - floors[before] for before, after in zip(edges, edges[1:])]
+            typical = sorted(rises)[steps // 2]
+            if min(rises) <= least_share * typical or rises[0] > 2 * typical:
+                continue
+            # One-off jumps, and the last tooth of a sawtooth, are no part of the rate.
+            amount = sum(rise if rise <= 2.5 * typical else typical for rise in rises)
+            lately = range(bisect_left(times, end - 3 * seconds), edges[0])
+            last_fall = max((values[index] - floors[index] for index in lately), default=0)
+            is_another_tooth = last_fall > amount / 4 or highs[edges[0]] > floors[edges[0]] + amount / 2
+            if amount >= min_amount and not (seconds < span * 2 / 3 and is_another_tooth):
+                return Growth(end - seconds, end, amount / seconds)
     return None
 
 

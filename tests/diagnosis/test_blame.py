@@ -66,6 +66,7 @@ def test_a_leak_is_blamed_and_not_the_array_or_the_reservation_beside_it(tacho, 
     assert verdict["unexplained"] < 30 * MIB
     (tacho.folder / "job.py").unlink()
     told = tacho("why").stdout
+    assert ("small Python objects" in told) == ("str(" in leak)
     assert leak in told and "cache.append(decode())" in told and "unexplained" in told
 
 
@@ -87,6 +88,31 @@ def test_a_spike_blames_the_allocation_in_flight(judge, view, spike):
     )
     assert (verdict["cause"], kinds(verdict)) == ("oom_kill", set())
     assert blamed(verdict) == ["reserve" if "fill" in spike else "save"]
+
+
+def test_a_small_leak_does_not_hide_the_spike_that_killed(judge):
+    verdict = judge("""
+        import time
+        def save(): return b"x" * (900 << 20)
+        kept = []
+        for _ in range(100):
+            kept.append(b"x" * 600_000)
+            time.sleep(0.04)
+        save()
+    """)
+    assert blamed(verdict) == ["save"] and "leak" not in verdict["advice"]
+    assert verdict["suggested"]["memory"] > 950 * MIB
+
+
+def test_filling_a_block_that_was_allocated_beforehand_is_no_leak(judge):
+    verdict = judge("""
+        import time, numpy
+        table = numpy.empty((120, 1 << 18))
+        for row in table:
+            row[:] = 1
+            time.sleep(0.05)
+    """)
+    assert (verdict["cause"], kinds(verdict)) == ("ok", set())
 
 
 def test_a_job_that_is_simply_too_big(judge):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tachograph.record.tables import Cgroup, JobTotals, Sample
+from tachograph.record.tables import Cgroup, Host, JobTotals, Sample
 from tachograph.recorder.forecast import Forecast
 from tachograph.units import DAY, GIB, HOUR, MIB
 from tests.records import kinds
@@ -28,6 +28,7 @@ LEAKING = {
     "linear": lambda x: 1 + 6 * x,
     "after warm-up": lambda x: 4 * min(1, 0.1 + x * 20) + 2 * x,
     "each epoch": lambda x: 2 + int(x * 11.5) / 2,
+    "six epochs": lambda x: 2 + int(x * 6.4),
     "under a sawtooth": lambda x: 2 + 3 * x + 4 * (x * 29.5 % 1),
     "quickening": lambda x: 1 + 8 * x * x,
     "under spikes": lambda x: 1 + 3 * x + (8 if x * 5 % 1 < 0.05 else 0),
@@ -94,12 +95,26 @@ def test_a_leak_that_thrashes_at_the_limit_before_the_kill(record):
     assert verdict.suggested.memory is None
 
 
+def test_a_last_tooth_that_is_too_long_is_no_leak(record):
+    play(record, lambda x: 1 + 34 * (x % 0.19 if x < 0.57 else x - 0.57), 60, 240)
+    verdict = killed(record, 60)
+    assert (verdict.cause, kinds(verdict)) == ("oom_kill", set())
+
+
+def test_a_short_host_does_not_hide_a_leak_in_a_container(record):
+    for time in range(100):
+        host = Host(memory_total=512 * GIB, memory_available=GIB)
+        record.sample(time, GIB + time * 150 * MIB, more={Host: {0: host}})
+    verdict = killed(record, 100)
+    assert "memory_growth" in kinds(verdict) and "pinned" not in verdict.evidence
+
+
 def test_a_slow_spike_in_a_long_run_is_no_leak(record):
     for time in range(3640):
         record.sample(time, 6 * GIB + max(0, time - 3600) * 250 * MIB)
     verdict = killed(record, 3640)
     assert (verdict.cause, kinds(verdict)) == ("oom_kill", set())
-    assert "steady 6.0 GiB" in verdict.evidence["spike"]
+    assert "from 6.0 GiB" in verdict.evidence["spike"]
     assert verdict.suggested.memory == 24 * GIB
 
 

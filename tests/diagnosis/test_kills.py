@@ -87,6 +87,18 @@ def test_a_pool_that_waits_for_a_killed_worker_until_its_time_out(record):
     assert record.ends(600, 1).cause == "oom_kill"
 
 
+def test_a_time_out_long_after_a_kill_that_the_job_got_over(record):
+    record.process(1)
+    record.sample(0, workers={1: 14 * GIB})
+    record.process_ended(1, 1, -9)
+    for time in range(1, 20):
+        record.sample(time, cgroup=COUNTED)
+    record.prints(5, "step 1\n", stream=1)
+    record.prints(19.9, 'Traceback (most recent call last):\n  File "a", line 1, in <module>\nTimeoutError\n')
+    verdict = record.ends(20, 1)
+    assert (verdict.cause, kinds(verdict)) == ("error", {"child_oom_kill"})
+
+
 def test_a_kill_early_in_a_long_run_is_still_found(record):
     record.process(1)
     record.process_ended(20_000, 1, -9)

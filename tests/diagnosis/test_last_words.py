@@ -99,6 +99,23 @@ def test_a_bus_error_from_a_full_shm(tacho, confine):
     assert verdict["suggested"]["shm"] > 8 << 20
 
 
+FILL = "open(path, 'wb').write(bytes(9 << 20))"
+WRITERS = {
+    "refused beforehand": "numpy.save(path, numpy.ones(9 << 17))",
+    "mapped": "numpy.memmap(path, mode='w+', shape=9 << 20)[:] = 1",
+    "wrapped": f"try: {FILL}\nexcept OSError: raise RuntimeError('no checkpoint')",
+    "logged": f"try: {FILL}\nexcept OSError: logging.exception('save'); sys.exit('bye')",
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_full_disk_however_it_is_told(tacho, confine, name):
+    setup = "import logging, os, sys, time, numpy\npath = os.environ['SCRATCH'] + '/a'\ntime.sleep(0.5)\n"
+    assert (
+        tacho.verdict_of(python(setup + WRITERS[name]), within=confine(scratch="4Mi"))["cause"] == "disk_full"
+    )
+
+
 def test_the_sender_of_a_signal_is_named(tacho):
     verdict = tacho.verdict_of(["sleep", "30"], within=["timeout", "1.5"])
     assert (verdict["cause"], verdict["exit_code"]) == ("signal", 143)

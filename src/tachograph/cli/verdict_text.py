@@ -8,7 +8,7 @@ from dataclasses import asdict
 from itertools import chain, repeat
 
 from tachograph.diagnosis.lines import place_of
-from tachograph.diagnosis.verdict import Facts, Finding, Verdict
+from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Facts, Finding, Verdict
 from tachograph.units import MIB, format_size, size_flag
 
 _WIDTH = 100
@@ -42,7 +42,7 @@ def in_full(verdict: Verdict) -> str:
     closing = {
         "ask for": _flags(verdict),
         "unseen": "; ".join(verdict.unseen),
-        "more": f"tacho logs {verdict.name}",
+        "more": _more(verdict),
     }
     return "\n".join(map(printable, [*lines, *_rows(closing)]))
 
@@ -92,6 +92,11 @@ def _largest_holder(verdict: Verdict) -> str:
         f"\n{format_size(line.bytes)} of it was allocated {'at' if line.file else 'by'} {place_of(line)}, "
         f"and {format_size(verdict.unexplained or 0)} is unexplained"
     )
+
+
+def _more(verdict: Verdict) -> str:
+    commands = ["logs"] * (WATCHED_OUTPUT not in verdict.unseen) + ["profile"] * bool(verdict.culprits)
+    return "; ".join(f"tacho {command} {verdict.name}" for command in commands)
 
 
 def _flags(verdict: Verdict) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.cow_growth import copying
-from tachograph.diagnosis.findings.memory_growth import job_growth
+from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike, job_growth
 from tachograph.diagnosis.heap import Held
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.lines import describe, lines_of, place_of
@@ -60,13 +60,15 @@ def _case(evidence: Evidence, cause: Cause, kinds: set[str]) -> _Case | None:
     kills = [kill for kill in oom_kills(evidence) if kill.is_job and not kill.with_group]
     kill = fatal_kill(evidence) or (kills[-1] if kills else None)
     growth = job_growth(evidence) if "memory_growth" in kinds else None
-    if growth:
+    if growth and not ended_by_a_spike(evidence):
         return _growers(evidence, growth)
     if kill is None:
         is_about_memory = kinds & {"memory_growth", "cow_growth", "allocator_retention"}
         return _Case(heap.held_at_peak(evidence), []) if is_about_memory else None
     held = heap.held_at_kill(evidence, kill)
-    if "memory_growth" in kinds or _lies_outside_the_heap(evidence, cause, kill):
+    if held.memory < kill.final_size / 2:  # sampling had ended, and this is from long before
+        return None
+    if ("memory_growth" in kinds and not growth) or _lies_outside_the_heap(evidence, cause, kill):
         return _Case(held, [])
     if sudden := spike(evidence, kill):
         rise = heap.grown(heap.held_at(evidence, sudden.start), held)
@@ -81,16 +83,19 @@ def _growers(evidence: Evidence, growth: Growth) -> _Case:
     kill = fatal_kill(evidence)
     end = heap.held_at_kill(evidence, kill) if kill else heap.held_at(evidence, growth.end)
     moments = [heap.held_at(evidence, growth.end - growth.seconds * step / 16) for step in range(8, 0, -1)]
+    distinct = list({held.time: held for held in moments if held.time < end.time}.values()) or moments[:1]
     sizes = [
-        {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)} for held in moments
+        {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)} for held in distinct
     ]
+    half = max(1, len(sizes) // 2)
     at_end = {place_of(line): line for line in lines_of(end.holdings, evidence.node)}
     rises = []
     for place, line in at_end.items():
-        third, fourth = (min(size.get(place, 0) for size in quarter) for quarter in (sizes[:4], sizes[4:]))
-        rose_twice = third + (line.bytes - third) / 10 < fourth < line.bytes
-        if rose_twice or moments[0].time == moments[4].time:
-            rises.append(replace(line, bytes=line.bytes - third))
+        early, late = (
+            min((size.get(place, 0) for size in part), default=None) for part in (sizes[:half], sizes[half:])
+        )
+        if late is None or (early or 0) + (line.bytes - (early or 0)) / 10 < late < line.bytes:
+            rises.append(replace(line, bytes=line.bytes - (early or 0)))
     # Each block that leaks can pin freed ones around it, so the lines need not explain all of the growth.
     weighty = _weighty(sorted(rises, key=lambda line: -line.bytes), growth.amount / 2, 1 / 4)
     return _Case(end, [at_end[place_of(line)] for line in weighty], ", and growing,")

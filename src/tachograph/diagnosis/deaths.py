@@ -58,7 +58,9 @@ def failed_the_job(evidence: Evidence, time: float, number: int) -> bool:
     if not evidence.gave_up or time > evidence.end + _AT_ONCE_SECONDS:
         return False
     delay = (words.final.time if words.final else evidence.end) - time
-    if evidence.status == 128 + number or words.is_second_hand:
+    # A time-out may be about anything, once the job has gone on with its work.
+    went_on = words.last_work > time and delay > _AT_ONCE_SECONDS and not words.tells_of_a_death
+    if evidence.status == 128 + number or (words.is_second_hand and not went_on):
         # A pool waits for a dead worker until its time-out, doing nothing.
         return delay <= _NOTICED_SECONDS or evidence.cpu_seconds(time, evidence.end) < 0.05 * delay
     return delay <= _AT_ONCE_SECONDS and (not words.final or bool(_ABOUT_A_WORKER.search(words.final.text)))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from tachograph.diagnosis import causes, findings
 from tachograph.diagnosis.blame import blame
 from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
 from tachograph.diagnosis.kills import fatal_kill, oom_kills
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.suggest import suggest
-from tachograph.diagnosis.verdict import Cause, Facts, Finding, Peak, Suggested, Verdict
+from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Cause, Facts, Finding, Peak, Suggested, Verdict
 from tachograph.record.run import Recording, Run
 from tachograph.record.tables import Cgroup
 from tachograph.units import counted, format_duration
@@ -89,7 +90,8 @@ def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdi
         blames.append(blame(evidence, cause, own))
         about_memory = [finding for finding in own if finding.kind in _ABOUT_MEMORY]
         if node is speaker and cause.kind == "oom_kill":
-            verdict = _with_reason_for_kill(verdict, about_memory, blames[-1].facts)
+            reasons = [] if ended_by_a_spike(evidence) else about_memory
+            verdict = _with_reason_for_kill(verdict, reasons, blames[-1].facts)
         elif about_memory:
             told = about_memory[0]
             own[own.index(told)] = replace(told, evidence=told.evidence | blames[-1].facts)
@@ -111,7 +113,7 @@ def _with_reason_for_kill(verdict: Verdict, about_memory: list[Finding], lines: 
     reason = reasons.get("allocator_retention") if "line" not in lines else None
     reason = reason or reasons.get("memory_growth") or reasons.get("cow_growth")
     facts = dict(verdict.evidence)
-    if reason:
+    if "cow_growth" in reasons:  # copies show only at each sweep, and so look sudden
         facts.pop("spike", None)
     source = {"source": facts.pop("source")} if "source" in facts else {}
     facts |= (reason.evidence if reason else {}) | lines | source
@@ -120,7 +122,7 @@ def _with_reason_for_kill(verdict: Verdict, about_memory: list[Finding], lines: 
 
 def _peak(evidence: Evidence) -> tuple[int | None, ...]:
     peaks, kill = evidence.peaks, fatal_kill(evidence) if evidence.status != 0 else None
-    memory = _highest((peaks.job_memory or None, kill.resident if kill else None))
+    memory = _highest((peaks.job_memory or None, kill.final_size or None if kill else None))
     limit = evidence.last_sample.row(Cgroup).memory_max
     return memory, limit, peaks.shm_used, peaks.gpu_memory
 
@@ -132,12 +134,13 @@ def _highest(values: tuple[int | None, ...]) -> int | None:
 def _unseen(evidence: Evidence) -> list[str]:
     gaps = [f"{event['subject']} ({event['reason']})" for event in evidence.events("blind")]
     gaps += [f"part of the heap (pid {note['pid']}: {note['text']})" for note in evidence.events("heap_note")]
+    has_no_sampler = any(warning["topic"] == "sampler" for warning in evidence.events("warning"))
+    unsampled = evidence.end - evidence.last_sample.time
+    if evidence.about["watching"]:
+        gaps.append(WATCHED_OUTPUT)
     if not evidence.about["record"]:
         gaps.append("anything but the output and the exit status (--no-record)")
-    elif (
-        not evidence.is_running
-        and evidence.end - evidence.last_sample.time > 2 + 2 * evidence.about["interval"]
-    ):
+    elif has_no_sampler or (not evidence.is_running and unsampled > 2 + 2 * evidence.about["interval"]):
         gaps.append(f"anything after {format_duration(evidence.last_sample.time)} (sampling had ended)")
     if any(not kill.is_job and not kill.is_logged for kill in oom_kills(evidence)):
         gaps.append(

@@ -144,11 +144,16 @@ def _with_untouched_filled(final: list[Holding], base: HeapState, gained: int) -
     """Residency can't be measured after death. What the process gained unseen went to its newest blocks."""
     before = _of(base, final[0].pid) if final and base.is_alive(final[0].pid) else []
     unseen = gained - (sum(holding.size for holding in final) - sum(holding.size for holding in before))
+    earlier = {holding[:4]: holding.size for holding in before}
     filled = []
     for holding in sorted(final, key=lambda holding: -(holding.allocated_at or 0)):
-        share = max(0, min(unseen, holding.bytes - holding.size))
+        # Less than nothing, where a block in flight was credited with its site's earlier ratio.
+        share = max(
+            min(0, earlier.get(holding[:4], 0) - holding.size), min(unseen, holding.bytes - holding.size)
+        )
         # A remainder that may be only the error of our estimates is not laid on an old reservation.
-        if (holding.allocated_at or 0) < base.time and unseen < max(32 * MIB, gained / 2):
+        is_old = (holding.allocated_at or 0) < base.time
+        if (is_old and unseen < max(32 * MIB, gained / 2)) or -16 * MIB < unseen < 0:
             share = 0
         filled.append(holding._replace(size=holding.size + share))
         unseen -= share

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from dataclasses import dataclass, field
 
 from tachograph.diagnosis import messages
@@ -12,12 +13,12 @@ from tachograph.record.tables import JobTotals, Process
 from tachograph.units import GIB
 
 # Errors that only report another process's trouble.
-_SECOND_HAND = re.compile(
-    r"(?i)timed? ?out|ConnectionReset|Connection (?:reset|closed|refused)|BrokenPipe|EOFError|queue\.Empty"
-    r"|exited unexpectedly|killed by signal|BrokenProcessPool|TerminatedWorker|ChildFailedError"
-    r"|ProcessExitedException|CalledProcessError|WorkerCrashed|ActorDied|RayActorError|KilledWorker"
-    r"|Pin memory thread exited"
+_OF_A_DEATH = (
+    r"exited unexpectedly|killed by signal|BrokenProcessPool|TerminatedWorker|ChildFailedError|ActorDied"
+    r"|ProcessExitedException|CalledProcessError|WorkerCrashed|RayActorError|KilledWorker|Pin memory thread"
+    r"|ConnectionReset|BrokenPipe|EOFError"
 )
+_SECOND_HAND = re.compile(r"(?i)timed? ?out|Connection (?:reset|closed|refused)|queue\.Empty|" + _OF_A_DEATH)
 _LAUNCHER = re.compile(r"ChildFailedError|ProcessExitedException|CalledProcessError")
 _LONGEST_TEARDOWN_SECONDS = 120
 
@@ -26,11 +27,18 @@ _LONGEST_TEARDOWN_SECONDS = 120
 class LastWords:
     final: Message | None = None
     roots: list[Message] = field(default_factory=list)  # the final message, and those that led to it
-    nearby: list[Message] = field(default_factory=list)  # never recovered from, but not shown to be the cause
+    nearby: list[Message] = field(
+        default_factory=list
+    )  # from its last moments, but not shown to be the cause
+    last_work: float = 0  # when it last printed something ordinary
 
     @property
     def is_second_hand(self) -> bool:
         return self.final is not None and bool(_SECOND_HAND.search(self.final.text))
+
+    @property
+    def tells_of_a_death(self) -> bool:
+        return self.final is not None and bool(re.search(_OF_A_DEATH, self.final.text))
 
     def quote(self, pattern: str, or_nearby: bool = False) -> str | None:
         """The line that matches. A nearby one should be asked for only with a measurement that agrees."""
@@ -46,7 +54,8 @@ def shortened(line: str) -> str:
 
 @remembered
 def last_words(evidence: Evidence) -> LastWords:
-    if not evidence.gave_up or not evidence.recording.folder.is_dir():
+    has_crashed = evidence.status == -signal.SIGSEGV
+    if not (evidence.gave_up or has_crashed) or not evidence.recording.folder.is_dir():
         return LastWords()
     found, work = messages.split(messages.tail_lines(evidence.recording.output(last_segments=2).read()))
     work = sorted(work, key=lambda line: line.position)[-200:]
@@ -60,8 +69,8 @@ def last_words(evidence: Evidence) -> LastWords:
     uncaught = [message for message in meant if message.reached_the_top]
     tracebacks = [message for message in meant if message.frames]
     final = next(iter((uncaught or tracebacks or meant)[-1:]), None)
-    if final is None or not _ended_with(evidence, final):
-        return LastWords()
+    if final is None or has_crashed or not _ended_with(evidence, final):
+        return LastWords(nearby=_last_moment(evidence, found, work))
     standing = [message for message in standing if _did_little_between(evidence, message.time, final.time)]
     roots = _chain(final, found) if final.frames else [message for message in meant if message in standing]
     if _LAUNCHER.search(final.text):
@@ -71,7 +80,20 @@ def last_words(evidence: Evidence) -> LastWords:
         roots = _chain(first, found) + roots if first is not final else standing
     elif _SECOND_HAND.search(final.text):
         roots = standing
-    return LastWords(final, roots, standing)
+    later = [message for message in standing if message.position > final.position]
+    dated = (line.time for line in work if line.says_recovered or line.time < final.time - SAME_INSTANT)
+    return LastWords(final, roots, _chain(final, found, ("cause", "context")) + later, max(dated, default=0))
+
+
+def _last_moment(evidence: Evidence, found: list[Message], work: list[Work]) -> list[Message]:
+    """A job that handles an error often logs it, says one more thing, and leaves."""
+    return [
+        message
+        for message in found[-20:]
+        if evidence.end - message.time < 2
+        for after in [[line for line in work if line.position > message.position]]
+        if len(after) <= 2 and not any(line.says_recovered for line in after)
+    ]
 
 
 def _without_a_scripts_parting_words(evidence: Evidence, work: list[Work]) -> list[Work]:
@@ -90,13 +112,13 @@ def _is_followed_by_work(message: Message, work: list[Work]) -> bool:
     return False
 
 
-def _chain(last: Message, found: list[Message]) -> list[Message]:
+def _chain(last: Message, found: list[Message], links: tuple[str, ...] = ("cause",)) -> list[Message]:
     """It and the exceptions that it was raised from."""
     earlier = [
         message for message in found if message.stream == last.stream and message.position < last.position
     ]
     chain = [last]
-    while earlier and chain[0].link == "cause":
+    while earlier and chain[0].link in links:
         chain.insert(0, earlier.pop())
     return chain
 

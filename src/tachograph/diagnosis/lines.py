@@ -28,6 +28,7 @@ def _line(frame: Frame | None, group: list[Holding], node: str) -> Line:
         source=frame.source if frame else None,
         bytes=sum(holding.size for holding in group),
         requested=sum(holding.bytes for holding in group),
+        small_objects=sum(min(holding.size, holding.small_objects) for holding in group),
         pid=largest.pid,
         processes=len({holding.pid for holding in group}),
         node=node,
@@ -53,5 +54,10 @@ def describe(line: Line, manner: str) -> Facts:
             f"{frame['file'].rpartition('/')[2]}:{frame['line']} in {frame['function']}"
             + (f":  {frame['source']}" if frame["source"] else "")
             for frame in callers[:_MOST_CALLERS]
+        )
+    if line.small_objects > line.bytes / 2:
+        facts["caution"] = (
+            "These are small Python objects, seen only as the 1 MiB arenas that hold them. This line needed "
+            "the new arenas, but what stays in them may have been made by another line of the same loop."
         )
     return facts

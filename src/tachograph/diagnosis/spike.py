@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from statistics import median
 from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence
@@ -20,23 +19,23 @@ def fullest_before(evidence: Evidence, kill: Kill) -> Sample:
 
 class Spike(NamedTuple):
     start: float
-    level: float
+    level: int
     peak: int
 
 
 def spike(evidence: Evidence, kill: Kill) -> Spike | None:
-    """A late rise from a level that had held for longer than the rise took."""
+    """A late rise that was far steeper than whatever came before it."""
     fullest = fullest_before(evidence, kill)
     seen = fullest.row(Process, kill.process.id).resident if kill.process else 0
     peak = (fullest.row(JobTotals).memory or 0) + max(0, kill.final_size - seen)
     recent = evidence.between(fullest.time - 3 * _SPIKE_SECONDS, fullest.time)
     levels = [(sample.time, memory) for sample in recent if (memory := sample.row(JobTotals).memory)]
-    for time, level in reversed(levels):
-        since = time - max(2 * (kill.time - time), 1)
-        before = [memory for then, memory in levels if since <= then <= time]
-        is_level = (
-            levels[0][0] <= since and len(before) > 2 and max(before) - min(before) < (peak - level) / 10
-        )
-        if is_level and kill.time - time <= _SPIKE_SECONDS and peak - level > peak / 10:
-            return Spike(time, median(before), peak)
-    return None
+    candidates = []
+    for index, (time, level) in enumerate(levels):
+        if index >= 2 and kill.time - time <= _SPIKE_SECONDS and peak - level > peak / 10:
+            since = min(time - max(2 * (kill.time - time), 0.5), levels[index - 2][0])
+            before = [memory for then, memory in levels[: index + 1] if then >= since]
+            unrest = (max(before) - min(before)) / (peak - level)
+            if levels[0][0] <= since and unrest < 1 / 4:
+                candidates.append((round(unrest, 2), -time, Spike(time, level, peak)))
+    return min(candidates)[2] if candidates else None

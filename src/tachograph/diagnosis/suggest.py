@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 
+from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.cpu_throttled import throttling
-from tachograph.diagnosis.kills import oom_kills
+from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
+from tachograph.diagnosis.kills import Kill, oom_kills
 from tachograph.diagnosis.verdict import Cause, Finding, Suggested
 from tachograph.record.tables import JobTotals, Process
 from tachograph.units import GIB, MIB
 
 
 def suggest(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Suggested:
-    is_growing = any(finding.kind == "memory_growth" for finding in findings)
+    is_growing = any(finding.kind == "memory_growth" for finding in findings) and not ended_by_a_spike(
+        evidence
+    )
     gpu_memory = evidence.peaks.gpu_memory
     return Suggested(
         memory=_memory(evidence, cause, is_growing),
@@ -28,12 +32,22 @@ def _memory(evidence: Evidence, cause: Cause, is_growing: bool) -> int | None:
     kills = [kill for kill in oom_kills(evidence) if kill.is_job]
     if kills or cause.kind == "oom_kill":
         reached = max([peak, *(kill.limit or kill.resident or 0 for kill in kills)])
-        return _rounded(1.5 * reached) if reached and not is_growing else None
+        wanted = _with_blocks_in_flight(evidence, kills[-1]) if kills else 0
+        return _rounded(max(1.5 * reached, 1.15 * wanted)) if reached and not is_growing else None
     # Code must stay in memory too, or the job thrashes. A mapped dataset need not.
     mapped = (
         row.rss_file or 0 for sample in evidence.samples_alive[-50:] for row in sample.rows(Process).values()
     )
     return _rounded(1.25 * peak + min(max(mapped, default=0), GIB) + 32 * MIB) if peak else None
+
+
+def _with_blocks_in_flight(evidence: Evidence, kill: Kill) -> int:
+    """What it would have held, had the blocks that it was filling at the kill been filled."""
+    held = heap.held_at_kill(evidence, kill)
+    recent = (each for each in held.holdings if each.allocated_at and kill.time - each.allocated_at < 60)
+    return held.memory + sum(
+        each.bytes - each.size for each in recent if each.size > 16 * MIB and not each.arena
+    )
 
 
 def _cpus(evidence: Evidence) -> float | None:

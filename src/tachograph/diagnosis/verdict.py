@@ -8,6 +8,8 @@ from typing import Any
 # Each piece of evidence is a sentence under a one-word label.
 Facts = dict[str, str]
 
+WATCHED_OUTPUT = "its output (it was only watched)"
+
 
 @dataclass(frozen=True)
 class Victim:
@@ -46,6 +48,7 @@ class Line:
     source: str | None
     bytes: int  # in RAM
     requested: int
+    small_objects: int  # the part of `bytes` that is in the interpreter's arenas
     pid: int  # of the process that holds most of it
     processes: int
     node: str

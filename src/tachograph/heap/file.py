@@ -70,9 +70,11 @@ class Origin(NamedTuple):
     arena: bool
     small_blocks: bool
     window_id: int
+    is_interpreters: bool
 
     def site(self, size: int, count: int, resident: int | None, newest: Allocation | None) -> Site:
-        return Site(self.stack, self.library, self.arena, size, (count + 128) // 256, resident, newest)
+        blocks, small_objects = (count + 128) // 256, size if self.is_interpreters else 0
+        return Site(self.stack, self.library, self.arena, size, blocks, resident, newest, small_objects)
 
 
 class Block(NamedTuple):
@@ -156,7 +158,14 @@ class HeapFile:
                 stack.append(OMITTED)
         library = sys.intern(self._text(library_at).removesuffix(" (deleted)")) if library_at else None
         arena = kind == layout.KIND_MAPPING and not (library or "").startswith(_MAPS_ON_REQUEST)
-        return Origin(_shared(tuple(stack)), library, arena, size_class == 0, window_id)
+        return Origin(
+            _shared(tuple(stack)),
+            library,
+            arena,
+            size_class == 0,
+            window_id,
+            kind == layout.KIND_INTERPRETER_MAPPING,
+        )
 
     def newest(self, counters: Counters) -> Allocation | None:
         if not counters.newest_sample:

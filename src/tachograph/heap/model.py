@@ -31,6 +31,7 @@ class Site(NamedTuple):
     blocks: int
     resident: int | None  # the part of `bytes` that is in RAM, as last measured
     newest: Allocation | None  # its latest block of 1 MiB or more, unless that has been freed
+    small_objects: int = 0  # the part of `bytes` that is the interpreter's arenas, which any line may refill
 
 
 class Note(NamedTuple):
@@ -67,6 +68,7 @@ def _join(parts: list[Site]) -> Site:
     measured = sum(part.bytes for part in parts if part.resident is not None)
     return parts[0]._replace(
         bytes=total,
+        small_objects=sum(part.small_objects for part in parts),
         blocks=sum(part.blocks for part in parts),
         resident=sum(part.resident or 0 for part in parts) if measured * 2 > total else None,
         newest=max((part.newest for part in parts if part.newest), default=None),

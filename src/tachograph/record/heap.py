@@ -33,6 +33,7 @@ class Holding(NamedTuple):
     bytes: int  # asked for
     size: int  # the part of that known to be in RAM
     allocated_at: float | None = None  # its latest large block; kept only for a process that has died
+    small_objects: int = 0  # the part of `bytes` that is the interpreter's arenas
 
 
 class HeapState(NamedTuple):
@@ -105,6 +106,7 @@ class _Stream:
             self._sites[key]._replace(
                 bytes=row.bytes or 0,
                 size=row.resident or 0,
+                small_objects=row.small_objects or 0,
                 allocated_at=None if row.newest_ms is None else row.newest_ms / 1000,
             )
             for key, row in sample.rows(HeapSite).items()

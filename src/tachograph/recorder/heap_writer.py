@@ -53,12 +53,13 @@ class HeapWriter:
         size, resident = (
             None if value is None else value - value % 4096 for value in (site.bytes, site.resident)
         )
+        small_objects = site.small_objects or None
         if not is_alive and site.newest:
-            return HeapSite(size, resident, round((site.newest.time - self._origin) * 1000))
+            return HeapSite(size, resident, round((site.newest.time - self._origin) * 1000), small_objects)
         # A change within the sampler's own error is not worth storing.
         if before and _is_close(before.bytes, size) and _is_close(before.resident, resident):
             return before
-        return HeapSite(size, resident)
+        return HeapSite(size, resident, None, small_objects)
 
     def _site_key(self, heap: model.ProcessHeap, site: model.Site) -> int:
         origin = (heap.pid, heap.start_time, site.stack, site.library, site.arena)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tachograph.diagnosis import gpus
-from tachograph.diagnosis.causes.disk_full import full_disks
+from tachograph.diagnosis.causes.disk_full import WRITE_FAILED, full_disks
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words, shortened
 from tachograph.diagnosis.verdict import Cause
@@ -28,4 +28,7 @@ def explain(evidence: Evidence) -> Cause:
         facts["memory"] = (
             "137 can mean a kill, but no OOM kill of one of the job's processes was recorded then."
         )
-    return Cause("error", f"exit code {evidence.exit_code}", facts, "Read its output with `tacho logs`.")
+    advice = None if evidence.about["watching"] else "Read its output with `tacho logs`."
+    if words.quote(WRITE_FAILED):
+        advice = "A write failed. No disk was seen full, but one may have been: check the free space."
+    return Cause("error", f"exit code {evidence.exit_code}", facts, advice)

@@ -22,7 +22,7 @@ def by_kernel(evidence: Evidence) -> Cause | None:
     facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
     facts |= _shares(evidence, fullest, kill)
     if sudden := spike(evidence, kill):
-        rise = f"from a steady {format_size(sudden.level)} to {format_size(sudden.peak)}"
+        rise = f"from {format_size(sudden.level)} to {format_size(sudden.peak)}"
         facts["spike"] = f"It rose {rise} in the last {format_duration(max(0.1, kill.time - sudden.start))}."
     if (pinned := pinned_at_limit(evidence)) and pinned.seconds >= 3:
         facts["pinned"] = f"It sat at the limit for {format_duration(pinned.seconds)} before the kill."

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import signal
+
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.tables import Process
 from tachograph.units import counted
 
-ERROR = (
+_ERROR = (
     r"(?i)can(?:'|no)t (?:start new thread|fork)|Resource temporarily unavailable|pthread_create"
     r"|thread creation failed|unable to create (?:new )?native thread"
 )
@@ -17,7 +19,7 @@ _RECENT_SECONDS = 30
 
 def explain(evidence: Evidence) -> Cause | None:
     """The message alone is not enough, since want of address space gives the same one."""
-    if not evidence.gave_up:
+    if not evidence.gave_up and evidence.status != -signal.SIGSEGV:  # as OpenMP does on its way out
         return None
     readings = [
         (time, cgroup) for time, cgroup in evidence.cgroup_readings if cgroup.pids_refused is not None
@@ -27,7 +29,7 @@ def explain(evidence: Evidence) -> Cause | None:
         return None
     last = readings[-1][1]
     refused = (last.pids_refused or 0) - ((earlier[-1] if earlier else readings[0][1]).pids_refused or 0)
-    said = last_words(evidence).quote(ERROR)
+    said = last_words(evidence).quote(_ERROR, or_nearby=True)
     if refused <= 0 or said is None:
         return None
     facts = {

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import signal
 
 from tachograph.diagnosis.deaths import fatal_death
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause
+from tachograph.record.tables import Disk
 from tachograph.units import format_size
 
 _NO_SPACE = r"No space left on device"
@@ -15,6 +17,7 @@ _NO_SPACE_IN_SHM = (
     rf"(?:/dev/shm|shared memory|</torch_|/psm_|SemLock).*{_NO_SPACE}|{_NO_SPACE}.*(?:/dev/shm|/psm_)"
     r"|Error while creating shared memory segment /dev/shm/nccl"
 )
+_REFUSED_SIZE = r"Not enough free space to write (\d+) bytes"
 
 
 def explain(evidence: Evidence) -> Cause | None:
@@ -27,6 +30,11 @@ def explain(evidence: Evidence) -> Cause | None:
     said = words.quote(_NO_SPACE_IN_SHM)
     if total and used >= 0.98 * total:
         said = said or words.quote(_NO_SPACE + r"(?!: ')")  # one that names another file is about that
+    # NumPy names no file, but says how much did not fit.
+    refused = words.quote(_REFUSED_SIZE)
+    if refused and (size := re.search(_REFUSED_SIZE, refused)) and total:
+        disks = [disk.free or 0 for sample in evidence.samples[-3:] for disk in sample.rows(Disk).values()]
+        said = said or (refused if total - used < int(size[1]) <= min(disks, default=0) else None)
     # It fills and empties between samples, so it is rarely seen full. But a bus error has other causes.
     was_filling = bool(total) and used >= total / 2 and (used >= 0.98 * total or used > readings[0][1])
     if not said and not (had_bus_error and was_filling):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.findings.cow_growth import copying
 from tachograph.diagnosis.kills import fatal_kill
 from tachograph.diagnosis.pinned import pinned_at_limit
-from tachograph.diagnosis.verdict import Cause, Finding
+from tachograph.diagnosis.spike import spike
+from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.tables import Cgroup, JobTotals, Neighbours, Process, Sample
 from tachograph.trend import Growth, Point, seconds_until_full, steady_growth
 from tachograph.units import HOUR, MIB, MINUTE, format_duration, format_rate, format_size
@@ -28,19 +30,59 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     since = "the start" if growth.start < growth.seconds / 20 else f"{format_duration(growth.start)} in"
     rate = format_rate(growth.rate, growth.seconds)
     facts = {"growth": f"{rate}, steadily, since {since}: {format_size(growth.amount)} in all"}
-    first, last = evidence.at(growth.start), evidence.at(growth.end)
-    rises = {key: row.resident - first.row(Process, key).resident for key, row in last.rows(Process).items()}
-    most = max(rises, key=lambda key: rises[key], default=None)
-    if len(rises) > 1 and most in evidence.processes and rises[most] > growth.amount / 2:
-        facts["grower"] = f"{evidence.processes[most].label} grew by {format_size(rises[most])}"
+    facts |= _grower(evidence, growth)
     remaining = _seconds_left(evidence) if evidence.is_running else None
     if remaining is not None:
         facts["limit"] = f"At this rate, full in about {format_duration(remaining)}."
-    consequence = (
-        "a higher limit only delays the kill" if cause.kind == "oom_kill" else "a longer run will need more"
-    )
-    advice = f"Unless it is meant to pile up, this is a leak: {consequence}. Look for what each step keeps."
+    if reserved := _reservation_being_filled(evidence, growth):
+        if cause.kind == "ok":
+            return None
+        advice = (
+            f"It is filling {format_size(reserved)} that it had asked for earlier. Make room for all of that."
+        )
+    else:
+        is_fatal = cause.kind == "oom_kill" and not ended_by_a_spike(evidence)
+        outcome = "a higher limit only delays the kill" if is_fatal else "a longer run will need more"
+        advice = f"Unless it is meant to pile up, this is a leak: {outcome}. Look for what each step keeps."
     return Finding("memory_growth", f"{where} grew steadily, by {rate}.", facts, advice, evidence.node)
+
+
+@remembered
+def ended_by_a_spike(evidence: Evidence) -> bool:
+    """Whether the last rise, or what was asked for in it, outweighs all the growth before it."""
+    kill, growth = fatal_kill(evidence), job_growth(evidence)
+    sudden = spike(evidence, kill) if kill else None
+    if not kill or not sudden or not growth:
+        return False
+    rise = heap.grown(heap.held_at(evidence, sudden.start), heap.held_at_kill(evidence, kill))
+    asked = sum(holding.bytes for holding in rise.holdings if not holding.arena)
+    return max(sudden.peak - sudden.level, asked) > growth.amount
+
+
+def _grower(evidence: Evidence, growth: Growth) -> Facts:
+    first_sizes: dict[int, int] = {}  # a worker that is forked later begins with its parent's pages
+    for sample in evidence.between(growth.start, growth.end):
+        first_sizes = {key: row.resident for key, row in sample.rows(Process).items()} | first_sizes
+    rises = {
+        key: row.resident - first_sizes[key] for key, row in evidence.at(growth.end).rows(Process).items()
+    }
+    most = max(rises, key=lambda key: rises[key], default=None)
+    if len(rises) > 1 and most in evidence.processes and rises[most] > growth.amount / 2:
+        return {"grower": f"{evidence.processes[most].label} grew by {format_size(rises[most])}"}
+    return {}
+
+
+def _reservation_being_filled(evidence: Evidence, growth: Growth) -> int:
+    """The size of the blocks that were allocated before the growth, if touching them is what it is."""
+    before, after = (heap.held_at(evidence, time) for time in (growth.end - growth.seconds / 2, growth.end))
+    filled = {
+        holding[:4]: holding.size
+        for holding in heap.grown(before, after).holdings
+        if holding.bytes <= 0 and not holding.arena
+    }
+    if sum(filled.values()) < max(1, 0.7 * (after.memory - before.memory)):
+        return 0
+    return sum(holding.bytes for holding in after.holdings if filled.get(holding[:4], 0) > growth.amount / 20)
 
 
 @remembered

@@ -21,7 +21,7 @@ _SEARCH_SECONDS = 5
 
 class DisksProbe(Probe):
     subject = "free disk space"
-    period = 0.9
+    period = 0.2
 
     def __init__(
         self, processes: ProcessesProbe, notebook: Notebook, proc: str, root: str, mentioned: list[str]
