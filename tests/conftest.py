@@ -1,9 +1,24 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
 
 from tests.rigs import confinement, nvml, portable
 from tests.rigs.command import Tacho
+
+
+def pytest_configure():
+    # Started in the background or under nohup, every job would inherit these as ignored.
+    for number in (
+        signal.SIGINT,
+        signal.SIGQUIT,
+        signal.SIGHUP,
+        signal.SIGTSTP,
+        signal.SIGTTIN,
+        signal.SIGTTOU,
+    ):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture

@@ -201,6 +201,15 @@ def test_a_private_allocator_is_named_and_no_wrong_line_is(judge, module, make, 
     )
 
 
+def test_where_the_samplers_files_are_on_overlayfs_as_in_a_container(tacho, judge):
+    for layer in ("lower", "upper", "work"):
+        (tacho.folder / layer).mkdir()
+    mount = 'mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay /var/tmp; exec "$@"'
+    verdict = judge(LEAK_BESIDE_AN_ARRAY.format(leak='b"x" * 900_000'), "330Mi", ["sh", "-ec", mount, "-"])
+    assert tacho.started()["heap_folder"].startswith("/var/tmp/")
+    assert (blamed(verdict), verdict["holders"][0]["function"]) == (["decode"], "load")
+
+
 def test_a_job_under_another_python(judge):
     other = RIGS / "python/3.14/bin/python"
     if not other.exists():

@@ -32,6 +32,7 @@ def test_the_containers_limits_are_recorded_and_its_kill_explained(tacho, contai
     assert done.returncode == 1, done.stderr
     verdict = tacho.why()
     assert verdict["cause"] == "oom_kill" and "child_oom_kill" in kinds(verdict)
+    assert verdict["culprits"][0]["pid"] == verdict["victim"]["pid"]
     latest = {row["metric"]: float(row["value"]) for row in tacho.rows()}
     assert (latest["cgroup_memory_max"], latest["shm_total"]) == (128 << 20, 32 << 20)
     assert latest["cgroup_cpu_quota_cpus"] == 1.5

@@ -67,6 +67,7 @@ def _python_image(folder):
     with tarfile.open(f"{folder}/image.tar", "w", dereference=True) as image:
         for path in {SYSTEM_PYTHON, "/bin/sh", *re.findall(r"(/\S+) \(0x", linked)}:
             image.add(path)
+        image.add("/tmp", recursive=False)
         image.add(library, filter=lambda entry: None if re.search("/(test|config-)", entry.name) else entry)
     return image.name
 

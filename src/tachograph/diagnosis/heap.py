@@ -143,8 +143,10 @@ def _largest_first(holdings: Iterable[Holding]) -> list[Holding]:
 def _with_untouched_filled(final: list[Holding], base: HeapState, gained: int) -> list[Holding]:
     """Residency can't be measured after death. What the process gained unseen went to its newest blocks."""
     before = _of(base, final[0].pid) if final and base.is_alive(final[0].pid) else []
-    unseen = gained - (sum(holding.size for holding in final) - sum(holding.size for holding in before))
     earlier = {holding[:4]: holding.size for holding in before}
+    # A heap that was read only after the recorder's death has no measurements of its own.
+    final = [each._replace(size=max(each.size, min(each.bytes, earlier.get(each[:4], 0)))) for each in final]
+    unseen = gained - (sum(holding.size for holding in final) - sum(holding.size for holding in before))
     filled = []
     for holding in sorted(final, key=lambda holding: -(holding.allocated_at or 0)):
         # Less than nothing, where a block in flight was credited with its site's earlier ratio.

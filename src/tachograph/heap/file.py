@@ -9,7 +9,7 @@ import struct
 import sys
 from typing import NamedTuple, TypeVar
 
-from . import layout
+from . import layout, proc
 from .model import OMITTED, Allocation, Frame, Note, Site
 
 _T = TypeVar("_T")
@@ -99,6 +99,7 @@ def identity(name: str) -> tuple[int, int] | None:
 class HeapFile:
     def __init__(self, path: str, mode: int = os.O_RDONLY) -> None:
         self.fd = os.open(path, mode | os.O_NOFOLLOW | os.O_NONBLOCK)
+        self._name = os.path.basename(path)
         self._frames: dict[int, Frame] = {}
         self._texts: dict[int, str] = {}
         self._owners: str | None = None
@@ -116,7 +117,12 @@ class HeapFile:
         except BlockingIOError:
             return True
         fcntl.flock(self.fd, fcntl.LOCK_UN)
-        return False
+        # On overlayfs, as in most containers, the mapping does not keep the lock.
+        owner, address = (
+            identity(self._name),
+            int.from_bytes(os.pread(self.fd, 8, layout.MAPPED_AT), "little"),
+        )
+        return owner is not None and proc.has_mapped(*owner, address, layout.FILE_SIZE, self._name)
 
     def header(self) -> Header | None:
         """None until the sampler has set the file up."""

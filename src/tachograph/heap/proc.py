@@ -44,3 +44,13 @@ def settled_anonymous(pid: int) -> int | None:
         return None if killed else (int(field(b"RssAnon")) + int(field(b"RssShmem"))) * 1024
     except (IndexError, ValueError):
         return None
+
+
+def has_mapped(pid: int, started: int, address: int, size: int, name: str) -> bool:
+    """Whether the process is running, and still has that file at that address."""
+    if start_time(pid) != started:
+        return False
+    try:
+        return name in os.readlink(f"/proc/{pid}/map_files/{address:x}-{address + -(-size // PAGE) * PAGE:x}")
+    except OSError as error:
+        return isinstance(error, PermissionError)

@@ -1,6 +1,7 @@
 /* Makes this process's heap file, FOLDER/PID-START.heap.
  *
  * The mapping keeps an flock on it alive until the process dies or execs, so no descriptor stays open in the job.
+ * On overlayfs it does not, since what gets mapped is the file beneath, so readers also look for the mapping itself.
  * System calls are made directly: the C library's wrappers can be cancelled, or hooked by code that allocates.
  */
 #include "sampler.h"
@@ -76,10 +77,9 @@ static int64_t held_by_dead(long folder, const char *file) {
     long fd = open_file(folder, file, O_RDONLY);
     if (fd < 0) return -1;
     uint64_t bytes = 0;
-    bool dead = !syscall(SYS_flock, fd, LOCK_SH | LOCK_NB);
-    /* An empty file is a note, or is about to be locked. */
-    if (dead && syscall(SYS_pread64, fd, &bytes, sizeof bytes, offsetof(struct header, live_bytes)) <= 0)
-        dead = syscall(SYS_kill, atoi(file), 0) && errno == ESRCH;
+    /* An unlocked file may also be a note, be about to be locked, or be on overlayfs. */
+    bool dead = !syscall(SYS_flock, fd, LOCK_SH | LOCK_NB) && syscall(SYS_kill, atoi(file), 0) && errno == ESRCH;
+    if (dead) syscall(SYS_pread64, fd, &bytes, sizeof bytes, offsetof(struct header, live_bytes));
     syscall(SYS_close, fd);
     return dead ? (int64_t)(bytes & INT64_MAX) : -1;
 }
@@ -128,6 +128,7 @@ static int allocate_and_map(long fd) {
     long mapped = syscall(SYS_mmap, NULL, sizeof *heap, (long)(PROT_READ | PROT_WRITE), (long)MAP_SHARED, fd, 0L);
     if (mapped == -1) return errno;
     syscall(SYS_madvise, mapped, sizeof *heap, MADV_RANDOM); /* or read-ahead fills the job's page cache with zeros */
+    ((struct header *)mapped)->mapped_at = (uint64_t)mapped;
     STORE(heap, (struct heap_file *)mapped);
     return 0;
 }

@@ -46,7 +46,8 @@ struct header {
     uint64_t window_until;
     uint32_t window_interval;
     uint32_t window_id;
-    uint32_t thread_heaps[1004]; /* glibc's heaps for threads that samples were seen in, as address / 64 MiB */
+    uint64_t mapped_at; /* the address of this header in its process */
+    uint32_t thread_heaps[1002]; /* glibc's heaps for threads that samples were seen in, as address / 64 MiB */
 };
 
 struct site {
