@@ -46,3 +46,10 @@ def test_a_container_that_is_ended_from_outside(tacho, client, container, verb, 
     assert tacho.why()["cause"] == "running"
     subprocess.run([*client, verb, name], check=True, capture_output=True)
     assert tacho.why()["cause"] == cause
+
+
+def test_an_image_in_which_the_heap_sampler_cannot_load_still_runs_the_job(container):
+    job = [SYSTEM_PYTHON, "-c", "print('ran')"]
+    done = subprocess.run(container(job, "-v", f"/dev/null:{docker.LIBDL}"), capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert done.stderr.count("cannot sample the heap") == 1

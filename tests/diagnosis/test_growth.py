@@ -95,6 +95,14 @@ def test_a_leak_that_thrashes_at_the_limit_before_the_kill(record):
     assert verdict.suggested.memory is None
 
 
+@pytest.mark.parametrize("tenths_at_limit", range(0, 40, 3))
+def test_a_fast_leak_however_long_its_last_gasp(record, tenths_at_limit):
+    sizes = [2] * 15 + [7] * 5 + [7 + 8.8 * step / 22 for step in range(23)] + [15.8] * tenths_at_limit
+    for step, size in enumerate(sizes):
+        record.sample(step / 10, size * GIB, cgroup={"memory_current": int(size * GIB), "memory_file": 0})
+    assert kinds(killed(record, len(sizes) / 10)) == {"memory_growth"}
+
+
 def test_a_last_tooth_that_is_too_long_is_no_leak(record):
     play(record, lambda x: 1 + 34 * (x % 0.19 if x < 0.57 else x - 0.57), 60, 240)
     verdict = killed(record, 60)

@@ -15,6 +15,7 @@ from tests.rigs.confinement import need_v1
 from tests.rigs.portable import SYSTEM_PYTHON
 
 IMAGE = "test/python:1"
+LIBDL = Path("/lib", f"{os.uname().machine}-linux-gnu", "libdl.so.2")
 
 
 @contextmanager
@@ -64,8 +65,9 @@ def _python_image(folder):
     python = Path(needs.program(SYSTEM_PYTHON)).resolve()
     library = Path("/usr/lib", python.name)
     linked = subprocess.check_output(["ldd", python, *library.glob("lib-dynload/*.so")], text=True)
+    libraries = re.findall(r"(/\S+) \(0x", linked)
     with tarfile.open(f"{folder}/image.tar", "w", dereference=True) as image:
-        for path in {SYSTEM_PYTHON, "/bin/sh", *re.findall(r"(/\S+) \(0x", linked)}:
+        for path in {SYSTEM_PYTHON, "/bin/sh", str(LIBDL), *libraries}:
             image.add(path)
         image.add("/tmp", recursive=False)
         image.add(library, filter=lambda entry: None if re.search("/(test|config-)", entry.name) else entry)

@@ -76,6 +76,11 @@ def exit_status(pid: int, pidfd: int | None) -> int | None:
     return None
 
 
+def check_loadable(library: str) -> None:
+    """Raises OSError if the loader cannot find it."""
+    ctypes.CDLL(library)
+
+
 def set_title(title: str) -> None:
     """Name this process in `ps`, so that `pkill python` or `pkill -f train.py` is not aimed at it."""
     with suppress(OSError):

@@ -82,6 +82,8 @@ class Session:
         """With the heap sampler in it, if that is wanted and there is a sampler to read it."""
         if self.plan.heap and self.sampler_pid:
             try:
+                # The heap sampler needs it. In an image trimmed of it, no preloaded program would start.
+                linux.check_loadable("libdl.so.2")
                 env, self._heap_folder = preload.prepare(self.plan.env)
             except OSError as error:
                 say(f"cannot sample the heap ({error}); the job goes on")

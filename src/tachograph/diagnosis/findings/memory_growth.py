@@ -35,7 +35,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     if remaining is not None:
         facts["limit"] = f"At this rate, full in about {format_duration(remaining)}."
     if reserved := _reservation_being_filled(evidence, growth):
-        if cause.kind == "ok":
+        if cause.kind == "ok" or ended_by_a_spike(evidence):
             return None
         advice = (
             f"It is filling {format_size(reserved)} that it had asked for earlier. Make room for all of that."
@@ -105,13 +105,15 @@ def _growth(evidence: Evidence, measure: Callable[[Sample], int | None]) -> Grow
         return None
     if not evidence.is_running:
         points = _without_teardown(points)
-    span, level = points[-1][0], points[-1][1]
+    if kill:
+        points = _without_last_gasp(points)
+    loaded = _libraries_loaded_at(samples)
+    span, level = points[-1][0] - loaded, points[-1][1]
     # At the limit, growth is what matters. Elsewhere it may be warm-up, and must last longer.
     if kill or _is_near_limit(samples[-1]):
-        min_seconds, min_amount = max(2, min(span / 4, 10 * MINUTE)), max(16 * MIB, level / 10)
+        min_seconds, min_amount = max(1.5, min(span / 4, 10 * MINUTE)), max(16 * MIB, level / 10)
     else:
         min_seconds, min_amount = max(4, min(span / 2, HOUR)), max(64 * MIB, level / 20)
-    loaded = _libraries_loaded_at(samples)
     return steady_growth([point for point in points if point[0] >= loaded], min_seconds, min_amount)
 
 
@@ -120,6 +122,15 @@ def _without_teardown(points: list[Point]) -> list[Point]:
     end = points[-1][0]
     high = max(size for time, size in points if time >= end - max(2, min(end / 20, MINUTE)))
     return points[: max(index for index, (_, size) in enumerate(points) if size >= 0.99 * high) + 1]
+
+
+def _without_last_gasp(points: list[Point]) -> list[Point]:
+    """Growth slows just before a kill, while the kernel evicts the job's own code."""
+    end, level = points[-1]
+    first = next(
+        index for index, (time, size) in enumerate(points) if time >= end - 3 and size >= 0.97 * level
+    )
+    return points[: first + 1]
 
 
 def _libraries_loaded_at(samples: list[Sample]) -> float:
