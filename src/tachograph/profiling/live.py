@@ -118,7 +118,15 @@ def _watch_all(folders: dict[int, str], seconds: float) -> tuple[dict[int, windo
 def _holdings(heap: ProcessHeap, sites: Iterable[Site]) -> list[Holding]:
     frames = LiveFrames(heap.pid, heap.start_time)
     return [
-        Holding(heap.pid, frames.stack(site.stack), site.library, site.arena, site.bytes, site.resident)
+        Holding(
+            heap.pid,
+            frames.stack(site.stack),
+            site.library,
+            site.arena,
+            site.bytes,
+            site.resident,
+            small_objects=site.small_objects,
+        )
         for site in sites
         if site.resident
     ]

@@ -23,3 +23,8 @@ def package_of(file: str) -> str | None:
 
 def is_well_known(package: str) -> bool:
     return package in _WELL_KNOWN.split()
+
+
+def looks_like_own_code(file: str) -> bool:
+    """For a traceback or a stack dump, where the path is all there is to go by."""
+    return "/lib/python" not in file and not file.startswith("<")

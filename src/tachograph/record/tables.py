@@ -109,7 +109,6 @@ class Peaks(NamedTuple):
     """The highest values so far, so that reading only some samples loses no peak."""
 
     job_memory: int | None = None
-    cgroup_memory_held: int | None = None
     shm_used: int | None = None
     gpu_memory: int | None = None  # the job's, on any one GPU
 

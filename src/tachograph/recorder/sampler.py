@@ -145,7 +145,6 @@ def _raised(peaks: Peaks, sample: Sample) -> Peaks:
     gpu_memory = [gpu.job_memory for gpu in sample.rows(Gpu).values() if gpu.job_memory is not None]
     latest = Peaks(
         job_memory=sample.row(JobTotals).memory,
-        cgroup_memory_held=sample.row(Cgroup).memory_held,
         shm_used=sample.row(Shm).used,
         gpu_memory=max(gpu_memory, default=None),
     )

@@ -7,6 +7,7 @@ from tachograph.diagnosis.causes.disk_full import WRITE_FAILED, full_disks
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words, shortened
 from tachograph.diagnosis.verdict import Cause
+from tachograph.record.packages import looks_like_own_code
 
 
 def explain(evidence: Evidence) -> Cause:
@@ -16,7 +17,7 @@ def explain(evidence: Evidence) -> Cause:
     message = tracebacks[0] if tracebacks and words.is_second_hand else words.final
     if message:
         facts["error"] = shortened(message.headline)
-        own = [frame for frame in message.frames if "/lib/python" not in frame[0] and frame[0][:1] != "<"]
+        own = [frame for frame in message.frames if looks_like_own_code(frame[0])]
         if own:
             facts["raised"] = "{}:{} in {}".format(*own[-1])
     if full := full_disks(evidence):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
+from tachograph.record.packages import looks_like_own_code
 from tachograph.record.tables import Gpu, JobTotals, Process, Sample
 from tachograph.trend import Stretch, above_trickle, stretches
 from tachograph.units import MIB, MINUTE, format_duration
@@ -74,7 +75,7 @@ def _where(evidence: Evidence, stall: Stretch) -> Facts:
     places: dict[str, list[int]] = {}
     for key, event in captured.items():
         frames = event["threads"][0]["frames"] if event["threads"] else []
-        own = [frame for frame in frames if "/lib/python" not in frame[0] and frame[0][:1] != "<"]
+        own = [frame for frame in frames if frame[0] and looks_like_own_code(frame[0])]
         if frames and key in evidence.processes:
             places.setdefault("{}:{} in {}".format(*(own or frames)[0]), []).append(
                 evidence.processes[key].pid
