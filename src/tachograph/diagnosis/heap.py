@@ -99,7 +99,7 @@ def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
         if holding.bytes - holding.size > 16 * MIB and not holding.arena
     ]
     start = sudden.start if sudden else max(in_flight, default=None)
-    base = before if start is None else evidence.recording.heap.at(start)
+    base = before if start is None or start >= before.time else evidence.recording.heap.at(start)
     final = _with_untouched_filled(_of(deaths[0][0], victim), base, gained_since(base))
     others = [holding for holding in held.holdings if holding.pid != victim]
     memory = held.memory + gained_since(before)
