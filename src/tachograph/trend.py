@@ -12,6 +12,8 @@ Point = tuple[float, float]
 # How many steps, and the least share of a typical rise that each must have. A leak of a few epochs
 # has too few stairs for seven steps, but they are all alike.
 _EVENNESS = ((7, 0.3), (5, 0.75))
+# Pools and watchdogs poll, so an idle job is not quite still.
+IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS = 20, 40
 
 
 class Growth(NamedTuple):

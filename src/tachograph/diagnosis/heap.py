@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.spike import spike
-from tachograph.record.heap import WHOLE_JOB, Frame, HeapState, Holding
+from tachograph.record.heap import NOTHING_HELD, WHOLE_JOB, Frame, HeapState, Holding
 from tachograph.record.packages import is_well_known, package_of
 from tachograph.record.tables import Process
 from tachograph.units import MIB
@@ -122,7 +122,7 @@ def _of(state: HeapState, pid: int) -> list[Holding]:
 
 
 def _fullest(states: Collection[HeapState]) -> HeapState:
-    return max(reversed(list(states)), key=lambda state: state.job_memory, default=HeapState(0, [], {}))
+    return max(reversed(list(states)), key=lambda state: state.job_memory, default=NOTHING_HELD)
 
 
 def _of_the_living(state: HeapState) -> Held:

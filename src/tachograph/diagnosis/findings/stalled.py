@@ -7,15 +7,13 @@ from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.packages import looks_like_own_code
 from tachograph.record.tables import Gpu, JobTotals, Process, Sample
-from tachograph.trend import Stretch, above_trickle, stretches
+from tachograph.trend import IDLE_CPU_BURST_MS, IDLE_CPU_MS_PER_SECOND, Stretch, above_trickle, stretches
 from tachograph.units import MIB, MINUTE, format_duration
 
 _STALL_SECONDS = 5 * MINUTE
 _BEFORE_FAILURE_SECONDS = 5
 _SPIN_SECONDS, _SPIN_BEFORE_FAILURE_SECONDS = 2 * MINUTE, 10
 _FAR_LONGER = 10
-# Pools and watchdogs poll, so an idle job is not quite still.
-_IDLE_CPU_MS_PER_SECOND, _IDLE_CPU_BURST_MS = 20, 40
 # The other causes account for whatever waiting came before them.
 _MAY_FOLLOW_A_HANG = ("crash", "error", "gpu_fault", "lost", "signal", "time_limit")
 
@@ -25,7 +23,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     if len(samples) < 3:
         return None
     cpu = [(sample.time, sample.row(JobTotals).cpu_ms or 0) for sample in samples]
-    computes = above_trickle(cpu, _IDLE_CPU_MS_PER_SECOND, _IDLE_CPU_BURST_MS)
+    computes = above_trickle(cpu, IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS)
     busy = [flag or _gpu_is_busy(sample) for flag, sample in zip(computes, samples)]
     moves = _moves(samples)
     idle = [

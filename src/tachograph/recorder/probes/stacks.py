@@ -14,13 +14,12 @@ from tachograph.recorder.cgroup_reader import CgroupReader
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import Member
 from tachograph.recorder.probes.processes import ProcessesProbe
-from tachograph.trend import Point, above_trickle
+from tachograph.trend import IDLE_CPU_BURST_MS, IDLE_CPU_MS_PER_SECOND, Point, above_trickle
 from tachograph.units import MIB, MINUTE
 
 # A little under the 5 s and the 5 min that the verdict calls a stall.
 _SHORTEST_WAIT, _LONGEST_WAIT = 3.75, 4.5 * MINUTE
 _WAIT_HALVES_IN = 10 * MINUTE
-_IDLE_CPU_MS_PER_SECOND, _IDLE_CPU_BURST_MS = 20, 40
 
 _MOST_PROCESSES, _MOST_THREADS = 24, 16
 _INNER_FRAMES, _OUTER_FRAMES = 32, 8
@@ -91,7 +90,7 @@ class StacksProbe(Probe):
         io_before, self._io = self._io, sum(member.io_bytes or 0 for member in members)
         return (
             self._io != io_before
-            or above_trickle(list(self._cpu), _IDLE_CPU_MS_PER_SECOND, _IDLE_CPU_BURST_MS)[-1]
+            or above_trickle(list(self._cpu), IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS)[-1]
             or any(member.key == 0 and member.stat.state in b"Tt" for member in members[:1])
         )
 
