@@ -1,0 +1,113 @@
+"""What the timeline query answers. Every field is plain JSON, and unknown is None.
+
+Times are seconds since the run's `started_at`. Labels and texts come from the job: show them as text.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, Optional
+
+Unit = Literal["bytes", "percent", "count", "microseconds", "cores"]
+RowKind = Literal["gpu_utilization", "gpu_memory", "host_memory", "container_memory", "processes", "metric"]
+MarkerKind = Literal["kill", "exit", "xid", "finding", "mark"]
+GpuMeasure = Literal["gpu_utilization", "gpu_memory"]
+Values = list[Optional[float]]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Each list has one entry for each of its node's `times`.
+
+    Where a point stands for several samples, a `line` has their mean (a counter, their highest), and
+    the layers of a `stack` come from the one sample at which it peaked, so that they add up.
+    """
+
+    id: str
+    label: str
+    style: Literal["line", "stack", "limit"]
+    values: Values
+    low: Values | None = None  # only for a thinned line
+    high: Values | None = None  # only for a thinned line or layer
+    pid: int | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str  # the same at every zoom
+    kind: RowKind
+    title: str
+    unit: Unit
+    series: list[Series]  # a stack's lowest layer first; empty if nothing was recorded in this stretch
+    gpu: int | None = None
+    detail: str | None = None  # a GPU's model and UUID
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A stretch without samples."""
+
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Node:
+    """What one recorder saw. Several may share a machine, and so a `name`."""
+
+    id: str
+    name: str
+    offset: float  # when its recorder started
+    times: list[float]  # with a point of unknown values in each gap that is wide enough to see
+    is_thinned: bool
+    rows: list[Row]
+    gaps: list[Gap]
+
+
+@dataclass(frozen=True)
+class Marker:
+    kind: MarkerKind
+    time: float
+    end: float | None  # where it is about a stretch
+    node: str  # a `Node.id`
+    label: str
+    text: str
+    pid: int | None = None
+    count: int = 1  # of its kind, too close together to show apart
+
+
+@dataclass(frozen=True)
+class HeatRow:
+    kind: RowKind
+    label: str
+    values: list[int | None]  # percent: the mean of utilization, and the peak of memory
+
+
+@dataclass(frozen=True)
+class HeatNode:
+    id: str
+    name: str
+    reason: str | None  # why it stands out, if it does
+    rows: list[HeatRow]
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    measure: GpuMeasure
+    times: list[float]  # the middle of each column
+    nodes: list[HeatNode]  # the outlying first
+
+
+@dataclass(frozen=True)
+class Timeline:
+    run: str
+    name: str
+    started_at: float  # Unix seconds
+    duration: float
+    is_running: bool
+    start: float
+    end: float
+    gpu_count: int
+    nodes: list[Node]  # beside a heat map, only those asked for, or else its first
+    markers: list[Marker]  # of every node, in order of time
+    heat_map: HeatMap | None
