@@ -28,7 +28,12 @@ COMMANDS = {
     "rm": "Remove runs that have ended.",
     "profile": "Show which lines hold a process's memory, live or after the run.",
     "stacks": "Print the Python stacks of every process of a run.",
+    "ui": "Open the dashboard: every run's verdict, timeline and flame graphs.",
+    "report": "Write a run's verdict, timeline and flame graphs as one HTML file.",
     "export": "Write a run's metrics for other tools.",
+    "fetch": "Bring back the outputs of a run on another machine.",
+    "gpus": "List the GPUs, what is left of each, and who holds the rest.",
+    "agent": "Publish this Kubernetes node's GPUs as devices that pods can share.",
     "doctor": "List what can be seen and done on this machine, and how to get the rest.",
     "demo": "Run a small leaking job until the kernel kills it, and print the verdict.",
 }

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from argparse import ArgumentParser, Namespace
 
 from tachograph.cli.arguments import duration
-from tachograph.errors import TachoError
 from tachograph.job.spec import DETAILED_VARIABLE
-from tachograph.targets.local import Options
+from tachograph.targets.base import Options
 
 
 def add(parser: ArgumentParser) -> None:
@@ -34,8 +32,4 @@ def add(parser: ArgumentParser) -> None:
 
 
 def options(arguments: Namespace) -> Options:
-    if sys.platform != "linux":
-        raise TachoError("recording needs Linux: run tacho on the machine where the job will run")
-    return Options(
-        "tachograph.cli.conclusion", arguments.run_id, arguments.interval, arguments.detach, arguments.on_exit
-    )
+    return Options(arguments.run_id, arguments.interval, arguments.detach, arguments.on_exit)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.errors import TachoError
-from tachograph.record import machine, store
+from tachograph.record import store
 from tachograph.record.run import ProcessInfo, Recording, Run
 from tachograph.recorder import procfs, py_spy
 from tachograph.recorder.probes.roles import role_of, script_of
@@ -29,7 +29,7 @@ class Chosen(NamedTuple):
 
     @property
     def is_here(self) -> bool:
-        return self.evidence.recording.place == machine.here()
+        return self.evidence.recording.is_here
 
     @property
     def live(self) -> list[ProcessInfo]:
@@ -82,7 +82,9 @@ class Selection:
         )
 
 
-def select(reference: str | None, pid: int | None = None, pattern: str | None = None) -> Selection:
+def select(
+    reference: str | None, pid: int | None = None, pattern: str | None = None, node: str | None = None
+) -> Selection:
     """With a live pid and no run, the run is the one that the process belongs to, if any does."""
     if reference is None and pid is not None and (process := _describe(pid)):
         run = _run_of(process)
@@ -92,7 +94,7 @@ def select(reference: str | None, pid: int | None = None, pattern: str | None = 
         raise TachoError(f"no process has the pid {pid}: `ps -e` lists them")
     else:
         run = store.find(reference)
-    groups = [_everything(recording) for recording in recordings_of(run)]
+    groups = [_everything(found) for found in recordings_of(run) if node in (None, found.place.node)]
     if pid is None and pattern is None:
         return Selection(run, groups, is_whole_job=True)
     everyone = [process for group in groups for process in group.processes]
@@ -178,11 +180,10 @@ def _describe(pid: int) -> ProcessInfo | None:
 
 
 def _run_of(process: ProcessInfo) -> Run | None:
-    here = machine.here()
     for run in reversed(store.all_runs()):
         with suppress(TachoError, OSError):
             for recording in run.recordings():
-                if recording.place == here and recording.is_running:
+                if recording.is_here and recording.is_running:
                     known = Evidence(recording).processes.values()
                     if any((it.pid, it.start_ticks) == (process.pid, process.start_ticks) for it in known):
                         return run

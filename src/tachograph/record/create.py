@@ -35,15 +35,19 @@ def default_name(run_id: str) -> str:
     return f"{moods[mood]}-{animals[rest % len(animals)]}"
 
 
-def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:
-    recorders = os.path.join(run_folder, layout.RECORDERS)
-    folder = os.path.join(recorders, os.urandom(6).hex())
-    for path in (os.path.dirname(run_folder), run_folder, recorders, folder):
+def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
+    for path in (os.path.dirname(run_folder), run_folder, os.path.join(run_folder, layout.RECORDERS)):
         os.makedirs(path, 0o700, exist_ok=True)
     manifest = os.path.join(run_folder, layout.MANIFEST)
     if not os.path.exists(manifest):
         identity = {"id": os.path.basename(run_folder), "name": name}
-        layout.write_json(manifest, {"format": layout.FORMAT, **identity, "created_at": about["started_at"]})
+        layout.write_json(manifest, {"format": layout.FORMAT, **identity, "created_at": created_at})
+
+
+def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:
+    create_run_folder(run_folder, name, about["started_at"])
+    folder = os.path.join(run_folder, layout.RECORDERS, os.urandom(6).hex())
+    os.mkdir(folder, 0o700)
     layout.write_json(os.path.join(folder, layout.ABOUT), about)
     return folder
 

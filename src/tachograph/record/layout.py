@@ -9,6 +9,9 @@ from typing import Any
 FORMAT = 1
 MANIFEST = "manifest.json"
 RECORDERS = "recorders"
+TARGETS = "targets"
+CAPTURES = "captures"
+INDEX = "index"
 
 # Inside each recorder's folder:
 ABOUT = "recorder.json"
@@ -19,6 +22,8 @@ HEAP, HEAP_POST_MORTEM = HEAP_STREAMS = ("heap", "heap_post_mortem")
 HEAP_SITES_SUFFIX = ".sites"
 ALIVE = "alive"
 RESERVE = "reserve"
+MARKS = "marks"
+MIRROR = "mirror.json"  # only in a copy of a record that is kept elsewhere
 
 
 def open_private(path: str) -> int:

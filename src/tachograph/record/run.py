@@ -16,6 +16,7 @@ from tachograph.record import layout, machine
 from tachograph.record.events import Event, read_events
 from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
+from tachograph.record.placement import Placement, placements_in
 from tachograph.record.sample_reader import SampleFile
 
 ENDINGS = ("exit", "start_failed", "watch_ended")
@@ -70,7 +71,19 @@ class Recording:
 
     @property
     def is_on_this_boot(self) -> bool:
-        return self.place.boot_id is not None and self.place.boot_id == machine.here().boot_id
+        boot = self.place.boot_id
+        return boot is not None and boot == machine.here().boot_id and self.mirror is None
+
+    @property
+    def is_here(self) -> bool:
+        """Whether its pids are ours to look at and signal."""
+        return self.place == machine.here() and self.mirror is None
+
+    @cached_property
+    def mirror(self) -> dict[str, Any] | None:
+        """For a copy of a record that is kept on a target: how things stood there at the last pull."""
+        path = self.folder / layout.MIRROR
+        return _read_json(path, "is_running") if path.exists() else None
 
     @cached_property
     def events(self) -> list[Event]:
@@ -107,6 +120,8 @@ class Recording:
 
     @cached_property
     def is_running(self) -> bool:
+        if self.mirror:
+            return bool(self.mirror["is_running"]) and not self.first(*ENDINGS)
         # The lock comes first: a recorder writes its ending before it lets go.
         locked = self._is_locked()
         if locked is False:
@@ -158,6 +173,13 @@ class Run:
             )
         manifest = _read_json(folder / layout.MANIFEST, "id", "name", "created_at")
         return cls(folder, manifest["id"], manifest["name"], manifest["created_at"])
+
+    def placements(self) -> list[Placement]:
+        return placements_in(self.folder)
+
+    @property
+    def target(self) -> str:
+        return ", ".join(placement.target for placement in self.placements()) or "local"
 
     def recordings(self) -> list[Recording]:
         abouts = self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")

@@ -52,7 +52,9 @@ def remove(runs: list[Run]) -> Iterator[Run]:
         if any(recording.is_running for recording in run.recordings()):
             raise TachoError(f"{run.name} is running: end it first with `tacho stop {run.id}`")
     for run in {run.folder.resolve(): run for run in runs}.values():
-        shutil.rmtree(run.folder / layout.RECORDERS)
+        for name in (layout.RECORDERS, layout.TARGETS, layout.CAPTURES, layout.INDEX):
+            if (run.folder / name).exists():
+                shutil.rmtree(run.folder / name)
         (run.folder / layout.MANIFEST).unlink()
         if not any(run.folder.iterdir()):
             run.folder.resolve().rmdir()

@@ -10,6 +10,11 @@ from tachograph.recorder import linux, voice
 from tachograph.recorder.plan import START_FAILED, Plan
 
 
+def announce_run(name: str, run_id: str) -> None:
+    voice.say(f"{name} is running. See `tacho logs -f {name}` and `tacho why {name}`.")
+    os.write(1, os.fsencode(run_id) + b"\n")
+
+
 def detach(plan: Plan) -> Callable[[], None]:
     """Returns in a new session. The caller's process exits once the returned function has been called."""
     started, announce = os.pipe()
@@ -18,8 +23,8 @@ def detach(plan: Plan) -> Callable[[], None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if not os.read(started, 1):
             os._exit(START_FAILED)
-        voice.say(f"{plan.name} is running. See `tacho logs -f {plan.name}` and `tacho why {plan.name}`.")
-        os.write(1, os.fsencode(os.path.basename(plan.run_folder)) + b"\n")
+        if plan.announce:
+            announce_run(plan.name, os.path.basename(plan.run_folder))
         os._exit(0)
     os.setsid()
     # Stderr stays ours until the job has started, for the reason why it could not.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import os
+from typing import Any, NamedTuple
 
 START_FAILED = 125
 
@@ -13,13 +14,29 @@ class Plan(NamedTuple):
     command: list[str]
     env: dict[str, str]  # the job's whole environment; never stored
     after: list[str]  # run when the job has ended, with the outcome as JSON on stdin
+    setup: str | None = None  # shell code that runs first, in the process that becomes the job
     watch_pid: int | None = None
     memory: int | None = None
     cpus: float | None = None
     shm: int | None = None
+    gpus: dict[str, Any] | None = None  # a share to take: count, memory, compute, mps, wait
+    granted: dict[str, Any] | None = None  # a share that someone else holds for the job
     record: bool = True
+    collect: bool = True
     heap: bool = False
     detailed: bool = False
     interval: float = 1.0
     detach: bool = False
+    announce: bool = True  # once detached, print the run's id
     on_exit: str | None = None
+
+    @property
+    def launch_command(self) -> list[str]:
+        if not self.setup:
+            return self.command
+        # Bash where there is one, since `source` and conda's scripts expect it.
+        has_bash = any(os.access(f"{folder}/bash", os.X_OK) for folder in os.get_exec_path(self.env))
+        script = f"""{{ {self.setup}
+}} || {{ code=$?; echo "tacho: setup failed with code $code" >&2; exit {START_FAILED}; }}"""
+        words = " ".join("'" + word.replace("'", "'\\''") + "'" for word in self.command)
+        return ["bash" if has_bash else "sh", "-c", f"{script}\nexec {words}", "setup"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tachograph.heap import preload
 from tachograph.heap.watcher import read_heaps
-from tachograph.record import layout, machine
+from tachograph.record import layout
 from tachograph.record.events import EventWriter
 from tachograph.record.run import ENDINGS, Recording
 from tachograph.recorder import procfs
@@ -23,7 +23,7 @@ def examine(recording: Recording) -> Recording:
     if recording.is_running or recording.first(*ENDINGS, "post_mortem") or not recording.is_on_this_boot:
         return recording
     start, last = recording.first("start"), recording.samples.last()
-    if start is None or recording.place != machine.here():
+    if start is None or not recording.is_here:
         return recording
     time = max(last.time if last else 0, recording.events[-1]["time"])
     if procfs.is_alive(start["pid"], start["start_ticks"]):

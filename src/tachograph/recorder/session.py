@@ -12,7 +12,7 @@ from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.heap import preload
-from tachograph.record import create, machine
+from tachograph.record import create, layout, machine
 from tachograph.record.events import Event
 from tachograph.recorder import cgroups, linux, procfs
 from tachograph.recorder.journal import Journal, Shared
@@ -39,6 +39,7 @@ class Session:
             "command": plan.command,
             "watching": plan.watch_pid is not None,
             "record": plan.record,
+            "collect": plan.collect,
             "detailed": plan.detailed,
             "interval": plan.interval,
             "cpus_available": len(os.sched_getaffinity(0)),
@@ -80,17 +81,18 @@ class Session:
 
     def job_environment(self) -> dict[str, str]:
         """With the heap sampler in it, if that is wanted and there is a sampler to read it."""
+        env = dict(self.plan.env)
+        if self.folder and self.plan.record:
+            env["TACHO_MARKS"] = os.path.join(self.folder, layout.MARKS)
         if self.plan.heap and self.sampler_pid:
             try:
                 # The heap sampler needs it. In an image trimmed of it, no preloaded program would start.
                 linux.check_loadable("libdl.so.2")
-                env, self._heap_folder = preload.prepare(self.plan.env)
+                env, self._heap_folder = preload.prepare(env)
             except OSError as error:
                 say(f"cannot sample the heap ({error}); the job goes on")
                 self.journal.event("blind", subject="the heap", reason=str(error), warned=True)
-            else:
-                return env
-        return self.plan.env
+        return env
 
     def follow(self, pid: int, helpers: list[int], **readings: Any) -> None:
         """Announce the job's top process."""

@@ -20,7 +20,7 @@ _AFTER_KILL_SECONDS = 30
 
 def stop(recording: Recording, grace: float) -> None:
     """SIGTERM to the top process, then to what it leaves behind. After `grace`, SIGKILL to all."""
-    if recording.place != machine.here():
+    if not recording.is_here:
         raise TachoError(
             f"the job runs on {recording.place.node}, in another machine or container: run `tacho stop` there"
         )
@@ -29,13 +29,13 @@ def stop(recording: Recording, grace: float) -> None:
         raise TachoError("the job is still starting: try again in a moment")
     supervisor = {start["supervisor"]: start["supervisor_start_ticks"]}
     if recording.about["watching"]:
-        _send(supervisor, signal.SIGTERM)
+        send(supervisor, signal.SIGTERM)
         return
     with suppress(OSError), closing(EventWriter(str(recording.folder), "stop")) as writer:
         writer.queue(machine.uptime() - recording.about["uptime_origin"], "stop", grace=grace)
         writer.flush()
     _terminate(recording, start, grace)
-    _send(supervisor, signal.SIGCONT)
+    send(supervisor, signal.SIGCONT)
 
 
 def _terminate(recording: Recording, start: Event, grace: float) -> None:
@@ -58,14 +58,14 @@ def _terminate(recording: Recording, start: Event, grace: float) -> None:
             raise TachoError(f"pids {sorted(alive)} outlast SIGKILL: they are stuck in a driver or a mount")
         # Workers are spared at first, so that the job can still use them to save its work.
         due = {pid: alive[pid] for pid in ({top} if top in alive else alive.keys()) - warned}
-        _send(due, signal.SIGTERM, signal.SIGCONT)
+        send(due, signal.SIGTERM, signal.SIGCONT)
         warned.update(due)
         if time.monotonic() >= deadline:
-            _send(alive, signal.SIGKILL)
+            send(alive, signal.SIGKILL)
         time.sleep(_POLL_SECONDS)
 
 
-def _send(processes: dict[int, int], *numbers: int) -> None:
+def send(processes: dict[int, int], *numbers: int) -> None:
     for pid, start_ticks in processes.items():
         with suppress(ProcessLookupError):
             for number in numbers if procfs.is_alive(pid, start_ticks) else ():

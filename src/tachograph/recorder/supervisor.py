@@ -95,7 +95,7 @@ class Supervisor:
         streams = {stream: channel.job_end for channel in self._channels for stream in channel.streams}
         try:
             self._job = session.inheritance.spawn(
-                session.plan.command, session.job_environment(), streams, limits.enter
+                session.plan.launch_command, session.job_environment(), streams, limits.enter
             )
         finally:
             for channel in self._channels:

@@ -6,62 +6,54 @@ import json
 import os
 import re
 import sys
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tachograph.errors import TachoError
-from tachograph.job.spec import DETAILED_VARIABLE, Job, check_name
+from tachograph.job.spec import Job, check_name
 from tachograph.record import create
 from tachograph.record.home import runs_folder
 from tachograph.recorder import cgroups, limits, linux, procfs
 from tachograph.recorder.plan import Plan
 from tachograph.targets import systemd
+from tachograph.targets.base import Options
 
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 3600
+_CONCLUSION = "tachograph.cli.conclusion"
 _SLURM_INTERACTIVE_STEP = "4294967290"
 
 
-@dataclass(frozen=True)
-class Options:
-    """How to record, as opposed to what to run."""
-
-    conclusion: str  # the module whose `main` gives the verdict
-    run_id: str | None = None
-    interval: float = 1.0
-    detach: bool = False
-    on_exit: str | None = None
-
-    def __post_init__(self) -> None:
-        check_name("run id", self.run_id)
-        if not _SHORTEST_INTERVAL <= self.interval <= _LONGEST_INTERVAL:
-            raise TachoError("the interval must be between 10ms and 1h")
-
-
-def become_recorder(job: Job, options: Options) -> NoReturn:
-    env = _inherited_environment() | job.env
-    env.pop(DETAILED_VARIABLE, None)
-    if job.is_detailed:
-        env[DETAILED_VARIABLE] = "true"
-    resources = job.resources
+def become_recorder(job: Job, options: Options, announce: bool = True) -> NoReturn:
+    _require_linux()
+    env, resources = job.environment(_inherited_environment()), job.resources
+    if options.detach:
+        for risk in systemd.logout_risks(os.getuid(), has_own_shm=resources.shm is not None):
+            print(f"tacho: {risk}", file=sys.stderr, flush=True)
     plan = _plan(options, options.run_id or slurm_step_id(dict(os.environ)), job.name)._replace(
         command=list(job.command),
-        env=env,
+        env=env | ({"PWD": job.workdir} if job.workdir else {}),
+        setup=job.setup,
         memory=resources.memory,
         cpus=resources.cpus,
         shm=resources.shm,
+        gpus=None if options.granted else gpu_request(job, options),
+        granted=options.granted,
         record=job.record,
+        collect=job.publishes,
         heap=job.record and job.plugins.profile_memory,
         detailed=job.is_detailed,
+        announce=announce,
     )
     if resources.shm and os.path.realpath(plan.run_folder).startswith("/dev/shm/"):
         raise TachoError("--shm would hide the record, which is under /dev/shm: set TACHO_HOME elsewhere")
     wanted = limits.controllers_for(resources.memory, resources.cpus)
     needs_scope = wanted and any(limits.obstacle(cgroups.locate(), controller) for controller in wanted)
+    if job.workdir:
+        os.chdir(job.workdir)
     _exec(plan, (systemd.scope_command() or []) if needs_scope else [])
 
 
 def become_watcher(pid: int, name: str | None, detailed: bool, options: Options) -> NoReturn:
+    _require_linux()
     check_name("name", name)
     stat = procfs.stat_of(pid)
     if stat is None or stat.has_ended:
@@ -72,6 +64,19 @@ def become_watcher(pid: int, name: str | None, detailed: bool, options: Options)
     arguments = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline")).rstrip("\0").split("\0")
     plan = _plan(options, options.run_id, name)
     _exec(plan._replace(command=arguments, watch_pid=pid, detailed=detailed), [])
+
+
+def gpu_request(job: Job, options: Options) -> dict[str, Any] | None:
+    asked = job.resources
+    if not asked.gpu_count:
+        return None
+    amounts = {"count": asked.gpu_count, "memory": asked.gpu_memory, "compute": asked.gpu_compute}
+    return {**amounts, "mps": job.mps, "wait": options.wait}
+
+
+def _require_linux() -> None:
+    if sys.platform != "linux":
+        raise TachoError("recording needs Linux: send the job to a Linux machine with --target ssh://HOST")
 
 
 def slurm_step_id(env: dict[str, str]) -> str | None:
@@ -90,7 +95,7 @@ def _plan(options: Options, run_id: str | None, name: str | None) -> Plan:
         name=name or create.default_name(run_id),
         command=[],
         env={},
-        after=_lean_python(options.conclusion),
+        after=_lean_python(_CONCLUSION),
         interval=options.interval,
         detach=options.detach,
         on_exit=options.on_exit,

@@ -1,27 +1,97 @@
-"""Acting on a run that has been started."""
+"""Acting on a run that has been started, here or on a target."""
 
 from __future__ import annotations
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
+from tachograph.errors import TachoError
+from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
 from tachograph.recorder import post_mortem, stop
+from tachograph.targets.addresses import open_target
+from tachograph.targets.base import Request
 
 _CLOSING_SECONDS = 5
+_RETRY_SECONDS = 20
+
+# So that a list of runs waits for a dead machine once, and not for each of them.
+_last_failures: dict[str, tuple[float, str]] = {}
 
 
-def recordings_of(run: Run) -> list[Recording]:
-    """With whatever this machine can still add about a recorder that was killed."""
-    return [post_mortem.examine(recording) for recording in run.recordings()]
+def recordings_of(run: Run, refresh: bool = True) -> list[Recording]:
+    """With the news from its targets, and what this machine can add about a recorder that was killed."""
+    failures = {found.target: _refresh(found) for found in unfinished(run)} if refresh else {}
+    recordings = [post_mortem.examine(recording) for recording in run.recordings()]
+    for recording in recordings:
+        target = (recording.mirror or {}).get("target")
+        if target and failures.get(target) and recording.is_running:
+            since = time.strftime("%Y-%m-%d %H:%M", time.localtime(recording.last_written_at()))
+            blind = {"event": "blind", "subject": f"anything since {since}", "reason": failures[target]}
+            recording.events.append({"time": 0, **blind})
+    if not recordings and any(failures.values()):
+        raise TachoError(f"nothing of {run.name} is here yet, and {next(filter(None, failures.values()))}")
+    return recordings
+
+
+def unfinished(run: Run) -> list[Placement]:
+    return [placement for placement in run.placements() if not placement.is_complete]
+
+
+def pull(placement: Placement, patience: float = 0) -> None:
+    if not open_target(placement.target).pull(placement, patience):
+        placement.is_complete = True
+        placement.save()
+
+
+def _refresh(placement: Placement) -> str | None:
+    """The reason, if it failed."""
+    when, reason = _last_failures.get(placement.target, (0, None))
+    if reason and time.monotonic() - when < _RETRY_SECONDS:
+        return reason
+    try:
+        pull(placement)
+    except (TachoError, OSError) as error:
+        _last_failures[placement.target] = time.monotonic(), str(error)
+        return str(error)
+    return None
+
+
+def ask(run: Run, request: Request) -> list[Any]:
+    """The answers of all its live nodes on targets, asked together, since ranks wait for each other."""
+    placements = unfinished(run)
+    if len(placements) == 1:
+        return open_target(placements[0].target).ask(placements[0], request)
+    with ThreadPoolExecutor(max(1, len(placements))) as pool:
+        each = pool.map(lambda placement: open_target(placement.target).ask(placement, request), placements)
+        return [answer for answers in each for answer in answers]
+
+
+def signal_run(run: Run, number: int) -> None:
+    """As if it had been sent to a `tacho run` beside the job."""
+    for recording in run.recordings():
+        if recording.is_here and (start := recording.first("start")):
+            stop.send({start["supervisor"]: start["supervisor_start_ticks"]}, number)
+    ask(run, {"kind": "signal", "number": number})
 
 
 def stop_run(run: Run, grace: float) -> bool:
     """Whether there was anything to stop."""
-    live = [found for found in recordings_of(run) if found.is_running or found.first("still_alive")]
-    with ThreadPoolExecutor(max(1, len(live))) as pool:  # together, since ranks wait for each other
+    has_targets = bool(unfinished(run))
+    stopped_there = any(ask(run, {"kind": "stop", "grace": grace}))
+    live = [
+        found
+        for found in recordings_of(run)
+        if (found.is_running or found.first("still_alive")) and (found.is_here or not has_targets)
+    ]
+    with ThreadPoolExecutor(max(1, len(live))) as pool:
         list(pool.map(lambda recording: stop.stop(recording, grace), live))
     deadline = time.monotonic() + _CLOSING_SECONDS
     while time.monotonic() < deadline and any(recording.is_being_written() for recording in live):
         time.sleep(0.02)
-    return bool(live)
+    with suppress(TachoError):
+        while stopped_there and time.monotonic() < deadline and (placements := unfinished(run)):
+            pull(placements[0], 0.2)
+    return stopped_there or bool(live)

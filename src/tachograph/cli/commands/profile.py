@@ -13,18 +13,14 @@ from tachograph.cli.commands.stacks import add_processes
 from tachograph.cli.verdict_text import printable
 from tachograph.errors import TachoError
 from tachograph.profiling import table
-from tachograph.profiling.exact import exact_profile
 from tachograph.profiling.flame_graph import as_html
 from tachograph.profiling.json_file import as_json
-from tachograph.profiling.live import current_profile, window_profile
 from tachograph.profiling.model import Profile
+from tachograph.profiling.on_demand import Which, Window, take_profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.profiling.recorded import Moment, recorded_profile
-from tachograph.profiling.selection import Selection, select
-from tachograph.record.run import ProcessInfo
-from tachograph.units import DAY, format_duration
+from tachograph.units import DAY
 
-_USUAL_SECONDS = 10.0
 _FORMATS: dict[str, Callable[[Profile], str | bytes]] = {
     "table": lambda profile: "\n".join(map(printable, table.as_lines(profile))) + "\n",
     "json": lambda profile: as_json(profile) + "\n",
@@ -69,8 +65,16 @@ def execute(arguments: Namespace) -> None:
     if file and (file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK)):
         raise TachoError(f"cannot write {str(file)!r}: give -o a file in a folder that you may write to")
 
-    selection = select(arguments.run, arguments.pid, arguments.name)
-    profile = _watch(selection, arguments) if watches else _look(selection, arguments.at, arguments.since)
+    which = Which(arguments.run, arguments.pid, arguments.name)
+    if arguments.at is not None or arguments.since is not None:
+        profile = recorded_profile(
+            which.select(), "end" if arguments.at is None else arguments.at, arguments.since
+        )
+    else:
+        window = Window(
+            arguments.duration or Window.seconds, arguments.leaks, arguments.exact, arguments.native
+        )
+        profile = take_profile(which, window if watches else None, _say)
     content = render(profile)
     encoded = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
     if file:
@@ -78,27 +82,6 @@ def execute(arguments: Namespace) -> None:
         _say(f"wrote {file}: {profile.summary}")
     else:
         sys.stdout.buffer.write(encoded)
-
-
-def _look(selection: Selection, at: Moment | None, since: Moment | None) -> Profile:
-    if at is not None or since is not None:
-        return recorded_profile(selection, "end" if at is None else at, since)
-    if selection.is_running and (selection.live or selection.elsewhere):
-        return current_profile(selection)
-    return recorded_profile(selection, "peak")
-
-
-def _watch(selection: Selection, arguments: Namespace) -> Profile:
-    seconds = arguments.duration or _USUAL_SECONDS
-
-    def announce(process: ProcessInfo) -> None:
-        _say(f"tracing {process.label} for {format_duration(seconds)}")
-
-    if arguments.exact:
-        return exact_profile(selection, seconds, arguments.leaks, arguments.native, announce)
-    return window_profile(
-        selection, seconds, arguments.leaks, lambda: _say(f"watching for {format_duration(seconds)}")
-    )
 
 
 def _format(arguments: Namespace, file: Path | None) -> str:

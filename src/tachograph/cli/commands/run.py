@@ -2,46 +2,82 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from tachograph.cli import recording_flags
-from tachograph.cli.arguments import size
-from tachograph.job.spec import Job, Plugins, Resources
-from tachograph.targets import local, systemd
+from tachograph.cli import launch, recording_flags
+from tachograph.cli.arguments import duration, size
+from tachograph.job.spec import Job
+
+Part = TypeVar("Part")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [OPTIONS] -- COMMAND..."
+    parser.usage = "%(prog)s [-f FILE] [OPTIONS] -- COMMAND..."
     flag = parser.add_argument
+    flag("-f", "--file", metavar="FILE", help="a job file, which the flags override")
+    flag(
+        "--target",
+        action="append",
+        metavar="T",
+        help="local, docker, ssh://HOST, gce://PROJECT/ZONE/INSTANCE or k8s://CONTEXT/NAMESPACE; "
+        "of several, the first with room is taken",
+    )
+    flag("--image", help="run in this container image")
+    flag("--nodes", type=int, metavar="N", help="run on this many Kubernetes nodes")
     flag("--memory", type=size, metavar="SIZE", help="a real memory limit, such as 32Gi")
     flag("--cpus", type=float, metavar="N", help="a real CPU quota, in cores")
     flag("--shm", type=size, metavar="SIZE", help="a private /dev/shm of this size")
+    flag("--gpus", type=int, metavar="N", help="take this many GPUs, whole unless a part is given")
+    flag("--gpu-memory", type=_gpu_memory, metavar="SIZE", help="of each GPU; auto goes by earlier runs")
+    flag("--gpu-compute", type=int, metavar="PERCENT", help="of each GPU")
+    flag("--mps", action="store_const", const=True, help="have NVIDIA MPS enforce the share")
+    flag("--wait", type=duration, metavar="DURATION", help="queue this long for GPUs")
     flag(
         "--env", type=_variable, action="append", default=[], metavar="K=V", help="set a variable for the job"
     )
-    flag("--no-heap", action="store_true", help="do not sample which lines hold memory")
-    flag("--no-record", action="store_true", help="keep only the output and the exit status")
+    flag("--no-heap", action="store_const", const=False, dest="heap", help="do not sample who holds memory")
+    flag("--no-record", action="store_const", const=False, dest="record", help="keep only output and status")
+    flag("--dry-run", action="store_true", help="print what the target would be sent, and contact nothing")
     recording_flags.add(parser)
     flag("command", nargs=REMAINDER, metavar="COMMAND", help="the job, with its own arguments")
 
 
 def execute(arguments: Namespace) -> None:
-    command = arguments.command
-    job = Job(
-        command=tuple(command[1:] if command[:1] == ["--"] else command),
-        name=arguments.name,
-        env=dict(arguments.env),
-        resources=Resources(arguments.memory, arguments.cpus, arguments.shm),
-        plugins=Plugins(collect_resources_detailed=arguments.detailed, profile_memory=not arguments.no_heap),
-        record=not arguments.no_record,
+    job, options = _job(arguments), replace(recording_flags.options(arguments), wait=arguments.wait)
+    if arguments.dry_run:
+        print(launch.describe(job, options))
+    else:
+        launch.run_and_exit(job, options)
+
+
+def _job(flags: Namespace) -> Job:
+    command = flags.command[1:] if flags.command[:1] == ["--"] else flags.command
+    if flags.file is None:
+        job = Job(command)
+    else:
+        from tachograph.job.file import load  # YAML is slow to import
+
+        job = load(flags.file, command or None)
+    amounts = ("memory", "cpus", "shm", "gpus", "gpu_memory", "gpu_compute")
+    return _overridden(
+        job,
+        **{name: getattr(flags, name) for name in ("name", "target", "image", "nodes", "mps", "record")},
+        env=job.env | dict(flags.env),
+        resources=_overridden(job.resources, **{name: getattr(flags, name) for name in amounts}),
+        plugins=_overridden(
+            job.plugins, collect_resources_detailed=flags.detailed or None, profile_memory=flags.heap
+        ),
     )
-    options = recording_flags.options(arguments)
-    if options.detach:
-        for risk in systemd.logout_risks(os.getuid(), has_own_shm=job.resources.shm is not None):
-            print(f"tacho: {risk}", file=sys.stderr, flush=True)
-    local.become_recorder(job, options)
+
+
+def _overridden(part: Part, **flags: Any) -> Part:
+    return type(part)(**vars(part) | {name: value for name, value in flags.items() if value is not None})
+
+
+def _gpu_memory(text: str) -> int | str:
+    return "auto" if text.lower() == "auto" else size(text)
 
 
 def _variable(assignment: str) -> tuple[str, str]:

@@ -1,0 +1,61 @@
+"""Runs a job on its target, and ends this process as the job ended."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import replace
+from typing import NoReturn
+
+from tachograph.errors import TachoError
+from tachograph.job.spec import Job
+from tachograph.recorder.plan import START_FAILED
+from tachograph.recorder.voice import say
+from tachograph.targets import addresses, local
+from tachograph.targets.base import Options
+
+# Whatever only some jobs need is imported late, so that a plain local one starts soon.
+
+
+def main() -> None:
+    """For `tachograph.run`, whose caller must not be replaced by the recorder."""
+    with open(int(sys.argv[1]), "rb") as source:
+        job, options = json.load(source)
+    try:
+        run_and_exit(Job.from_json(job), Options(**options))
+    except (TachoError, OSError) as error:
+        say(str(error))
+        sys.exit(START_FAILED)
+
+
+def describe(job: Job, options: Options) -> str:
+    from tachograph.targets import start
+
+    job, options = start.named(_checked(job, options), options)
+    return addresses.open_target(addresses.of_job(job)[0]).describe(job, options)
+
+
+def run_and_exit(job: Job, options: Options) -> NoReturn:
+    job = _checked(job, options)
+    if addresses.of_job(job) == ["local"]:
+        local.become_recorder(job, options)
+    from tachograph.cli import attach
+
+    sys.exit(attach.launch(job, options))
+
+
+def _checked(job: Job, options: Options) -> Job:
+    if job.workdir and not os.path.isdir(job.workdir):
+        raise TachoError(f"the working folder {job.workdir} does not exist: correct `workdir`")
+    if not job.resources.gpu_count and (job.mps or options.wait is not None):
+        raise TachoError("--mps and --wait are about GPU shares: ask for one with --gpus or --gpu-memory")
+    for url in addresses.of_job(job):
+        addresses.open_target(url).check(job, options)
+    if job.resources.gpu_memory != "auto":
+        return job
+    if job.name is None:
+        raise TachoError("--gpu-memory auto goes by earlier runs of the same name: add --name")
+    from tachograph.diagnosis.gpu_history import needed_by
+
+    return replace(job, resources=replace(job.resources, gpu_memory=needed_by(job.name)))

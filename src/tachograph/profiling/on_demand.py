@@ -1,0 +1,109 @@
+"""Profiles and stacks of a run, wherever its processes are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.profiling import stacks
+from tachograph.profiling.exact import exact_profile
+from tachograph.profiling.live import current_profile, window_profile
+from tachograph.profiling.model import Account, Part, Profile
+from tachograph.profiling.recorded import recorded_profile
+from tachograph.profiling.selection import Selection, select
+from tachograph.record.heap import Frame, Holding
+from tachograph.targets import runs
+from tachograph.units import format_duration
+
+
+@dataclass(frozen=True)
+class Which:
+    """The processes meant: all of the run's, unless narrowed."""
+
+    run: str | None
+    pid: int | None = None
+    pattern: str | None = None
+    node: str | None = None
+
+    def select(self) -> Selection:
+        return select(self.run, self.pid, self.pattern, self.node)
+
+
+@dataclass(frozen=True)
+class Window:
+    """How to watch live processes."""
+
+    seconds: float = 10.0
+    leaks: bool = False
+    exact: bool = False
+    native: bool = False
+
+
+def take_profile(
+    which: Which, window: Window | None = None, announce: Callable[[str], None] = lambda text: None
+) -> Profile:
+    """With no window, what is held now, or at the peak of a run that has ended."""
+    selection = which.select()
+    length = format_duration(window.seconds if window else 0)
+    if _is_on_a_target(selection):
+        if window:
+            announce(f"watching for {length}")
+        answers = _ask(selection, which, kind="profile", window=window and asdict(window))
+        return _joined([_profile(answer) for answer in answers])
+    if window is None:
+        is_live = selection.is_running and (selection.live or selection.elsewhere)
+        return current_profile(selection) if is_live else recorded_profile(selection, "peak")
+    if window.exact:
+        settings = (window.seconds, window.leaks, window.native)
+        return exact_profile(selection, *settings, lambda it: announce(f"tracing {it.label} for {length}"))
+    return window_profile(selection, window.seconds, window.leaks, lambda: announce(f"watching for {length}"))
+
+
+def take_stacks(which: Which) -> list[stacks.Dump]:
+    selection = which.select()
+    if _is_on_a_target(selection):
+        return [_dump(fields) for answer in _ask(selection, which, kind="stacks") for fields in answer]
+    return stacks.stacks_of(selection)
+
+
+def _is_on_a_target(selection: Selection) -> bool:
+    return bool(selection.elsewhere and not selection.live and selection.run and selection.run.placements())
+
+
+def _ask(selection: Selection, which: Which, **request: Any) -> list[Any]:
+    assert selection.run
+    nodes = selection.elsewhere
+    node = nodes[0] if len(nodes) == 1 else which.node
+    answers = runs.ask(selection.run, {**request, "pid": which.pid, "pattern": which.pattern, "node": node})
+    if not answers:
+        raise TachoError(f"{selection.name} has just ended: run this again to read its record")
+    return answers
+
+
+def _joined(profiles: list[Profile]) -> Profile:
+    parts = [part for profile in profiles for part in profile.parts]
+    return replace(profiles[0], parts=parts, notes=[note for profile in profiles for note in profile.notes])
+
+
+def _profile(fields: dict[str, Any]) -> Profile:
+    return Profile(**fields | {"parts": [_part(part) for part in fields["parts"]]})
+
+
+def _part(fields: dict[str, Any]) -> Part:
+    typed = {
+        "holdings": [Holding(pid, _stack(stack), *rest) for pid, stack, *rest in fields["holdings"]],
+        "labels": {int(pid): label for pid, label in fields["labels"].items()},
+        "account": fields["account"] and Account(*fields["account"]),
+    }
+    return Part(**fields | typed)
+
+
+def _dump(fields: dict[str, Any]) -> stacks.Dump:
+    threads = [stacks.Thread(thread["name"], _stack(thread["stack"])) for thread in fields["threads"]]
+    return stacks.Dump(**fields | {"threads": threads})
+
+
+def _stack(frames: list[list[Any]]) -> tuple[Frame, ...]:
+    return tuple(Frame(*frame) for frame in frames)

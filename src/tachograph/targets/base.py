@@ -1,0 +1,101 @@
+"""What every target offers."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tachograph.errors import TachoError
+from tachograph.job.spec import Job, check_name
+
+if TYPE_CHECKING:
+    from tachograph.record.placement import Placement
+
+# A `kind` that `station.requests` answers, with its arguments.
+Request = dict[str, Any]
+
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 3600
+
+
+class NotStarted(TachoError):
+    """Nothing runs on the target, so another may be tried."""
+
+
+class NoRoom(NotStarted):
+    pass
+
+
+class Unreachable(TachoError):
+    """The target does not answer. Its job may be running all the same."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to launch and record, as opposed to what to run."""
+
+    run_id: str | None = None
+    interval: float = 1.0
+    detach: bool = False
+    on_exit: str | None = None
+    wait: float | None = None  # for GPUs to come free
+    granted: dict[str, Any] | None = None  # a GPU share that is held outside the job's container
+
+    def __post_init__(self) -> None:
+        check_name("run id", self.run_id)
+        if not _SHORTEST_INTERVAL <= self.interval <= _LONGEST_INTERVAL:
+            raise TachoError("the interval must be between 10ms and 1h")
+
+
+class Target(ABC):
+    """Contacts nothing until asked. One object serves a whole process, on any thread, until `close`."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def candidates(self) -> list[str]:
+        """The members of a pool, in the order in which to try them."""
+        return [self.url]
+
+    def check(self, job: Job, options: Options) -> None:
+        """Refuse, without contact, what cannot run here."""
+        if job.nodes > 1:
+            raise TachoError(
+                f"{self.url} is one machine: use a k8s:// target for --nodes, or start each node with one --run-id"
+            )
+        if job.mounts and not job.image:
+            raise TachoError("mounts need a container: give an image, or leave them out")
+
+    def describe(self, job: Job, options: Options) -> str:
+        """What `launch` would send."""
+        return json.dumps({"target": self.url, "job": job.as_json()}, indent=2)
+
+    @abstractmethod
+    def launch(self, job: Job, options: Options, placement: Placement) -> None:
+        """Return once the job runs, independent of this process. The job has its name, and `options` its id.
+
+        A second call for one placement must not start it again. `placement.save()` comes before
+        anything that could start it; until then, and after `NotStarted`, the run is taken not to exist.
+        """
+
+    @abstractmethod
+    def pull(self, placement: Placement, patience: float = 0) -> bool:
+        """Bring the run's folder up to date, waiting so long for news. Returns whether more may come."""
+
+    @abstractmethod
+    def ask(self, placement: Placement, request: Request) -> list[Any]:
+        """The answers of the live nodes, or of `request["node"]`, each given beside the job."""
+
+    def fetch_outputs(self, placement: Placement) -> None:  # noqa: B027
+        """Only where the job has a working folder of its own."""
+
+    def remove(self, placement: Placement) -> None:  # noqa: B027
+        """Delete what an ended run has left on the target."""
+
+    @abstractmethod
+    def gpus(self) -> list[dict[str, Any]]:
+        """As `tacho gpus --json` lists them."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
