@@ -1,0 +1,36 @@
+"""How the agent's GPUs are named, and how a share of them is asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.units import MIB, size_flag
+
+DRIVER = "gpu.tachograph.dev"
+DEVICE_CLASS = DRIVER
+RESOURCE_API = "resource.k8s.io/v1"
+MEMORY_STEP = MIB
+
+_MOST_REQUESTS = 32  # in one claim
+
+
+def template_spec(count: int, memory: int | None, compute: int | None) -> dict[str, Any]:
+    """A ResourceClaimTemplate's `spec`, for this share of each of `count` different GPUs.
+
+    No memory means all of it, and no compute means that none is set aside.
+    """
+    if not 1 <= count <= _MOST_REQUESTS:
+        raise TachoError(f"a pod can claim shares of 1 to {_MOST_REQUESTS} GPUs, not {count}: use more nodes")
+    # One request for each GPU, because a `count` above 1 crashes the scheduler of Kubernetes 1.34.
+    requests = [{"name": f"gpu-{number}", "exactly": _request(memory, compute)} for number in range(count)]
+    devices: dict[str, Any] = {"requests": requests}
+    if count > 1:
+        devices["constraints"] = [{"distinctAttribute": f"{DRIVER}/uuid"}]
+    return {"spec": {"devices": devices}}
+
+
+def _request(memory: int | None, compute: int | None) -> dict[str, Any]:
+    amounts = {"memory": memory and size_flag(memory), "compute": compute and str(compute)}
+    asked = {name: amount for name, amount in amounts.items() if amount}
+    return {"deviceClassName": DEVICE_CLASS} | ({"capacity": {"requests": asked}} if asked else {})

@@ -1,0 +1,246 @@
+"""A real Kubernetes control plane, with RBAC and Pod Security admission, in a network of its own."""
+
+import ctypes
+import json
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from tachograph.cluster.api import Api, ApiError
+from tests import needs
+from tests.rigs.command import until
+
+PROGRAMS = Path(__file__).parents[2] / ".rigs" / "kubernetes" / "bin"
+# The address of the `kubernetes` Service, so that pods reach the server with no kube-proxy.
+ADDRESS = "10.96.0.1"
+_CLONE_NEWNET = 0x40000000
+_CONTROLLERS = (
+    "daemonset,endpointslice,garbagecollector,job,namespace,podgc,resource-claim-controller,resourcequota,"
+    "root-ca-cert-publisher,serviceaccount,ttl-after-finished,clusterrole-aggregation,"
+    "persistentvolume-binder,pvc-protection,pv-protection"
+)
+
+
+def program(name):
+    return needs.program(str(PROGRAMS / name))
+
+
+@contextmanager
+def running(consumable_capacity=True, only_api=False):
+    needs.root()
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="control-plane-")))
+        setup = f"ip link set lo up; ip address add {ADDRESS}/32 dev lo; echo ready; exec cat"
+        network = subprocess.Popen(
+            ["unshare", "--net", "sh", "-ec", setup], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        cleanup.enter_context(network)
+        assert network.stdout.readline() == b"ready\n"
+        plane = ControlPlane(folder, network.pid)
+        cleanup.callback(plane.stop_all)
+        with plane.entered():
+            plane.boot(consumable_capacity, only_api)
+        yield plane
+
+
+class ControlPlane:
+    """It can be reached only inside `entered()`."""
+
+    def __init__(self, folder, network_pid):
+        self.folder = folder
+        self.network_pid = network_pid
+        self.kubeconfig = folder / "admin.kubeconfig"
+        self._commands = {}
+        self._servers = {}
+
+    @cached_property
+    def api(self):
+        """As the administrator."""
+        return Api.from_kubeconfig(str(self.kubeconfig))
+
+    @contextmanager
+    def entered(self):
+        """Moves this thread into the cluster's network, and so the threads and processes that it starts."""
+        with open("/proc/thread-self/ns/net") as outside, open(f"/proc/{self.network_pid}/ns/net") as inside:
+            _join(inside)
+            try:
+                yield self
+            finally:
+                _join(outside)
+
+    def kubectl(self, *arguments, input=None):
+        options = ("--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "kubectl")
+        done = subprocess.run(
+            [program("kubectl"), *options, *arguments], input=input or "", capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    @contextmanager
+    def namespace(self, pod_security=None):
+        labels = {"pod-security.kubernetes.io/enforce": pod_security} if pod_security else {}
+        made = self.api.create(
+            "/api/v1/namespaces", {"metadata": {"generateName": "test-", "labels": labels}}
+        )
+        name = made["metadata"]["name"]
+        until(lambda: self.api.get(f"/api/v1/namespaces/{name}/serviceaccounts")["items"])
+        try:
+            yield name
+        finally:
+            self.api.delete(f"/api/v1/namespaces/{name}")
+            # With no kubelet to confirm it, only a forced deletion ends a bound pod.
+            self.api.delete(f"/api/v1/namespaces/{name}/pods", gracePeriodSeconds=0)
+
+    @contextmanager
+    def node(self, labels=None, resources=None):
+        """A node with no kubelet: pods are bound to it, and stay Pending."""
+        room = {"cpu": "64", "memory": "512Gi", "pods": "110"} | (resources or {})
+        name = f"node-{os.urandom(4).hex()}"
+        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        metadata = {"name": name, "labels": {"kubernetes.io/hostname": name} | (labels or {})}
+        self.api.create("/api/v1/nodes", {"metadata": metadata, "status": status})
+        self.api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": None}})
+        try:
+            yield name
+        finally:
+            with suppress(ApiError):
+                self.api.delete(f"/api/v1/nodes/{name}")
+
+    def user(self, namespace, rules):
+        """The kubeconfig of a new service account, which has only these RBAC rules in this namespace."""
+        name = f"user-{os.urandom(4).hex()}"
+        metadata = {"metadata": {"name": name}}
+        rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}"
+        self.api.create(f"/api/v1/namespaces/{namespace}/serviceaccounts", metadata)
+        self.api.create(f"{rbac}/roles", metadata | {"rules": rules})
+        subject = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+        binding = {"subjects": [subject], "roleRef": {"kind": "Role", "name": name}}
+        self.api.create(f"{rbac}/rolebindings", metadata | binding)
+        kubeconfig = self.kubeconfig_of(namespace, name)
+        # The authorizer learns of a binding a moment after it is stored.
+        api = Api.from_kubeconfig(str(kubeconfig))
+        reviews, review = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", {"namespace": namespace}
+        until(
+            lambda: all(
+                rule in api.create(reviews, {"spec": review})["status"]["resourceRules"] for rule in rules
+            )
+        )
+        return kubeconfig
+
+    def kubeconfig_of(self, namespace, account, node=None):
+        """With a node, the token names it, as that of a pod on the node does."""
+        spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node}} if node else {}
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        token = self.api.create(path, {"spec": spec})["status"]["token"]
+        return self._write_kubeconfig(self.folder / f"{os.urandom(8).hex()}.kubeconfig", token, namespace)
+
+    def requests(self):
+        """The audit log of what service accounts have asked."""
+        lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
+        return [json.loads(line) for line in lines]
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def is_running(self, name):
+        return self._servers[name].poll() is None
+
+    @contextmanager
+    def without(self, name):
+        """Kills a server, such as kube-apiserver, and starts it again afterwards."""
+        self._stop(name)
+        try:
+            yield
+        finally:
+            self.start(name, self._commands[name])
+            until(self._is_ready, 120)
+
+    def start(self, name, command):
+        self._commands[name] = command
+        with (self.folder / f"{name}.log").open("a") as log:
+            self._servers[name] = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                start_new_session=True,
+            )
+
+    def stop_all(self):
+        for name in reversed(self._servers):
+            self._stop(name)
+
+    def boot(self, consumable_capacity, only_api):
+        token = os.urandom(16).hex()
+        (self.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
+        self._write_kubeconfig(self.kubeconfig, token, "default")
+        key = ["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "accounts.key"]
+        subprocess.run([needs.program("openssl"), *key], cwd=self.folder, check=True)
+        rules = [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"]}
+        (self.folder / "audit.json").write_text(json.dumps(policy | {"rules": rules}))
+        gate = f"--feature-gates=DRAConsumableCapacity={consumable_capacity}"
+        self.start("etcd", [program("etcd"), "--data-dir=etcd", "--unsafe-no-fsync"])
+        self.start("kube-apiserver", [program("kube-apiserver"), gate, *_API_SERVER_FLAGS])
+        until(self._is_ready, 120)
+        if only_api:
+            return
+        client = (gate, f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        self.start("kube-scheduler", [program("kube-scheduler"), *client])
+        controllers = (
+            f"--controllers={_CONTROLLERS}",
+            "--root-ca-file=certs/apiserver.crt",
+            "--kube-api-qps=200",
+        )
+        self.start("kube-controller-manager", [program("kube-controller-manager"), *client, *controllers])
+        until(lambda: self.api.get("/api/v1/namespaces/default/serviceaccounts")["items"], 120)
+
+    def _is_ready(self):
+        assert self.is_running("kube-apiserver"), self.log("kube-apiserver")[-3000:]
+        if not (self.folder / "certs" / "apiserver.key").exists():  # it is written after the certificate
+            return False
+        with suppress(ApiError), self.api.stream("/readyz", 5):
+            return True
+        return False
+
+    def _stop(self, name):
+        self._servers[name].kill()
+        self._servers[name].wait()
+
+    def _write_kubeconfig(self, path, token, namespace):
+        cluster = {
+            "server": f"https://{ADDRESS}",
+            "certificate-authority": f"{self.folder}/certs/apiserver.crt",
+        }
+        context = {"cluster": "rig", "user": "rig", "namespace": namespace}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "rig",
+            "clusters": [{"name": "rig", "cluster": cluster}],
+            "users": [{"name": "rig", "user": {"token": token}}],
+            "contexts": [{"name": "rig", "context": context}],
+        }
+        path.write_text(json.dumps(config))
+        return path
+
+
+_API_SERVER_FLAGS = (
+    "--etcd-servers=http://127.0.0.1:2379",
+    *(f"--bind-address={ADDRESS}", f"--advertise-address={ADDRESS}", "--secure-port=443", "--cert-dir=certs"),
+    *("--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type=none"),
+    *("--token-auth-file=tokens", "--authorization-mode=RBAC", "--allow-privileged"),
+    "--service-account-issuer=https://kubernetes.default.svc",
+    *("--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key"),
+    *("--audit-policy-file=audit.json", "--audit-log-path=audit.log"),
+    "--kubelet-preferred-address-types=InternalIP",
+)
+
+
+def _join(network):
+    if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), "setns")
