@@ -1,20 +1,26 @@
 /* A stand-in for libnvidia-ml.so.1, driven by the file that FAKE_NVML names.
  *
  * Each line is "GPU KEY A B", and of lines with one key the last counts. GPU -1 means every GPU.
+ * "GPU mig N" splits a GPU into N instances, which are the devices from 16 + 8 * GPU on.
  * A function's name as the key sets its return code; a code of -1 makes it hang.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef unsigned long long u64;
-enum { OK = 0, TOO_SMALL = 7, TIMEOUT = 10, MOST_LINES = 4096 };
+enum { OK = 0, TOO_SMALL = 7, NOT_FOUND = 6, TIMEOUT = 10, FIRST_MIG = 16, MOST_LINES = 4096 };
 
 static struct line { int gpu; char key[64]; long long a; u64 b; } lines[MOST_LINES];
-static int line_count, devices[64];
+static int line_count, devices[160];
 
 static void load(void) {
+    static off_t loaded;
+    struct stat now;
+    if (stat(getenv("FAKE_NVML"), &now) || now.st_size == loaded) return; /* it is only ever appended to */
+    loaded = now.st_size;
     FILE *file = fopen(getenv("FAKE_NVML"), "r");
     if (!file) return;
     struct line *next = lines;
@@ -54,6 +60,11 @@ READS(nvmlDeviceGetPowerUsage, unsigned, "power", 70000)
 READS(nvmlDeviceGetEnforcedPowerLimit, unsigned, "power_limit", 700000)
 READS(nvmlDeviceGetCurrentClocksEventReasons, u64, "reasons", 0)
 READS(nvmlDeviceGetCurrentClocksThrottleReasons, u64, "reasons", 0)
+READS(nvmlDeviceGetComputeMode, unsigned, "compute_mode", 0)
+READS(nvmlDeviceGetRetiredPagesPendingStatus, unsigned, "retirement_pending", 0)
+READS(nvmlDeviceGetMaxMigDeviceCount, unsigned, "mig_slots", 7)
+READS(nvmlDeviceGetGpuInstanceId, unsigned, "gpu_instance", (device - devices) % 8 + 1)
+READS(nvmlDeviceGetComputeInstanceId, unsigned, "compute_instance", 0)
 READS_OF_KIND(nvmlDeviceGetTemperature, "temperature", 35)
 READS_OF_KIND(nvmlDeviceGetClockInfo, "clock", 1980)
 READS_OF_KIND(nvmlDeviceGetMaxClockInfo, "clock_max", 1980)
@@ -63,11 +74,45 @@ int nvmlInitWithFlags(unsigned flags) { ENTER(NULL); return OK; }
 int nvmlShutdown(void) { return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { ENTER(NULL); *count = value(NULL, "count", 1); return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) { ENTER(devices + index); *device = devices + index; return OK; }
-int nvmlDeviceGetName(int *device, char *name, unsigned size) { ENTER(device); snprintf(name, size, "Fake H100"); return OK; }
+int nvmlSystemGetDriverVersion(char *version, unsigned size) { ENTER(NULL); snprintf(version, size, "570.86.15"); return OK; }
+int nvmlDeviceGetCudaComputeCapability(int *device, int *major, int *minor) { ENTER(device); *major = 9; *minor = 0; return OK; }
+int nvmlDeviceGetMigMode(int *device, unsigned *now, unsigned *next) { ENTER(device); *now = *next = value(device, "mig", 0) > 0; return OK; }
+
+int nvmlDeviceGetName(int *device, char *name, unsigned size) {
+    ENTER(device);
+    snprintf(name, size, "Fake H%lld%s", value(device, "model", 100), device - devices < FIRST_MIG ? "" : " MIG 1g.10gb");
+    return OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(int *device, unsigned slot, int **instance) {
+    ENTER(device);
+    *instance = devices + FIRST_MIG + 8 * (device - devices) + slot;
+    return slot < value(device, "mig", 0) ? OK : NOT_FOUND;
+}
+
+int nvmlDeviceGetPciInfo_v3(int *device, struct { char legacy[16]; unsigned numbers[5]; char bus_id[32]; } *place) {
+    ENTER(device);
+    snprintf(place->bus_id, 32, "00000000:%02X:00.0", (int)(device - devices) + 1);
+    return OK;
+}
+
+int nvmlDeviceGetTotalEccErrors(int *device, int is_uncorrected, int is_lifelong, u64 *count) {
+    ENTER(device);
+    *count = value(device, !is_uncorrected ? "corrected_ecc" : is_lifelong ? "lifelong_ecc" : "uncorrected_ecc", 0);
+    return OK;
+}
+
+int nvmlDeviceGetRemappedRows(int *device, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    ENTER(device);
+    *corrected = *uncorrected = value(device, "remapped_rows", 0);
+    *pending = value(device, "remap_pending", 0);
+    *failed = value(device, "remap_failed", 0);
+    return OK;
+}
 
 int nvmlDeviceGetUUID(int *device, char *uuid, unsigned size) {
     ENTER(device);
-    snprintf(uuid, size, "GPU-%08x-0000-0000-0000-000000000000", (int)(device - devices));
+    snprintf(uuid, size, "%s-%08x-0000-0000-0000-000000000000", device - devices < FIRST_MIG ? "GPU" : "MIG", (int)(device - devices));
     return OK;
 }
 
@@ -80,7 +125,7 @@ int nvmlDeviceGetUtilizationRates(int *device, unsigned rates[2]) {
 
 int nvmlDeviceGetMemoryInfo(int *device, struct { u64 total, free, used; } *memory) {
     ENTER(device);
-    memory->total = value(device, "total_mib", 81920) << 20;
+    memory->total = value(device, "total_mib", device - devices < FIRST_MIG ? 81920 : 10240) << 20;
     memory->used = (value(device, "used_mib", 0) + value(device, "reserved_mib", 0)) << 20;
     memory->free = memory->total - memory->used;
     return OK;
@@ -88,7 +133,7 @@ int nvmlDeviceGetMemoryInfo(int *device, struct { u64 total, free, used; } *memo
 
 int nvmlDeviceGetMemoryInfo_v2(int *device, struct { unsigned version; u64 total, reserved, free, used; } *memory) {
     ENTER(device);
-    memory->total = value(device, "total_mib", 81920) << 20;
+    memory->total = value(device, "total_mib", device - devices < FIRST_MIG ? 81920 : 10240) << 20;
     memory->reserved = value(device, "reserved_mib", 0) << 20;
     memory->used = value(device, "used_mib", 0) << 20;
     memory->free = memory->total - memory->reserved - memory->used;

@@ -20,13 +20,25 @@ def build(folder):
 
 
 def uuid(index):
-    return f"GPU-{index:08x}-0000-0000-0000-000000000000"
+    return f"{'GPU' if index < mig(0, 0) else 'MIG'}-{index:08x}-0000-0000-0000-000000000000"
+
+
+def mig(gpu, slot):
+    """The index by which `uuid` and `Driver.set` know an instance of a GPU that was given `mig=N`."""
+    return 16 + 8 * gpu + slot
 
 
 class Driver:
     def __init__(self, library, state):
         self._state = state
-        self.env = {"LD_LIBRARY_PATH": str(library), "FAKE_NVML": str(state)}
+        self.shares = state.with_name(f"{state.name}-shares")
+        self.shares.mkdir(exist_ok=True)
+        self.shares.chmod(0o1777)
+        self.env = {
+            "LD_LIBRARY_PATH": str(library),
+            "FAKE_NVML": str(state),
+            "TACHO_GPU_STATE": str(self.shares),
+        }
         state.touch()
 
     def set(self, gpu=EVERY, **settings):

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from tachograph.diagnosis.evidence import Evidence
+from tachograph.gpus.grant import Grant
 from tachograph.record.tables import Gpu
 
 
 def label(evidence: Evidence, key: int) -> str:
     event = next((event for event in evidence.events("gpu") if event["id"] == key), None)
     return f"GPU {key} ({', '.join(filter(None, (event['name'], event['uuid'])))})" if event else f"GPU {key}"
+
+
+def grant(evidence: Evidence) -> Grant:
+    return next(map(Grant.from_json, evidence.events("gpu_share")), Grant(()))
 
 
 def was_used(evidence: Evidence, key: int, time: float) -> bool | None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tachograph.diagnosis import heap
+from tachograph.diagnosis import gpus, heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.cpu_throttled import throttling
 from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
 from tachograph.diagnosis.kills import Kill, oom_kills
 from tachograph.diagnosis.verdict import Cause, Finding, Suggested
-from tachograph.record.tables import JobTotals, Process
+from tachograph.record.tables import Gpu, JobTotals, Process
 from tachograph.units import GIB, MIB
 
 
@@ -18,13 +18,24 @@ def suggest(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Sugges
     is_growing = any(finding.kind == "memory_growth" for finding in findings) and not ended_by_a_spike(
         evidence
     )
-    gpu_memory = evidence.peaks.gpu_memory
     return Suggested(
         memory=_memory(evidence, cause, is_growing),
         cpus=_cpus(evidence),
         shm=_shm(evidence, cause),
-        gpu_memory=_rounded(1.15 * gpu_memory) if gpu_memory and cause.kind != "cuda_oom" else None,
+        gpu_memory=gpu_memory(evidence, cause.kind),
     )
+
+
+def gpu_memory(evidence: Evidence, cause: str) -> int | None:
+    """A job that was cut short for want of it has not shown how much it needs."""
+    peak = evidence.peaks.gpu_memory
+    if not peak or cause in ("cuda_oom", "gpu_share_exceeded"):
+        return None
+    need = _rounded(max(1.15 * peak, peak + 512 * MIB))
+    # Frameworks fill whatever share they get, so a margin on top of one that was enough would grow each run.
+    enough = [part.memory for part in gpus.grant(evidence).parts if part.memory and peak <= part.memory]
+    whole_card = max((gpu.memory_total or 0 for gpu in evidence.last_sample.rows(Gpu).values()), default=0)
+    return min([need, *enough, *([max(peak, whole_card - GIB)] if whole_card else [])])
 
 
 def _memory(evidence: Evidence, cause: Cause, is_growing: bool) -> int | None:

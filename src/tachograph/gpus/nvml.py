@@ -5,7 +5,24 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
+
+LOST = "the driver can no longer reach it"
+# Every other Xid is taken for an application's own error.
+HARDWARE_XIDS = {
+    48: "a double-bit ECC error",
+    64: "a failure to remap bad memory",
+    74: "an NVLink error",
+    79: "the GPU fell off the bus",
+    94: "a contained ECC error",
+    95: "an uncontained ECC error",
+    119: "a time-out in the GPU's firmware",
+    120: "an error in the GPU's firmware",
+    140: "an unrecovered ECC error",
+}
+
+_COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 
 
 class NoGpus(Exception):
@@ -25,43 +42,98 @@ class Reading(NamedTuple):
     clock_reasons: int | None
 
 
+class Memory(NamedTuple):
+    total: int
+    used: int  # as nvidia-smi has it
+    free: int
+
+
 class Device:
     def __init__(self, bindings: Any, handle: Any, index: int) -> None:
         self._nvml = bindings
         self.handle = handle
-        self.index = index
+        self.index = index  # a MIG instance has its GPU's
         self.is_lost = False
         self._unsupported: set[tuple[str, tuple[Any, ...]]] = set()
         self.uuid: str = self._ask("GetUUID") or f"index-{index}"
         self.name: str | None = self._ask("GetName")
-        self._power_limit = self._ask("GetEnforcedPowerLimit")
-        self._sm_clock_max = self._ask("GetMaxClockInfo", bindings.NVML_CLOCK_SM)
 
     def read(self) -> Reading:
-        rates = self._ask("GetUtilizationRates")
-        memory = self._ask("GetMemoryInfo", self._nvml.nvmlMemory_v2) or self._ask("GetMemoryInfo")
-        has_memory = memory is not None and memory.total > 0  # unified memory reports a total of 0
+        rates, memory = self._ask("GetUtilizationRates"), self.memory()
         reasons = self._ask("GetCurrentClocksEventReasons")
+        power_limit, sm_clock_max = self._ceilings
         return Reading(
             utilization=rates and rates.gpu,
             memory_utilization=rates and rates.memory,
-            # As nvidia-smi has it. NVML's own `used` may include what the driver reserves.
-            memory_used=memory.total - memory.free - getattr(memory, "reserved", 0) if has_memory else None,
-            memory_total=memory.total if has_memory else None,
+            memory_used=memory.used if memory else None,
+            memory_total=memory.total if memory else None,
             power_mw=self._ask("GetPowerUsage"),
-            power_limit_mw=self._power_limit,
+            power_limit_mw=power_limit,
             temperature=self._ask("GetTemperature", self._nvml.NVML_TEMPERATURE_GPU),
             sm_clock_mhz=self._ask("GetClockInfo", self._nvml.NVML_CLOCK_SM),
-            sm_clock_max_mhz=self._sm_clock_max,
+            sm_clock_max_mhz=sm_clock_max,
             clock_reasons=self._ask("GetCurrentClocksThrottleReasons") if reasons is None else reasons,
         )
 
+    @cached_property
+    def _ceilings(self) -> tuple[int | None, int | None]:
+        return self._ask("GetEnforcedPowerLimit"), self._ask("GetMaxClockInfo", self._nvml.NVML_CLOCK_SM)
+
+    def memory(self) -> Memory | None:
+        memory = self._ask("GetMemoryInfo", self._nvml.nvmlMemory_v2) or self._ask("GetMemoryInfo")
+        if memory is None or not memory.total:  # unified memory reports a total of 0
+            return None
+        # NVML's own `used` may include what the driver reserves.
+        return Memory(memory.total, memory.total - memory.free - getattr(memory, "reserved", 0), memory.free)
+
     def memory_by_pid(self) -> dict[int, int | None] | None:
         """The pids may be the host's, even when asked from a container."""
-        lists = [self._ask(f"Get{kind}RunningProcesses") for kind in ("Compute", "MPSCompute", "Graphics")]
-        if lists[0] is None:
+        computing, drawing = self.processes()
+        return None if computing is None else drawing | computing
+
+    def processes(self) -> tuple[dict[int, int | None] | None, dict[int, int | None]]:
+        """The memory of those that compute, and of those that draw. One process may do both."""
+        plain, through_mps, drawing = (
+            self._ask(f"Get{kind}RunningProcesses") for kind in ("Compute", "MPSCompute", "Graphics")
+        )
+        return None if plain is None else _by_pid(plain) | _by_pid(through_mps), _by_pid(drawing)
+
+    def fault(self) -> str | None:
+        """A hardware fault that lasts until the GPU is reset."""
+        nvml = self._nvml
+        errors = self._ask(
+            "GetTotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+        )
+        _, _, is_pending, has_failed = self._ask("GetRemappedRows") or (0, 0, 0, 0)
+        if has_failed:
+            return "it failed to remap bad memory"
+        if errors:
+            return "it has had uncorrectable ECC errors since its last reset"
+        if is_pending or self._ask("GetRetiredPagesPendingStatus"):
+            return "it needs a reset to retire bad memory"
+        return LOST if self.is_lost else None
+
+    def compute_mode(self) -> str | None:
+        return _COMPUTE_MODES.get(self._ask("GetComputeMode"))
+
+    def compute_capability(self) -> str | None:
+        version = self._ask("GetCudaComputeCapability")
+        return f"{version[0]}.{version[1]}" if version else None
+
+    def pci_bus_id(self) -> str | None:
+        place = self._ask("GetPciInfo")
+        return place.busId if place else None
+
+    def mig_instances(self) -> list[Device] | None:
+        """None unless MIG is on, in which case CUDA can use only the instances."""
+        if not (self._ask("GetMigMode") or [0])[0]:
             return None
-        return {process.pid: process.usedGpuMemory for found in lists for process in found or ()}
+        slots = range(self._ask("GetMaxMigDeviceCount") or 0)
+        handles = (self._ask("GetMigDeviceHandleByIndex", slot) for slot in slots)
+        return [Device(self._nvml, handle, self.index) for handle in handles if handle]
+
+    def mig_ids(self) -> str:
+        return f"{self._ask('GetGpuInstanceId')}/{self._ask('GetComputeInstanceId')}"
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         nvml = self._nvml
@@ -93,12 +165,21 @@ class Nvml:
                 raise NoGpus("the NVIDIA driver is not loaded") from None
             raise OSError(f"NVML: {error}") from None
         self.devices: list[Device] = []
+        self.unreachable: list[int] = []
         for index in range(count):
-            with suppress(pynvml.NVMLError):  # a device that this cgroup may not open
+            try:
                 self.devices.append(Device(pynvml, pynvml.nvmlDeviceGetHandleByIndex(index), index))
-        if not self.devices:
+            except pynvml.NVMLError as error:
+                if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # else this cgroup may not open it
+                    self.unreachable.append(index)
+        if not self.devices and not self.unreachable:
             raise NoGpus("the driver lists no GPU")
         self._events: Any = None
+
+    def driver_version(self) -> str | None:
+        with suppress(self._nvml.NVMLError):
+            return str(self._nvml.nvmlSystemGetDriverVersion())
+        return None
 
     def listen_for_xids(self) -> bool:
         """Whether any device will report them. They have no history, so call this early."""
@@ -118,6 +199,10 @@ class Nvml:
                 for device in self.devices:
                     if _address(device.handle) == _address(event.device):
                         yield device, event.eventData
+
+
+def _by_pid(processes: Any) -> dict[int, int | None]:
+    return {process.pid: process.usedGpuMemory for process in processes or ()}
 
 
 def _address(handle: Any) -> int | None:

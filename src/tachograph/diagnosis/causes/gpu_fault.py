@@ -6,18 +6,8 @@ from tachograph.diagnosis import gpus
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause
+from tachograph.gpus.nvml import HARDWARE_XIDS, LOST
 
-_HARDWARE_XIDS = {
-    48: "a double-bit ECC error",
-    64: "a failure to remap bad memory",
-    74: "an NVLink error",
-    79: "the GPU fell off the bus",
-    94: "a contained ECC error",
-    95: "an uncontained ECC error",
-    119: "a time-out in the GPU's firmware",
-    120: "an error in the GPU's firmware",
-    140: "an unrecovered ECC error",
-}
 _HARDWARE_ERROR = r"uncorrectable (?:ECC|NVLink) error"
 _GPU_ERROR = r"CUDA|NCCL|cuDNN|CUBLAS"
 _NOTICED_SECONDS = 60
@@ -29,7 +19,7 @@ def explain(evidence: Evidence) -> Cause | None:
     said = words.quote(_GPU_ERROR)
     facts = {}
     for event in evidence.events("gpu_lost") + evidence.events("xid"):
-        meaning = _HARDWARE_XIDS.get(event["xid"]) if "xid" in event else "the driver can no longer reach it"
+        meaning = HARDWARE_XIDS.get(event["xid"]) if "xid" in event else LOST
         used = gpus.was_used(evidence, event["id"], event["time"])
         delay = evidence.end - event["time"]
         has_other_reason = words.final is not None and not said and not words.is_second_hand

@@ -1,0 +1,117 @@
+"""`tacho gpus`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tachograph.cli.arguments import add_json
+from tachograph.cli.commands.ls import print_table
+from tachograph.cli.verdict_text import printable
+from tachograph.errors import TachoError
+from tachograph.gpus.allocator import IDLE_BYTES
+from tachograph.gpus.grant import Request
+from tachograph.targets.start import gpus_of
+from tachograph.units import format_duration, format_size
+
+Row = dict[str, Any]
+
+_GPU_HEADINGS = ("GPU", "UUID", "MODEL", "CC", "HEALTH", "MEMORY", "USED", "LEFT", "COMPUTE LEFT")
+_SHARE_HEADINGS = ("GPU", "USER", "RUN", "SINCE", "MEMORY", "USED", "COMPUTE", "")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--target", action="append", metavar="T", help="whose GPUs (default: local); may be repeated"
+    )
+    add_json(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    targets = list(dict.fromkeys(arguments.target or ["local"]))
+    with ThreadPoolExecutor(len(targets)) as pool:
+        answers = [pool.submit(gpus_of, target) for target in targets]
+    rows, unreachable = [], []
+    for target, answer in zip(targets, answers):
+        try:
+            rows += [{"target": target} | row if len(targets) > 1 else row for row in answer.result()]
+        except (TachoError, OSError) as error:
+            unreachable.append(f"cannot list the GPUs of {target}: {error}")
+    if len(unreachable) < len(targets):
+        if arguments.json:
+            print(json.dumps(rows, indent=2), flush=True)
+        else:
+            _print(rows)
+    if unreachable:
+        raise TachoError("\ntacho: ".join(unreachable))
+
+
+def _print(gpus: list[Row]) -> None:
+    """A cluster tells less than a machine, so most fields may be absent."""
+    if not gpus:
+        print("tacho: found no NVIDIA GPU. See `tacho doctor`.", file=sys.stderr)
+        return
+    places = [key for key in ("target", "node") if any(key in gpu for gpu in gpus)]
+    headings = tuple(map(str.upper, places))
+    cards, shares, faults = [], [], []
+    for position, gpu in enumerate(gpus):
+        is_instance = gpu.get("properties", {}).get("mig_parent")
+        number = f"{gpu.get('index', position)}" + (f" {gpu['uuid'][:12]}" if is_instance else "")
+        place = tuple(gpu.get(key) or "-" for key in places)
+        cards.append((*place, number.split()[0], *_gpu_cells(gpu)))
+        shares += [(*place, number, *cells) for cells in _share_cells(gpu)]
+        if gpu.get("fault"):
+            faults.append(printable(f"{gpu['uuid']} gets no new shares: {gpu['fault']}."))
+    print_table([headings + _GPU_HEADINGS, *cards])
+    if shares:
+        print()
+        print_table([headings + _SHARE_HEADINGS, *shares])
+    print("".join(f"\n{fault}" for fault in faults), end="\n" if faults else "", flush=True)
+
+
+def _gpu_cells(gpu: Row) -> tuple[str, ...]:
+    return (
+        gpu["uuid"],
+        gpu["name"] or "?",
+        gpu.get("properties", {}).get("compute_capability") or "?",
+        "ok" if gpu["healthy"] else "FAULTY",
+        _size(gpu.get("memory_capacity", gpu["memory_total"])),
+        _size(gpu.get("memory_used")),
+        _size(gpu["memory_allocatable"]),
+        f"{gpu['compute_allocatable']}%",
+    )
+
+
+def _share_cells(gpu: Row) -> list[tuple[str, ...]]:
+    cells: list[tuple[str, ...]] = [
+        (
+            *_who(share),
+            "all" if share.get("whole") else _size(share.get("memory")),
+            _size(share.get("memory_used")),
+            f"{share['compute']}%" if share.get("compute") else "-",
+            "MPS" if share.get("mps") else "",
+        )
+        for share in gpu["shares"]
+    ]
+    if (gpu.get("memory_outside") or 0) > IDLE_BYTES:
+        is_known = all(share.get("memory_used") is not None for share in gpu["shares"])
+        whose = "outside tacho" if is_known else "not matched to a share"
+        cells.append(("-", "-", "-", "-", _size(gpu["memory_outside"]), "-", whose))
+    for waiter in gpu.get("waiting", ()):
+        wish = Request(waiter["gpus"], waiter["memory"], waiter["compute"]).label
+        cells.append((*_who(waiter), "-", "-", "-", f"waiting for {wish}"))
+    return cells
+
+
+def _who(holder: Row) -> tuple[str, str, str]:
+    since = holder.get("since")
+    age = f"{format_duration(max(0, time.time() - since))} ago" if since else "?"
+    return holder.get("user") or "?", holder.get("name") or "?", age
+
+
+def _size(size: int | None) -> str:
+    return "?" if size is None else format_size(size)

@@ -1,0 +1,99 @@
+"""Which GPUs a request gets. Arithmetic only."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from tachograph.gpus.grant import Portion, Request
+from tachograph.gpus.inventory import COMPUTE_UNITS, Gpu
+from tachograph.units import MIB
+
+# An idle GPU is seldom at exactly 0. Any process that computes holds more than this.
+IDLE_BYTES = 256 * MIB
+_DISPLAY_ALLOWANCE = 0.1
+
+
+class Room(NamedTuple):
+    """A GPU and what is taken of it."""
+
+    gpu: Gpu
+    portions: tuple[Portion, ...] = ()
+    outside: int = 0  # memory in use by no share that can be shown
+    excess: int = 0  # what jobs use beyond their shares
+
+    @property
+    def is_open(self) -> bool:
+        is_usable = self.gpu.healthy and self.gpu.compute_mode != "prohibited"
+        return is_usable and not any(portion.whole for portion in self.portions)
+
+    @property
+    def is_free(self) -> bool:
+        """A desktop's display does not stop its GPU from being given whole."""
+        display = min(self.gpu.memory_for_display, _DISPLAY_ALLOWANCE * (self.gpu.memory_capacity or 0))
+        return self.is_open and not self.portions and self.outside - display <= IDLE_BYTES
+
+    @property
+    def memory_left(self) -> int | None:
+        if self.gpu.memory_capacity is None:
+            return None
+        taken = sum(portion.memory or 0 for portion in self.portions) + self.outside + self.excess
+        return max(0, self.gpu.memory_capacity - taken) if self.is_open else 0
+
+    @property
+    def compute_left(self) -> int:
+        taken = sum(portion.compute or 0 for portion in self.portions)
+        return max(0, COMPUTE_UNITS - taken) if self.is_open else 0
+
+    def holds(self, portion: Portion) -> bool:
+        if portion.whole:
+            return self.is_free
+        return (portion.memory or 0) <= (self.memory_left or 0) and (
+            portion.compute or 1
+        ) <= self.compute_left
+
+    def after(self, portions: Iterable[Portion]) -> Room:
+        here = (portion for portion in portions if portion.uuid == self.gpu.uuid)
+        return self._replace(portions=(*self.portions, *here))
+
+
+def portion_of(gpu: Gpu, request: Request) -> Portion | None:
+    """What the request would take of this GPU, if it could ever fit there."""
+    capacity = gpu.memory_capacity
+    if not Room(gpu).is_open or (request.memory and request.memory > (capacity or 0)):
+        return None
+    admits_one_process = gpu.compute_mode == "exclusive" and not request.mps
+    if request.is_whole or gpu.mig_parent or admits_one_process or capacity is None:
+        return Portion(gpu.uuid, gpu.memory_total, capacity, COMPUTE_UNITS, whole=True)
+    # Without a size, the job gets as much of the memory as of the compute.
+    in_proportion = (capacity - IDLE_BYTES) * (request.compute or 0) // COMPUTE_UNITS // MIB * MIB
+    return Portion(gpu.uuid, gpu.memory_total, request.memory or in_proportion, request.compute)
+
+
+def choose(rooms: Iterable[Room], request: Request, allowed: Collection[str]) -> tuple[Portion, ...] | None:
+    """All or nothing. The fullest GPUs that will do come first, so that whole ones stay free."""
+    fitting = [
+        (room, portion)
+        for room in rooms
+        if room.gpu.uuid in allowed and (portion := portion_of(room.gpu, request)) and room.holds(portion)
+    ]
+    fitting.sort(key=lambda pair: _preference(pair[0], request))
+    chosen = sorted(fitting[: request.count], key=lambda pair: pair[0].gpu.index)
+    return tuple(portion for _, portion in chosen) if len(chosen) == request.count else None
+
+
+def behind(rooms: list[Room], queue: Iterable[tuple[Request, Collection[str]]]) -> list[Room]:
+    """What is left for one who comes after the queue. A GPU that someone still waits for is kept for them."""
+    for request, allowed in queue:
+        if portions := choose(rooms, request, allowed):
+            rooms = [room.after(portions) for room in rooms]
+        else:
+            rooms = [
+                room for room in rooms if not (room.gpu.uuid in allowed and portion_of(room.gpu, request))
+            ]
+    return rooms
+
+
+def _preference(room: Room, request: Request) -> tuple[int, ...]:
+    is_a_slice = request.is_whole and room.gpu.mig_parent is not None
+    return (is_a_slice, room.is_free, room.memory_left or 0, room.compute_left)

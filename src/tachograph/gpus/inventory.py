@@ -1,0 +1,84 @@
+"""The devices that a job can be given, as the driver describes them. It knows nothing of shares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tachograph.gpus.nvml import LOST, Device, Nvml
+
+COMPUTE_UNITS = 100
+
+
+class Gpu(NamedTuple):
+    """A GPU, or a MIG instance."""
+
+    uuid: str
+    index: int  # type: ignore[assignment]  # as in nvidia-smi
+    name: str | None = None
+    fault: str | None = None
+    memory_total: int | None = None
+    memory_capacity: int | None = None  # the total, less what the driver reserves
+    memory_used: int | None = None
+    memory_by_pid: Mapping[int, int | None] | None = None
+    memory_for_display: int = 0  # of processes that only draw
+    compute_mode: str | None = None
+    compute_capability: str | None = None
+    pci_bus_id: str | None = None
+    driver_version: str | None = None
+    mig_parent: str | None = None  # the UUID of the GPU that it is part of
+    mig_ids: str | None = None  # "GPU instance/compute instance"
+
+    @property
+    def healthy(self) -> bool:
+        return self.fault is None
+
+    @property
+    def label(self) -> str:
+        return f"GPU {self.index}" + (f" MIG {self.mig_ids}" if self.mig_parent else "")
+
+
+def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[Gpu]:
+    """`faults` has, by UUID, what only a listener could know: Xids leave no trace in NVML."""
+    driver_version = nvml.driver_version()
+    gpus = [Gpu(f"index-{index}", index, fault=LOST) for index in nvml.unreachable]
+    for device in nvml.devices:
+        instances = device.mig_instances()
+        parts = [_describe(part) for part in ([device] if instances is None else instances)]
+        if instances:
+            parts = [
+                part._replace(mig_parent=device.uuid, mig_ids=instance.mig_ids())
+                for part, instance in zip(parts, instances)
+            ]
+        mode, capability, bus = device.compute_mode(), device.compute_capability(), device.pci_bus_id()
+        fault = device.fault() or (faults or {}).get(device.uuid)
+        gpus += [
+            part._replace(
+                fault=fault,
+                compute_mode=mode,
+                compute_capability=capability,
+                pci_bus_id=bus,
+                driver_version=driver_version,
+            )
+            for part in parts
+        ]
+    return sorted(gpus, key=lambda gpu: gpu.index)
+
+
+def devices_by_uuid(nvml: Nvml) -> dict[str, Device]:
+    """For a caller that asks one device often."""
+    return {part.uuid: part for device in nvml.devices for part in device.mig_instances() or [device]}
+
+
+def _describe(device: Device) -> Gpu:
+    memory, (computing, drawing) = device.memory(), device.processes()
+    return Gpu(
+        device.uuid,
+        device.index,
+        device.name,
+        memory_total=memory.total if memory else None,
+        memory_capacity=memory.used + memory.free if memory else None,
+        memory_used=memory.used if memory else None,
+        memory_by_pid=None if computing is None else drawing | computing,
+        memory_for_display=sum(size or 0 for pid, size in drawing.items() if pid not in (computing or ())),
+    )

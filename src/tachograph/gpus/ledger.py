@@ -1,0 +1,193 @@
+"""Who holds what, and who waits: a file for each request, which only its owner writes.
+
+A file is lines of JSON, of which the last valid one counts. It is appended to and never replaced, so no
+listing can miss it. It stands while its lock is held, or while a process that it names is alive.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import pwd
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tachograph.gpus import pids, state
+from tachograph.gpus.grant import Grant, Portion, Request
+from tachograph.units import DAY
+
+WAITING, CLAIMING, HELD = "waiting", "claiming", "held"
+
+_SUFFIX = ".share"
+_TAIL_BYTES = 32768
+_SILENT_SECONDS = 10
+_LARGEST = 1 << 62
+
+
+class Entry(NamedTuple):
+    path: str
+    uid: int
+    name: str
+    run: str
+    stage: str
+    arrived: float  # on the clock that starts at boot
+    request: Request
+    allowed: list[str]
+    portions: tuple[Portion, ...]
+    mps_pipe: str | None
+    pids: list[int]  # its processes that are alive here; the job's descend from them
+
+    @property
+    def user(self) -> str:
+        try:
+            return pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            return str(self.uid)
+
+
+def now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Claim:
+    """Our own file. Every process that inherits `lock` keeps it standing."""
+
+    def __init__(self, request: Request, name: str, run_id: str) -> None:
+        self.arrived = now()
+        self._content: dict[str, Any] = {
+            "name": name,
+            "run": run_id,
+            "arrived": self.arrived,
+            "request": request._replace(wait=None)._asdict(),
+            "boot_id": pids.boot_id(),
+            "pid_namespace": pids.namespace(),
+            "processes": [],
+        }
+        self._line = b""
+        self._open()
+
+    def publish(self, stage: str, allowed: list[str], grant: Grant) -> None:
+        self._update(stage=stage, allowed=allowed, grant=grant.as_json())
+
+    def follow(self, *followed: int) -> None:
+        stats = ((pid, pids.stat_of(pid)) for pid in followed)
+        added = [[pid, stat.start_ticks] for pid, stat in stats if stat]
+        self._update(processes=self._content["processes"] + added)
+
+    def refresh(self) -> None:
+        """Shows that we are awake, keeps cleaners off, and replaces a file that was removed or damaged."""
+        with suppress(OSError):
+            status = os.fstat(self.lock)
+            tail = os.pread(self.lock, len(self._line), max(0, status.st_size - len(self._line)))
+            if tail == self._line and os.path.samestat(status, os.lstat(self.path)):
+                os.utime(self._writer)
+                return
+        old = self.path, self._writer, self.lock
+        self._open()
+        self._append()
+        state.discard(old[0])
+        for fd in old[1:]:
+            os.close(fd)
+
+    def descriptors(self) -> tuple[int, int]:
+        return self._writer, self.lock
+
+    def release(self) -> None:
+        """Even if processes that the job left behind still have the lock."""
+        with suppress(OSError):
+            os.ftruncate(self._writer, 0)  # in case someone has made a hard link to it
+        state.discard(self.path)
+        for fd in self.descriptors():
+            os.close(fd)
+
+    def _open(self) -> None:
+        # Until it is locked it looks abandoned, and a reader may sweep it away.
+        while True:
+            path, writer = state.create(_SUFFIX)
+            lock = os.open(f"/proc/self/fd/{writer}", os.O_RDONLY)
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(lock).st_nlink:
+                    self.path, self._writer, self.lock = path, writer, lock
+                    return
+            state.discard(path)
+            os.close(writer)
+            os.close(lock)
+
+    def _update(self, **changes: Any) -> None:
+        self._content |= changes
+        line = b"\n" + json.dumps(self._content).encode()
+        if line != self._line:
+            self._line = line
+            self._append()
+
+    def _append(self) -> None:
+        try:
+            with open(self._writer, "ab", closefd=False) as file:
+                file.write(self._line)
+        except OSError as error:
+            raise state.unwritable(error) from None
+
+
+def entries() -> list[Entry]:
+    """Those that stand, in order of arrival. The others are swept away where we may."""
+    standing = []
+    for path, fd, status in state.files(_SUFFIX):
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            is_locked = False
+        except BlockingIOError:
+            is_locked = True
+        entry, is_foreign = _last_entry(path, fd, status.st_uid)
+        silence = abs(time.time() - status.st_mtime)
+        if entry and (is_locked or entry.pids):
+            # One who is suspended in the queue must not hold up the rest.
+            if entry.stage != WAITING or silence < _SILENT_SECONDS:
+                standing.append(entry)
+        elif not is_locked and (not is_foreign or silence > DAY):
+            state.discard(path)
+    return sorted(standing, key=lambda entry: (entry.arrived, entry.path))
+
+
+def _last_entry(path: str, fd: int, uid: int) -> tuple[Entry | None, bool]:
+    """And whether its pids are another container's, so that we cannot tell if they live."""
+    size = os.fstat(fd).st_size
+    for line in reversed(os.pread(fd, min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES)).split(b"\n")):
+        try:
+            content = json.loads(line)
+            is_this_boot = content["boot_id"] == pids.boot_id()
+            is_here = is_this_boot and content["pid_namespace"] == pids.namespace()
+            return _entry(path, uid, content, is_here), is_this_boot and not is_here
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+            continue
+    return None, False
+
+
+def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry:
+    grant, processes = Grant.from_json(content["grant"]), content["processes"] if is_here else []
+    request = Request(*map(content["request"].get, ("count", "memory", "compute", "mps")))
+    amounts = [amount for each in (request, *grant.gpus) for amount in (each.memory, each.compute)]
+    numbers = [request.count, *(pid for pid, _ in processes), *(each for each in amounts if each is not None)]
+    texts = [content["name"], content["run"], *content["allowed"], *(portion.uuid for portion in grant.gpus)]
+    if not (
+        all(type(number) is int and 0 < number < _LARGEST for number in numbers)
+        and all(type(text) is str for text in texts)
+        and content["stage"] in (WAITING, CLAIMING, HELD)
+        and 0 <= content["arrived"] < _LARGEST
+    ):
+        raise ValueError("damaged")
+    return Entry(
+        path,
+        uid,
+        state.plain(content["name"]),
+        state.plain(content["run"]),
+        content["stage"],
+        content["arrived"],
+        request,
+        content["allowed"],
+        grant.gpus,
+        grant.mps_pipe,
+        [pid for pid, start_ticks in processes if pids.is_alive(pid, start_ticks)],
+    )

@@ -1,0 +1,69 @@
+"""What `tacho gpus --json` prints."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from tachograph.gpus import faults, inventory, ledger, occupancy
+from tachograph.gpus.allocator import portion_of
+from tachograph.gpus.nvml import NoGpus, Nvml
+
+
+def listing() -> list[dict[str, Any]]:
+    """Empty on a machine without GPUs."""
+    try:
+        gpus = inventory.read(Nvml(), faults.noted())
+    except NoGpus:
+        return []
+    entries = ledger.entries()
+    return [describe(gpu, entries) for gpu in gpus]
+
+
+def describe(gpu: inventory.Gpu, entries: list[ledger.Entry]) -> dict[str, Any]:
+    held = occupancy.holdings(gpu, entries)
+    room = occupancy.room(gpu, held)
+    return {
+        "uuid": gpu.uuid,
+        "index": gpu.index,
+        "name": gpu.name,
+        "healthy": gpu.healthy,
+        "fault": gpu.fault,
+        "properties": {
+            "compute_capability": gpu.compute_capability,
+            "compute_mode": gpu.compute_mode,
+            "driver_version": gpu.driver_version,
+            "pci_bus_id": gpu.pci_bus_id,
+            "mig_parent": gpu.mig_parent,
+        },
+        "memory_total": gpu.memory_total,
+        "memory_capacity": gpu.memory_capacity,
+        "memory_used": gpu.memory_used,
+        "memory_outside": None if gpu.memory_used is None else room.outside,
+        "memory_allocatable": room.memory_left,
+        "compute_total": inventory.COMPUTE_UNITS,
+        "compute_allocatable": room.compute_left,
+        "shares": [
+            _who(entry)
+            | {
+                "pid": entry.pids[-1] if entry.pids else None,
+                "whole": bool(portion.whole),
+                "memory": portion.memory,
+                "compute": portion.compute,
+                "memory_used": used,
+                "mps": entry.mps_pipe is not None,
+            }
+            for entry, portion, used in held
+        ],
+        "waiting": [
+            _who(entry)
+            | {"gpus": entry.request.count, "memory": entry.request.memory, "compute": entry.request.compute}
+            for entry in entries
+            if entry.stage == ledger.WAITING and gpu.uuid in entry.allowed and portion_of(gpu, entry.request)
+        ],
+    }
+
+
+def _who(entry: ledger.Entry) -> dict[str, Any]:
+    since = time.time() - (ledger.now() - entry.arrived)
+    return {"user": entry.user, "name": entry.name, "run": entry.run, "since": round(since)}

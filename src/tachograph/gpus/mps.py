@@ -1,0 +1,170 @@
+"""NVIDIA's Multi-Process Service, through its control program."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import stat
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+
+from tachograph.errors import TachoError
+from tachograph.gpus import ledger, state
+from tachograph.gpus.grant import Grant, NoRoom
+
+PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+
+_CONTROL = "nvidia-cuda-mps-control"
+_DEFAULT_PIPE = "/tmp/nvidia-mps"
+_ANSWER_SECONDS = 10
+
+
+def check_installed() -> None:
+    from shutil import which
+
+    if not which(_CONTROL):
+        raise NoRoom(f"--mps needs {_CONTROL}, which comes with the NVIDIA driver: put it on the PATH")
+
+
+def arrange(grant: Grant, is_asked: bool, env: Mapping[str, str], publish: Callable[[Grant], None]) -> Grant:
+    """Adds the daemon that the job should join, if any. Only when asked is one started."""
+    ambient = env.get(PIPE_VARIABLE) or _DEFAULT_PIPE
+    servers = _servers(ambient)
+    rival = None if servers is None else _other_user(ambient, servers)
+    if rival is not None and is_asked:
+        raise NoRoom(
+            f"MPS serves one user at a time, and the daemon at {ambient} is serving uid {rival}: leave out --mps"
+        )
+    if servers is not None and rival is None:
+        grant = grant._replace(mps_pipe=ambient)
+    elif rival is None and (own := _own_folder(create=is_asked)) and (is_asked or grant.parts):
+        with _locked(own):  # or the last job to leave could stop it under us
+            if is_asked and _servers(own) is None:
+                _start(own)
+            grant = grant._replace(mps_pipe=own if is_asked or _servers(own) is not None else None)
+            publish(grant)
+    grant = grant._replace(avoid_mps=rival is not None)
+    publish(grant)
+    return grant
+
+
+def stop_if_unused() -> None:
+    """Stops the daemon that we started, since it keeps other users from having one."""
+    if own := _own_folder(create=False):
+        with suppress(TachoError, OSError), _locked(own):
+            if not any(entry.mps_pipe == own for entry in ledger.entries()) and clients(own) == {}:
+                _ask(own, "quit")
+
+
+def clients(pipe: str) -> dict[int, int] | None:
+    """Each client's server, by pid. None if the daemon does not answer."""
+    answer = _ask(pipe, "ps")
+    if answer is None:
+        return None
+    rows = (line.split() for line in answer.splitlines())  # PID ID SERVER DEVICE NAMESPACE COMMAND
+    return {int(row[0]): int(row[2]) for row in rows if len(row) > 2 and (row[0] + row[2]).isdecimal()}
+
+
+def detach_clients(pipe: str, pids: Collection[int]) -> None:
+    """Ends their GPU work. A signal in the middle of a kernel can break the server's other clients."""
+    for pid, server in (clients(pipe) or {}).items():
+        if pid in pids:
+            _ask(pipe, f"terminate_client {server} {pid}")
+
+
+def _servers(pipe: str) -> list[int] | None:
+    """None if no daemon answers there."""
+    answer = _ask(pipe, "get_server_list")
+    return None if answer is None else [int(word) for word in answer.split() if word.isdecimal()]
+
+
+def _other_user(pipe: str, servers: list[int]) -> int | None:
+    """Only root's daemon starts servers for others, and then for one user at a time."""
+    owner = os.stat(os.path.join(pipe, "control")).st_uid
+    users = [owner] if owner else []
+    for server in servers:
+        with suppress(OSError):
+            users.append(os.stat(f"/proc/{server}").st_uid)
+    return next((user for user in users if user != os.geteuid()), None)
+
+
+def _own_folder(create: bool) -> str | None:
+    """Not the default one, where every CUDA program on the machine would join our daemon."""
+    for attempt in count():
+        path = os.path.join(state.folder(), f"tacho-mps-{os.geteuid()}-{attempt}")
+        with suppress(FileExistsError):
+            if create:
+                os.mkdir(path, 0o700)
+        if not os.path.lexists(path):
+            break
+        status = os.lstat(path)
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
+            return path
+    return None
+
+
+@contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    fd = os.open(os.path.join(folder, "tacho.lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        deadline = time.monotonic() + 3 * _ANSWER_SECONDS
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise TachoError(f"another of your runs is stuck at the MPS daemon in {folder}: end that run")
+            time.sleep(0.02)
+        yield
+    finally:
+        os.close(fd)
+
+
+def _start(folder: str) -> None:
+    import subprocess
+
+    with suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(
+            [_CONTROL, "-d"],
+            env=_environment(folder) | {"CUDA_MPS_LOG_DIRECTORY": folder},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_ANSWER_SECONDS,
+            start_new_session=True,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),  # the recorder blocks them all
+        )
+        deadline = time.monotonic() + 2
+        while time.monotonic() < deadline:
+            if _servers(folder) is not None:
+                return
+            time.sleep(0.05)
+    raise NoRoom(f"the MPS daemon did not start: read {folder}/control.log, or leave out --mps")
+
+
+def _ask(pipe: str, command: str) -> str | None:
+    if not os.path.exists(os.path.join(pipe, "control")):
+        return None
+    import subprocess  # only now: most machines have no daemon, and their jobs should start soon
+
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            [_CONTROL],
+            input=command + "\n",
+            env=_environment(pipe),
+            capture_output=True,
+            errors="replace",
+            timeout=_ANSWER_SECONDS,
+            check=True,
+        ).stdout
+    return None
+
+
+def _environment(pipe: str) -> dict[str, str]:
+    """A daemon would impose one job's devices and limits on all later ones."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")}
+    return kept | {PIPE_VARIABLE: pipe}

@@ -1,0 +1,46 @@
+"""The inventory and the ledger together: how full each GPU is, and of whom."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tachograph.gpus import pids
+from tachograph.gpus.allocator import Room
+from tachograph.gpus.grant import Portion
+from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.ledger import Entry
+
+
+class Holding(NamedTuple):
+    entry: Entry
+    portion: Portion
+    used: int | None
+
+
+def holdings(gpu: Gpu, entries: list[Entry]) -> list[Holding]:
+    held = [(entry, portion) for entry in entries for portion in entry.portions if portion.uuid == gpu.uuid]
+    by_pid = gpu.memory_by_pid
+    if not held or by_pid is None or not pids.are_ours(by_pid):
+        return [Holding(entry, portion, None) for entry, portion in held]
+    owners = {pid: entry.path for entry, _ in held for pid in entry.pids}
+    sizes: dict[str, list[int | None]] = {}
+    for pid, size in by_pid.items():
+        if ancestor := pids.first_ancestor_among(pid, owners):
+            sizes.setdefault(owners[ancestor], []).append(size)
+    return [Holding(entry, portion, _use(entry, sizes.get(entry.path, []), gpu)) for entry, portion in held]
+
+
+def room(gpu: Gpu, held: list[Holding]) -> Room:
+    """Memory that cannot be shown to be a share's counts as taken besides."""
+    inside = sum(holding.used or 0 for holding in held)
+    excess = sum(max(0, (holding.used or 0) - (holding.portion.memory or 0)) for holding in held)
+    portions = tuple(holding.portion for holding in held)
+    return Room(gpu, portions, max(0, (gpu.memory_used or 0) - inside), excess)
+
+
+def _use(entry: Entry, sizes: list[int | None], gpu: Gpu) -> int | None:
+    if None in sizes:
+        return None
+    if not sizes and gpu.memory_by_pid and not any(map(pids.stat_of, entry.pids)):
+        return None  # its processes are hidden from us
+    return sum(filter(None, sizes))

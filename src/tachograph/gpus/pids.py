@@ -1,0 +1,78 @@
+"""Processes, as other users and the GPU driver name them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC
+
+
+class Stat(NamedTuple):
+    parent: int
+    start_ticks: int
+    has_ended: bool
+
+
+def stat_of(pid: int) -> Stat | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(4096).rpartition(b") ")[2].split(None, 20)
+        return Stat(int(fields[1]), int(fields[19]), fields[0] in b"ZX" and int(fields[17]) <= 1)
+    except (OSError, IndexError):
+        return None
+
+
+def is_alive(pid: int, start_ticks: int) -> bool:
+    if stat := stat_of(pid):
+        return stat.start_ticks == start_ticks and not stat.has_ended
+    try:
+        os.kill(pid, 0)
+    except PermissionError:  # another user's, hidden by the mount option hidepid
+        return True
+    except OSError:
+        pass
+    return False
+
+
+@cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+@cache
+def namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def are_ours(listed: Iterable[int]) -> bool:
+    """Whether the driver's pids mean the same here. In a container, some drivers give the host's.
+
+    One of those may equal a pid here by chance, so each must be a process that has the driver open.
+    """
+    return namespace() == _FIRST_PID_NAMESPACE or all(_has_driver_open(pid) for pid in listed if pid)
+
+
+def first_ancestor_among(pid: int, among: Collection[int]) -> int | None:
+    """A process counts as its own ancestor."""
+    seen = set()
+    while pid not in among:
+        seen.add(pid)
+        stat = stat_of(pid)
+        if stat is None or stat.parent in seen:
+            return None
+        pid = stat.parent
+    return pid
+
+
+def _has_driver_open(pid: int) -> bool:
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(OSError):
+                if os.readlink(descriptor.path).startswith("/dev/nvidia"):
+                    return True
+    return False

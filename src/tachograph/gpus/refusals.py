@@ -1,0 +1,56 @@
+"""Why a request gets nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tachograph.gpus import occupancy
+from tachograph.gpus.allocator import IDLE_BYTES, portion_of
+from tachograph.gpus.grant import NoRoom, Request
+from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.ledger import Entry
+from tachograph.gpus.visible import VARIABLE
+from tachograph.units import MIB, counted, format_size, size_flag
+
+
+def check_possible(request: Request, gpus: list[Gpu], allowed: list[Gpu], env: Mapping[str, str]) -> None:
+    """Raises unless the request would fit once every other job had gone."""
+    if sum(portion_of(gpu, request) is not None for gpu in allowed) >= request.count:
+        return
+    reasons = [f"this machine has {counted(len(gpus), 'GPU')}"]
+    if len(allowed) < len(gpus):
+        reasons.append(f"{VARIABLE}={env[VARIABLE]!r} leaves {len(allowed)}")
+    reasons += [f"{gpu.label} is faulty, as {gpu.fault}" for gpu in allowed if gpu.fault]
+    reasons += [f"{gpu.label} prohibits compute" for gpu in allowed if gpu.compute_mode == "prohibited"]
+    sizes = [gpu.memory_capacity or 0 for gpu in allowed if portion_of(gpu, Request())]
+    if len(sizes) >= request.count:
+        most = sorted(sizes)[-request.count] // MIB * MIB
+        reasons.append(
+            f"the most that --gpu-memory can be is {size_flag(most)}"
+            if most
+            else "the driver does not say how much memory there is, so GPUs are given only whole"
+        )
+    raise NoRoom(f"{request.label} can never fit here: {'; '.join(reasons)}. See `tacho gpus`.")
+
+
+def who_holds_what(allowed: list[Gpu], entries: list[Entry], ahead: list[Entry]) -> str:
+    """Indented lines, each begun by a line break."""
+    lines = []
+    for gpu in allowed:
+        held = occupancy.holdings(gpu, entries)
+        room = occupancy.room(gpu, held)
+        takers = [f"{entry.user}'s {entry.name} holds {portion.label}" for entry, portion, _ in held]
+        if room.outside > IDLE_BYTES:
+            is_known = all(holding.used is not None for holding in held)
+            whose = "outside tacho" if is_known else "by processes that cannot be matched to a share"
+            takers.append(f"{format_size(room.outside)} is in use {whose}")
+        if room.excess:
+            takers.append(f"jobs are {format_size(room.excess)} over their shares")
+        left = f"{format_size(room.memory_left or 0)} and {room.compute_left}% compute left"
+        lines.append(
+            f"{gpu.label}: " + "; ".join([f"faulty, as {gpu.fault}" if gpu.fault else left, *takers])
+        )
+    lines += [
+        f"Ahead in the queue: {entry.user}'s {entry.name}, for {entry.request.label}" for entry in ahead
+    ]
+    return "".join(f"\n  {line}" for line in lines)

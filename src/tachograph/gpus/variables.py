@@ -1,0 +1,58 @@
+"""The environment that makes a job keep to its grant."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tachograph.gpus import visible
+from tachograph.gpus.grant import Grant
+from tachograph.gpus.mps import PIPE_VARIABLE
+from tachograph.units import GIB, MIB
+
+MPS_MEMORY, MPS_COMPUTE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+# PyTorch before 2.10 fails on this option in PYTORCH_CUDA_ALLOC_CONF, and ignores the newer variable.
+TORCH, TORCH_OPTION = "PYTORCH_ALLOC_CONF", "per_process_memory_fraction"
+JAX, TENSORFLOW = "XLA_PYTHON_CLIENT_MEM_FRACTION", "TF_PER_DEVICE_MEMORY_LIMIT_MB"
+_TENSORFLOW_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
+
+_CONTEXT_BYTES = GIB  # CUDA's context and libraries, which no framework's allocator counts
+
+
+def variables(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
+    """What to add to the job's environment, `env`."""
+    added = {visible.VARIABLE: ",".join(portion.uuid for portion in grant.gpus)}
+    return added | _for_frameworks(grant, env) | _for_mps(grant, env)
+
+
+def _for_frameworks(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
+    pools = [
+        (part.memory - min(_CONTEXT_BYTES, part.memory // 2), part.memory_total)
+        for part in grant.parts
+        if part.memory and part.memory_total
+    ]
+    if not pools:
+        return {}
+    # Frameworks take one setting for all GPUs, so the smallest must do.
+    fraction = max(1, min(10_000 * pool // total for pool, total in pools)) / 10_000
+    added = {}
+    if TORCH_OPTION not in env.get(TORCH, "") and "PYTORCH_CUDA_ALLOC_CONF" not in env:  # which would win
+        added[TORCH] = ",".join(filter(None, (env.get(TORCH), f"{TORCH_OPTION}:{fraction}")))
+    if JAX not in env and "XLA_CLIENT_MEM_FRACTION" not in env:  # JAX refuses to have both
+        added[JAX] = str(fraction)
+    if TENSORFLOW not in env:
+        added[TENSORFLOW] = str(max(1, min(pool for pool, _ in pools) // MIB))
+    if _TENSORFLOW_GROWTH not in env:  # or it would first try for the whole card
+        added[_TENSORFLOW_GROWTH] = "true"
+    return added
+
+
+def _for_mps(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
+    if not grant.mps_pipe:
+        return {PIPE_VARIABLE: "/nonexistent"} if grant.avoid_mps else {}
+    added = {PIPE_VARIABLE: grant.mps_pipe}
+    if limits := [f"{part.uuid}={max(1, part.memory // MIB)}M" for part in grant.parts if part.memory]:
+        added[MPS_MEMORY] = ",".join(limits)
+    if compute := min((part.compute for part in grant.parts if part.compute), default=None):
+        own = env.get(MPS_COMPUTE, "")
+        added[MPS_COMPUTE] = own if own.isdecimal() and 0 < float(own) < compute else str(compute)
+    return added

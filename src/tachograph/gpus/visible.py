@@ -1,0 +1,51 @@
+"""The GPUs that an inherited CUDA_VISIBLE_DEVICES leaves to choose from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tachograph.gpus.grant import NoRoom
+from tachograph.gpus.inventory import Gpu
+
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+def visible(gpus: list[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """As CUDA reads it: the list ends at the first word that names nothing."""
+    if VARIABLE not in env:
+        return gpus
+    # CUDA numbers only the GPUs that it can open.
+    indices = sorted({gpu.index for gpu in gpus if not gpu.uuid.startswith("index-")})
+    named: set[str] = set()
+    has_numbers = False
+    for word in map(str.strip, env[VARIABLE].split(",")):
+        if word.isascii() and word.isdecimal() and len(word) < 9:
+            matches = [gpu for gpu in gpus if [gpu.index] == indices[int(word) : int(word) + 1]]
+            has_numbers |= bool(matches)
+        else:
+            matches = _by_uuid(gpus, word)
+        if not matches:
+            break
+        named.update(gpu.uuid for gpu in matches)
+    is_mixed = len({gpu.name.partition(" MIG")[0] for gpu in gpus if gpu.name}) > 1
+    if has_numbers and is_mixed and len(named) < len(gpus) and env.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        raise NoRoom(
+            f"{VARIABLE}={env[VARIABLE]} is ambiguous: these GPUs are of several models, which CUDA numbers "
+            "by speed. Use UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID to mean the numbers of `tacho gpus`."
+        )
+    return [gpu for gpu in gpus if gpu.uuid in named]
+
+
+def _by_uuid(gpus: list[Gpu], word: str) -> list[Gpu]:
+    """A prefix must name one GPU, which brings its MIG instances, or one instance."""
+    if not word.startswith(("GPU-", "MIG-")):
+        return []
+    found = {
+        (name, gpu.uuid)
+        for gpu in gpus
+        for name in (gpu.uuid, gpu.mig_parent)
+        if (name and name.startswith(word))
+        or (name == gpu.uuid and word == f"MIG-{gpu.mig_parent}/{gpu.mig_ids}")
+    }
+    is_unique = len({name for name, _ in found}) == 1
+    return [gpu for gpu in gpus if is_unique and any(uuid == gpu.uuid for _, uuid in found)]
