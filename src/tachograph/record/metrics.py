@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from typing import NamedTuple, Optional
+from typing import Any, Literal, NamedTuple, Optional
 
 from tachograph.record.run import Recording
 from tachograph.record.tables import Cgroup, Disk, Gpu, Host, JobTotals, Process, Pss, Sample, Shm
@@ -37,6 +38,7 @@ DETAILED = (
 )
 TOP_PROCESS = 0  # the id that the job's top process always has
 
+Unit = Literal["bytes", "percent", "count", "microseconds", "cores"]
 _Values = dict[str, Optional[float]]
 
 
@@ -47,6 +49,24 @@ class Measurement(NamedTuple):
     id: str
     metric: str
     value: float
+
+
+def published(about: dict[str, Any]) -> tuple[str, ...]:
+    """The container metrics that a recorder's settings publish."""
+    if not about.get("collect", True):
+        return ()
+    return DETAILED if about["detailed"] else CORE
+
+
+def unit_of(metric: str) -> Unit:
+    if metric.endswith(("_percent", "_utilization")):
+        return "percent"
+    if metric.endswith("_usec"):
+        return "microseconds"
+    if metric.endswith("_cpus"):
+        return "cores"
+    is_size = re.search("memory|_rss_|_pss|^shm_|swap|disk_(free|total)", metric)
+    return "bytes" if is_size and not metric.endswith(("_level", "_hits")) else "count"
 
 
 def measurements(recording: Recording, everything: bool = False) -> Iterator[Measurement]:

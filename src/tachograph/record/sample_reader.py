@@ -10,6 +10,7 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
@@ -17,6 +18,7 @@ from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
 
 _OUTLINE_BYTES = 400_000
 _OUTLINE_MIN_KEYS = 200
+_FINGERPRINT_BYTES = 1024
 
 
 class SampleFile:
@@ -24,26 +26,54 @@ class SampleFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._data: bytes | mmap.mmap = b""
-        stored: dict[str, list[str]] = {}
+        self.columns: dict[str, list[str]] = {}  # of each table, as stored
         # No file, or no whole header, is a recorder that died before its first sample.
         with suppress(FileNotFoundError, ValueError, TypeError), open(path, "rb") as file:
-            stored = dict(json.loads(file.readline()))
+            self.columns = dict(json.loads(file.readline()))
             self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         known = {table.__name__: table for table in (*TABLES, *HEAP_TABLES)}
         # Matched by name, so that tables and columns can be added without a new format.
         self._tables: list[tuple[type[Row] | None, int, list[int | None]]] = []
-        for name, columns in stored.items():
+        for name, columns in self.columns.items():
             fields = known[name]._fields if name in known else ()
             places = [fields.index(column) if column in fields else None for column in columns]
             self._tables.append((known.get(name), len(fields), places))
-        self._keys = list(self._find_keys())
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def fingerprint(self, size: int) -> int:
+        """Of the file as it was at that size. Appending leaves it the same."""
+        return zlib.crc32(self._data[max(0, size - _FINGERPRINT_BYTES) : size])
+
+    @cached_property
+    def last_time(self) -> float | None:
+        """Much cheaper than `last`."""
+        offset = self._last_key()
+        return (
+            None if offset is None else sum(next(_numbers(body), 0) for body in self._bodies(offset)) / 1000
+        )
+
+    def blocks(self, start: float, end: float) -> Iterator[list[bytes]]:
+        """The bodies of each key frame and its followers, from a sample before a stretch to one after it."""
+        low, high = 0, len(self._data)
+        while low + 1 < high:
+            middle = (low + high) // 2
+            key = next(self._find_keys(middle), None)
+            low, high = (middle, high) if key and key[0] < start else (low, middle)
+        for time, offset, _ in self._find_keys(low):
+            yield list(islice(self._bodies(offset), 1 if time > end else None))
+            if time > end:
+                return
 
     def __iter__(self) -> Iterator[Sample]:
         for _, offset, _ in self._keys:
             yield from self._block(offset)
 
     def last(self) -> Sample | None:
-        samples = list(self._block(self._keys[-1][1])) if self._keys else []
+        offset = self._last_key()
+        samples = [] if offset is None else list(self._block(offset))
         return samples[-1] if samples else None
 
     def between(self, start: float, end: float) -> list[Sample]:
@@ -71,27 +101,48 @@ class SampleFile:
             for sample in islice(self._block(self._keys[index][1]), None if index in whole else 1)
         ]
 
-    def _find_keys(self) -> Iterator[tuple[float, int, int]]:
-        """The time, offset and size of each sound key frame."""
-        offset = -1
+    @cached_property
+    def _keys(self) -> list[tuple[float, int, int]]:
+        return list(self._find_keys(0))
+
+    def _find_keys(self, offset: int) -> Iterator[tuple[float, int, int]]:
+        """The time, offset and size of each sound key frame from there on."""
+        offset -= 1
         while (offset := self._data.find(KEY_MARK, offset + 1)) >= 0:
-            if body := self._frame(offset + len(KEY_MARK))[0]:
+            if body := next(self._bodies(offset), None):
                 yield next(_numbers(body), 0) / 1000, offset, len(body)
 
-    def _frame(self, offset: int) -> tuple[bytes, int]:
-        """The body of the frame whose length starts at `offset` (empty if damaged), and its end."""
-        head = self._data[offset : offset + 4]
-        start = offset + next((index + 1 for index, byte in enumerate(head) if byte < 128), 0)
-        end = start + next(_numbers(head), 0)
-        body = self._data[start:end]
-        is_sound = self._data[end : end + 4] == zlib.crc32(body).to_bytes(4, "little")
-        return body if is_sound else b"", end + 4
+    def _last_key(self) -> int | None:
+        offset = len(self._data)
+        while (offset := self._data.rfind(KEY_MARK, 0, offset)) >= 0:
+            if next(self._bodies(offset), None):
+                return offset
+        return None
+
+    def _bodies(self, key_offset: int) -> Iterator[bytes]:
+        """Of a key frame and those that follow it, up to the next key frame or any damage."""
+        data, offset = self._data, key_offset + len(KEY_MARK)
+        while True:
+            length = shift = 0
+            for byte in data[offset : offset + 4]:
+                length |= (byte & 127) << shift
+                shift += 7
+                offset += 1
+                if byte < 128:
+                    break
+            body = data[offset : offset + length]
+            offset += length + 5
+            tail = data[offset - 5 : offset]
+            if not body or tail[:4] != zlib.crc32(body).to_bytes(4, "little"):
+                return
+            yield body
+            if tail[4:] != DELTA_MARK:
+                return
 
     def _block(self, key_offset: int) -> Iterator[Sample]:
         tables: Tables = {}
         now_ms = 0
-        body, offset = self._frame(key_offset + len(KEY_MARK))
-        while body:
+        for body in self._bodies(key_offset):
             numbers = _numbers(body)
             try:
                 now_ms += next(numbers)
@@ -99,9 +150,6 @@ class SampleFile:
             except (StopIteration, IndexError):  # frames that this header does not describe
                 return
             yield Sample(now_ms / 1000, tables)
-            if self._data[offset : offset + 1] != DELTA_MARK:
-                return
-            body, offset = self._frame(offset + 1)
 
     def _apply(self, numbers: Iterator[int], before: Tables) -> Tables:
         after = dict(before)

@@ -8,7 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, Optional
 
-Unit = Literal["bytes", "percent", "count", "microseconds", "cores"]
+from tachograph.record.metrics import Unit
+
 RowKind = Literal["gpu_utilization", "gpu_memory", "host_memory", "container_memory", "processes", "metric"]
 MarkerKind = Literal["kill", "exit", "xid", "finding", "mark"]
 GpuMeasure = Literal["gpu_utilization", "gpu_memory"]
@@ -73,6 +74,7 @@ class Marker:
     label: str
     text: str
     pid: int | None = None
+    is_fault: bool = False  # a kill, a GPU's error, or an exit that was not clean
     count: int = 1  # of its kind, too close together to show apart
 
 
@@ -109,5 +111,5 @@ class Timeline:
     end: float
     gpu_count: int
     nodes: list[Node]  # beside a heat map, only those asked for, or else its first
-    markers: list[Marker]  # of every node, in order of time
+    markers: list[Marker]  # in order of time; of a node without rows, only faults and findings
     heat_map: HeatMap | None

@@ -1,0 +1,61 @@
+"""`tachograph.mark`. It runs inside the job, so it imports nothing that Python has not already loaded."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+
+VARIABLE = "TACHO_MARKS"
+MOST_CHARACTERS = 200
+MOST_BYTES = 1024**2
+
+_BURST, _PER_SECOND = 100, 10  # for each process
+_UNRATIONED_BYTES = 128 * 1024  # for all of them together
+_PATIENCE_SECONDS = 0.1
+
+_allowed_at = 0.0
+_stuck: tuple[int, _thread.LockType] | None = None
+
+
+def mark(text: object) -> None:
+    """Put `text` on the timeline of the run that this process is part of. Outside `tacho` it does nothing.
+
+    It never raises. Marks that come faster than the limits in docs/python.md are dropped.
+    """
+    global _allowed_at, _stuck
+    try:
+        now = time.monotonic()
+        if now < _allowed_at or not (path := os.environ.get(VARIABLE)):
+            return
+        _allowed_at = max(_allowed_at, now - (_BURST - 1) / _PER_SECOND) + 1 / _PER_SECOND
+        if _stuck and _stuck[0] == os.getpid() and _stuck[1].locked():
+            return
+        words = " ".join(str(text)[:MOST_CHARACTERS].split())
+        # It starts with a newline, so that a line which a full disk cut short cannot swallow it.
+        line = f"\n{time.clock_gettime(time.CLOCK_BOOTTIME):.3f} {words}\n".encode(errors="replace")
+        # A store that has stopped answering then holds up a thread, and not the job.
+        writing = _thread.allocate_lock()
+        writing.acquire()
+        _thread.start_new_thread(_append, (path, line, writing))
+        _stuck = None if writing.acquire(timeout=_PATIENCE_SECONDS) else (os.getpid(), writing)
+    except Exception:
+        pass
+
+
+def _append(path: str, line: bytes, writing: _thread.LockType) -> None:
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOFOLLOW, 0o644)
+        try:
+            file = os.fstat(fd)
+            # The fuller the file, the further apart the marks, so that a long run keeps some to its end.
+            fullness = file.st_size / _UNRATIONED_BYTES
+            is_due = fullness < 1 or time.time() - file.st_mtime >= fullness**3
+            if is_due and file.st_size + len(line) <= MOST_BYTES:
+                os.write(fd, line)
+        finally:
+            os.close(fd)
+    except Exception:
+        pass
+    finally:
+        writing.release()

@@ -1,0 +1,150 @@
+"""Many nodes at a glance, with those that differ from the rest first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tachograph.timeline import signals
+from tachograph.timeline.decode import Floats
+from tachograph.timeline.index import FINEST_SECONDS
+from tachograph.timeline.model import GpuMeasure, HeatMap, HeatNode, HeatRow, Marker, RowKind
+from tachograph.timeline.points import COUNT, FIRST, HIGH, LAST, VALUE, Points
+from tachograph.timeline.signals import of_gpu
+from tachograph.timeline.track import Track
+
+_PIXELS_PER_COLUMN = 4
+_FEWEST_COLUMNS = 40  # below this, reading the samples of every node is worth its cost
+_STANDS_OUT = 10  # percentage points
+_SUBJECTS = {
+    "gpu_utilization": "{} utilization",
+    "gpu_memory": "{} memory",
+    "host_memory": "Host memory",
+    "container_memory": "Container memory",
+}
+
+
+class _Line(NamedTuple):
+    node: str
+    kind: RowKind
+    label: str
+    device: str | None
+
+
+def heat_map(
+    tracks: list[Track], start: float, end: float, pixels: int, measure: GpuMeasure, markers: list[Marker]
+) -> HeatMap:
+    """Recorders on one machine share its rows."""
+    span = end - start
+    step = span / math.ceil(pixels / _PIXELS_PER_COLUMN)
+    if span >= _FEWEST_COLUMNS * FINEST_SECONDS:
+        step = max(step, FINEST_SECONDS)
+    edges = np.linspace(start, end, int(span / step + 1e-9) + 1)
+    lines: dict[_Line, Floats] = {}
+    for track in tracks:
+        for line, cells in _lines(track, track.points(start, end, step, is_detailed=False), edges):
+            lines[line] = np.fmax(lines[line], cells) if line in lines else cells
+    oddities = _oddities(lines)
+    names = {track.id: track.name for track in tracks}
+    faults = {names[marker.node]: marker for marker in reversed(markers) if marker.is_fault}
+    ids = {track.name: track.id for track in reversed(tracks)} | {name: faults[name].node for name in faults}
+    rows: dict[str, list[HeatRow]] = {name: [] for name in names.values()}
+    for line, cells in lines.items():
+        if line.kind == measure or line.device is None:
+            rows[line.node].append(HeatRow(line.kind, line.label, _listed(cells)))
+
+    def rank(name: str) -> tuple[float, float]:
+        return faults[name].time if name in faults else math.inf, -oddities.get(name, (0, ""))[0]
+
+    def reason(name: str) -> str | None:
+        return faults[name].text if name in faults else oddities[name][1] if name in oddities else None
+
+    nodes = [HeatNode(ids[name], name, reason(name), rows[name]) for name in sorted(rows, key=rank)]
+    return HeatMap(measure, ((edges[:-1] + edges[1:]) / 2).round(3).tolist(), nodes)
+
+
+def _lines(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_Line, Floats]]:
+    def share(part: str, whole: str) -> NDArray[np.floating]:
+        total = points.get(whole)[HIGH]
+        return 100 * points.get(part)[HIGH] / np.where(total > 0, total, np.nan)
+
+    means, peaks = {}, {}
+    for key, gpu in sorted(track.gpus.items()):
+        line = _Line(track.name, "gpu_utilization", f"GPU {key}", str(gpu["uuid"]))
+        means[line] = points.get(of_gpu(key, "utilization"))[VALUE]
+        peaks[line._replace(kind="gpu_memory")] = share(
+            of_gpu(key, "memory_used"), of_gpu(key, "memory_total")
+        )
+    peaks[_Line(track.name, "host_memory", "Host memory", None)] = share(
+        signals.HOST_USED, signals.HOST_TOTAL
+    )
+    if signals.LIMIT in points.names:
+        line = _Line(track.name, "container_memory", "Container memory", None)
+        peaks[line] = share(signals.HELD, signals.LIMIT)
+    values = np.array([*means.values(), *peaks.values()])
+    yield from zip([*means, *peaks], _cells(track, points, values, len(means), edges - track.offset))
+
+
+def _cells(track: Track, points: Points, values: NDArray[np.floating], means: int, edges: Floats) -> Floats:
+    """For each column, the mean of the first `means` rows of `values` and the peak of the others."""
+    first, last, count = points.spans[[FIRST, LAST, COUNT]]
+    cells = np.full((len(values), len(edges) - 1), np.nan)
+    if not len(first):
+        return cells
+    # Where columns are closer than samples, a sample holds until the next, unless that one is missing.
+    latest = np.searchsorted(first, edges[:-1]) - 1
+    holds = (latest >= 0) & (np.append(first[1:] - last[:-1], np.inf)[latest] <= track.longest_wait)
+    holds |= (latest >= 0) & (last[latest] >= edges[:-1])
+    cells[:, holds] = values[:, latest[holds]]
+    inside = slice(np.searchsorted(last, edges[0]), np.searchsorted(first, edges[-1], "right"))
+    columns = (np.searchsorted(edges, (first + last)[inside] / 2) - 1).clip(0, len(edges) - 2)
+    starts = np.flatnonzero(np.diff(columns, prepend=-1))
+    weights = ~np.isnan(values[:means, inside]) * count[inside]
+    sums = np.add.reduceat(np.fmax(values[:means, inside], 0) * weights, starts, axis=1)
+    counts = np.add.reduceat(weights, starts, axis=1)
+    cells[:means, columns[starts]] = sums / np.where(counts > 0, counts, np.nan)
+    cells[means:, columns[starts]] = np.fmax.reduceat(values[means:, inside], starts, axis=1)
+    return cells
+
+
+def _oddities(lines: dict[_Line, Floats]) -> dict[str, tuple[float, str]]:
+    """For each node that stands out, how far its oddest row is from the median of its kind, and in words."""
+    found: list[tuple[float, str, str]] = []
+    for kind, subject in _SUBJECTS.items():
+        own = [line for line in lines if line.kind == kind]
+        if len(own) < 3:
+            continue
+        cells = np.array([lines[line] for line in own])
+        is_known = ~np.isnan(cells)
+        known = is_known.sum(axis=0)
+        median = np.sort(cells, axis=0)[(known - 1) // 2, np.arange(len(known))]
+        apart = np.where(is_known, cells - median, 0)
+        # Memory need be out of line only once to kill; utilization is noisy, so its mean counts.
+        if kind == "gpu_utilization":
+            scores, when = apart.sum(axis=1) / np.maximum(1, is_known.sum(axis=1)), "on average"
+        else:
+            scores, when = apart.max(axis=1), "at its worst"
+        for place in np.flatnonzero(abs(scores) >= _STANDS_OUT).tolist():
+            score, line = float(scores[place]), own[place]
+            side = f"{abs(score):.0f} points {'above' if score > 0 else 'below'} the median"
+            found.append((abs(score), line.node, f"{subject.format(line.label)} is {side} {when}."))
+        is_usual = known > len(own) / 2
+        missing = 100 * (is_usual & ~is_known).sum(axis=1) / max(1, is_usual.sum())
+        for place in np.flatnonzero(missing >= _STANDS_OUT).tolist():
+            line, share = own[place], float(missing[place])
+            found.append(
+                (share, line.node, f"{subject.format(line.label)} is unknown {share:.0f}% of the time.")
+            )
+    return {node: (score, text) for score, node, text in sorted(found)}
+
+
+def _listed(cells: Floats) -> list[int | None]:
+    is_unknown = np.isnan(cells)
+    listed: list[int | None] = np.where(is_unknown, 0, cells).round().astype(np.int64).tolist()
+    for place in np.flatnonzero(is_unknown).tolist():
+        listed[place] = None
+    return listed

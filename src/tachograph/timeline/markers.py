@@ -1,0 +1,110 @@
+"""What happened at a moment: kills, exits, GPU errors, findings and the job's own marks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tachograph.diagnosis.evidence import Evidence, signal_name
+from tachograph.diagnosis.kills import Kill, oom_kills
+from tachograph.diagnosis.verdict import Finding
+from tachograph.record.marks import read_marks
+from tachograph.record.metrics import TOP_PROCESS
+from tachograph.timeline.model import Marker
+from tachograph.timeline.track import Track
+
+_SETTLING_SECONDS = 5  # later samples change nothing about a kill
+
+# Telling whose a kill was takes far longer than the rest of a query.
+_kills_found: dict[Path, tuple[object, list[Kill]]] = {}
+
+
+def faults(track: Track) -> list[Marker]:
+    kills = _kills(track)
+    killed = {kill.process.pid for kill in kills if kill.process}
+    return [
+        *(_of_kill(track, kill) for kill in kills),
+        *_gpu_errors(track),
+        *(marker for marker in _exits(track, is_fault=True) if marker.pid not in killed),
+    ]
+
+
+def routine(track: Track, start: float, end: float) -> Iterator[Marker]:
+    yield from _exits(track, is_fault=False)
+    for time, text in read_marks(track.recording):
+        if start <= time + track.offset <= end:
+            yield Marker("mark", _on_axis(track, time), None, track.id, text, text)
+
+
+def of_findings(tracks: list[Track], findings: Sequence[Finding]) -> Iterator[Marker]:
+    """One that is about the run as a whole spans its node's time."""
+    by_name = {track.name: track for track in reversed(tracks)}
+    for finding in findings:
+        if track := by_name.get(finding.node):
+            start, end = track.offset, round(track.end, 3)
+            if getattr(finding, "start", None) is not None and finding.end is not None:
+                start, end = finding.start, finding.end
+            label = finding.kind.replace("_", " ")
+            yield Marker("finding", start, end if end > start else None, track.id, label, finding.summary)
+
+
+def within(markers: Iterable[Marker], start: float, end: float, step: float) -> list[Marker]:
+    """In order of time. Of several alike within a `step`, the first stands for all."""
+    groups: dict[object, list[Marker]] = {}
+    for marker in sorted(markers, key=lambda marker: marker.time):
+        if marker.time <= end and (marker.end or marker.time) >= start:
+            likeness = marker.label if marker.kind in ("finding", "xid") else marker.is_fault
+            groups.setdefault((marker.node, marker.kind, likeness, marker.time // step), []).append(marker)
+    return [replace(group[0], count=len(group)) if group[1:] else group[0] for group in groups.values()]
+
+
+def _kills(track: Track) -> list[Kill]:
+    recording = track.recording
+    signs = [
+        event["time"] for event in recording.events if event["event"] in ("kernel_oom_kill", "oom_counted")
+    ]
+    counts = {
+        ((recording.first(kind) or {}).get("cgroup") or {}).get("oom_kill") for kind in ("start", "exit")
+    }
+    if not signs and len(counts - {None}) < 2:
+        return []
+    state = len(recording.events), min(track.index.last_time, max(signs, default=0) + _SETTLING_SECONDS)
+    known = _kills_found.get(recording.folder)
+    if not known or known[0] != state:
+        known = _kills_found[recording.folder] = state, oom_kills(Evidence(recording))
+    return known[1]
+
+
+def _of_kill(track: Track, kill: Kill) -> Marker:
+    label, pid = "OOM kill", kill.process.pid if kill.process else None
+    text = f"The kernel killed {kill.victim_text}, for want of memory."
+    if not kill.is_job:
+        label, text = "OOM kill nearby", "The kernel killed a process that is not known to be the job's."
+    return Marker("kill", _on_axis(track, kill.time), None, track.id, label, text, pid, kill.is_job)
+
+
+def _gpu_errors(track: Track) -> Iterator[Marker]:
+    for event in track.recording.events:
+        if event["event"] in ("xid", "gpu_lost"):
+            label, text = "GPU lost", f"The driver can no longer reach GPU {event['id']}."
+            if "xid" in event:
+                label, text = f"Xid {event['xid']}", f"GPU {event['id']} reported Xid {event['xid']}."
+            yield Marker("xid", _on_axis(track, event["time"]), None, track.id, label, text, is_fault=True)
+
+
+def _exits(track: Track, is_fault: bool) -> Iterator[Marker]:
+    for key, process in Evidence(track.recording).processes.items():
+        status = process.status
+        if process.ended is not None and bool(status) == is_fault:
+            how = "ended" if status is None else f"exited with code {status}"
+            how = f"was ended by {signal_name(-status)}" if status and status < 0 else how
+            label, time = "Job exit" if key == TOP_PROCESS else "Worker exit", _on_axis(track, process.ended)
+            yield Marker(
+                "exit", time, None, track.id, label, f"{process.label} {how}.", process.pid, is_fault
+            )
+
+
+def _on_axis(track: Track, time: float) -> float:
+    """A kill is logged a moment after the exit that it caused, and must not fall off the end."""
+    return round(min(track.offset + time, track.end), 3)
