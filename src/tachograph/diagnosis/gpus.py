@@ -12,6 +12,12 @@ def label(evidence: Evidence, key: int) -> str:
     return f"GPU {key} ({', '.join(filter(None, (event['name'], event['uuid'])))})" if event else f"GPU {key}"
 
 
+def label_of_uuid(evidence: Evidence, uuid: str) -> str:
+    return next(
+        (label(evidence, each["id"]) for each in evidence.events("gpu") if each["uuid"] == uuid), uuid
+    )
+
+
 def grant(evidence: Evidence) -> Grant:
     return next(map(Grant.from_json, evidence.events("gpu_share")), Grant(()))
 

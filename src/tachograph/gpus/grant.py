@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tachograph.errors import TachoError
-from tachograph.units import counted, format_size
+from tachograph.units import GIB, counted, format_size
 
 
 class NoRoom(TachoError):
@@ -63,6 +63,11 @@ class Grant(NamedTuple):
         """Ignores the fields of later releases."""
         gpus = tuple(Portion._make(map(gpu.get, Portion._fields)) for gpu in content["gpus"])
         return cls(gpus, content.get("mps_pipe"), bool(content.get("avoid_mps")))
+
+
+def framework_pool(share: int) -> int:
+    """What is left of a share after CUDA's context and libraries, which no framework's allocator counts."""
+    return share - min(GIB, share // 2)
 
 
 def _amounts(memory: int | None, compute: int | None) -> str:

@@ -35,9 +35,7 @@ def arrange(grant: Grant, is_asked: bool, env: Mapping[str, str], publish: Calla
     servers = _servers(ambient)
     rival = None if servers is None else _other_user(ambient, servers)
     if rival is not None and is_asked:
-        raise NoRoom(
-            f"MPS serves one user at a time, and the daemon at {ambient} is serving uid {rival}: leave out --mps"
-        )
+        raise NoRoom(f"MPS serves one user at a time, and {ambient} is serving uid {rival}: leave out --mps")
     if servers is not None and rival is None:
         grant = grant._replace(mps_pipe=ambient)
     elif rival is None and (own := _own_folder(create=is_asked)) and (is_asked or grant.parts):

@@ -49,12 +49,16 @@ def namespace() -> int:
     return os.stat("/proc/self/ns/pid").st_ino
 
 
+def are_the_hosts() -> bool:
+    return namespace() == _FIRST_PID_NAMESPACE
+
+
 def are_ours(listed: Iterable[int]) -> bool:
     """Whether the driver's pids mean the same here. In a container, some drivers give the host's.
 
     One of those may equal a pid here by chance, so each must be a process that has the driver open.
     """
-    return namespace() == _FIRST_PID_NAMESPACE or all(_has_driver_open(pid) for pid in listed if pid)
+    return are_the_hosts() or all(_has_driver_open(pid) for pid in listed if pid)
 
 
 def first_ancestor_among(pid: int, among: Collection[int]) -> int | None:

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tachograph.gpus import visible
-from tachograph.gpus.grant import Grant
+from tachograph.gpus.grant import Grant, framework_pool
 from tachograph.gpus.mps import PIPE_VARIABLE
-from tachograph.units import GIB, MIB
+from tachograph.units import MIB
 
 MPS_MEMORY, MPS_COMPUTE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 # PyTorch before 2.10 fails on this option in PYTORCH_CUDA_ALLOC_CONF, and ignores the newer variable.
 TORCH, TORCH_OPTION = "PYTORCH_ALLOC_CONF", "per_process_memory_fraction"
 JAX, TENSORFLOW = "XLA_PYTHON_CLIENT_MEM_FRACTION", "TF_PER_DEVICE_MEMORY_LIMIT_MB"
 _TENSORFLOW_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
-
-_CONTEXT_BYTES = GIB  # CUDA's context and libraries, which no framework's allocator counts
 
 
 def variables(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
@@ -26,7 +24,7 @@ def variables(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
 
 def _for_frameworks(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
     pools = [
-        (part.memory - min(_CONTEXT_BYTES, part.memory // 2), part.memory_total)
+        (framework_pool(part.memory), part.memory_total)
         for part in grant.parts
         if part.memory and part.memory_total
     ]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from tachograph.errors import TachoError
 from tachograph.gpus import pids
 from tachograph.gpus.grant import Grant
-from tachograph.units import format_duration, format_size
+from tachograph.units import format_duration, format_size, parse_duration
 
 GRACE_SECONDS = 10.0
 
@@ -23,11 +24,19 @@ class Breach(NamedTuple):
 
     @property
     def text(self) -> str:
-        over = f"the job holds {format_size(self.used)} of {self.uuid}, over its share of {format_size(self.share)}"
+        used, share = format_size(self.used), format_size(self.share)
+        over = f"the job holds {used} of {self.uuid}, over its share of {share}"
         grace = format_duration(self.grace)
         if self.must_stop:
-            return f"{over}, and has for {grace}: stopping it"
+            return f"{over}, and has done so for {grace}: stopping it"
         return f"{over}. It will be stopped if that lasts {grace}."
+
+
+def grace_in(env: Mapping[str, str]) -> float:
+    try:
+        return parse_duration(env["TACHO_GPU_GRACE"]) if env.get("TACHO_GPU_GRACE") else GRACE_SECONDS
+    except TachoError as error:
+        raise TachoError(f"TACHO_GPU_GRACE: {error}") from None
 
 
 def memory_of(job: Collection[int], by_pid: Mapping[int, int | None] | None) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tachograph.gpus import faults
 from tachograph.gpus.nvml import Device, NoGpus, Nvml
 from tachograph.record import machine
 from tachograph.record.tables import Gpu, Row, Tables
@@ -31,6 +32,7 @@ class GpusProbe(Probe):
             if now >= self._last_xid.get((device.index, xid), -_REPEATED_XID_SECONDS) + _REPEATED_XID_SECONDS:
                 self._last_xid[device.index, xid] = now
                 self._notebook.event("xid", id=device.index, xid=xid)
+                faults.note(device.uuid, xid)
         users = {device: device.memory_by_pid() for device in nvml.devices}
         job = self._processes.pids
         # In a container, a pid that is not the job's may be one of the job's as the host numbers it.
