@@ -50,6 +50,7 @@ class Tacho:
     def __init__(self, folder, cleanup):
         self.folder = folder
         self.home = folder / "home"
+        self.other_homes = []  # of targets, whose jobs are ended with the test too
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("SLURM_", "TACHO_"))
         }
@@ -93,8 +94,8 @@ class Tacho:
     def values(self, metric, *flags):
         return [float(row["value"]) for row in self.rows(*flags) if row["metric"] == metric]
 
-    def recordings(self):
-        runs = [Run.open(manifest.parent) for manifest in self.home.glob("runs/*/manifest.json")]
+    def recordings(self, home=None):
+        runs = [Run.open(manifest.parent) for manifest in (home or self.home).glob("runs/*/manifest.json")]
         return sorted(
             (found for run in runs for found in run.recordings()), key=lambda found: found.started_at
         )
@@ -109,7 +110,7 @@ class Tacho:
 
     def _end_recorded_processes(self):
         with suppress(Exception):  # some tests damage the store
-            for recording in self.recordings():
-                for process in recording.processes.values():
+            for recording in [it for home in (self.home, *self.other_homes) for it in self.recordings(home)]:
+                for process in recording.processes.values() if recording.is_here else ():
                     if procfs.is_alive(process.pid, process.start_ticks):
                         os.kill(process.pid, signal.SIGKILL)

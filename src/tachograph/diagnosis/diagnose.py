@@ -24,7 +24,7 @@ _OPENINGS = {
     "stopped": "Stopped after {}",
     "lost": "Recorded for {}",
     "crash": "Crashed after {}",
-    **dict.fromkeys(("oom_kill", "signal", "time_limit"), "Killed after {}"),
+    **dict.fromkeys(("evicted", "oom_kill", "signal", "time_limit"), "Killed after {}"),
 }
 _ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oom_kill")
 
@@ -95,7 +95,8 @@ def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdi
         elif about_memory:
             told = about_memory[0]
             own[own.index(told)] = replace(told, evidence=told.evidence | blames[-1].facts)
-        found += own
+        offset = evidence.recording.started_at - nodes[0].evidence.recording.started_at
+        found += [_later(finding, offset) for finding in own]
     return replace(
         verdict,
         findings=found,
@@ -105,6 +106,13 @@ def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdi
         suggested=Suggested(*map(_highest, zip(*suggestions))),
         unseen=list(dict.fromkeys(gap for node in nodes for gap in _unseen(node.evidence))),
     )
+
+
+def _later(finding: Finding, seconds: float) -> Finding:
+    """Rules count from their own recorder's start."""
+    if finding.start is None or finding.end is None:
+        return finding
+    return replace(finding, start=round(finding.start + seconds, 3), end=round(finding.end + seconds, 3))
 
 
 def _with_reason_for_kill(verdict: Verdict, about_memory: list[Finding], lines: Facts) -> Verdict:

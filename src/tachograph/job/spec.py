@@ -45,7 +45,7 @@ class Resources:
             raise TachoError(f"cpus is {cpus:g}: give a number of cores from 0.01 up, such as 0.5 or 8")
         if gpus is not None and gpus not in range(_MOST_GPUS + 1):
             raise TachoError(
-                f"gpus is {gpus}: give a whole number up to {_MOST_GPUS}, and ask for part of one by its memory"
+                f"gpus is {gpus}: give a whole number up to {_MOST_GPUS}, or a part of one by its memory"
             )
         if gpu_compute is not None and gpu_compute not in range(1, 101):
             raise TachoError(f"GPU compute is {gpu_compute}: give a whole percentage from 1 to 100")

@@ -42,11 +42,15 @@ def write_whole(fd: int, data: bytes) -> None:
 
 
 def write_json(path: str, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=1).encode())
+
+
+def write_atomically(path: str, data: bytes) -> None:
     """Replace a file in one step, so that no reader sees half of it."""
     draft = f"{path}.{os.urandom(4).hex()}"
     fd = open_private(draft)
     try:
-        write_whole(fd, json.dumps(content, indent=1).encode())
+        write_whole(fd, data)
     finally:
         os.close(fd)
     os.replace(draft, path)

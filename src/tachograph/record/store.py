@@ -46,16 +46,11 @@ def ended_before(seconds_ago: float) -> Iterator[Run]:
             yield run
 
 
-def remove(runs: list[Run]) -> Iterator[Run]:
-    """Removes none if one is running. Only what tacho wrote is deleted from a run's folder."""
-    for run in runs:
-        if any(recording.is_running for recording in run.recordings()):
-            raise TachoError(f"{run.name} is running: end it first with `tacho stop {run.id}`")
-    for run in {run.folder.resolve(): run for run in runs}.values():
-        for name in (layout.RECORDERS, layout.TARGETS, layout.CAPTURES, layout.INDEX):
-            if (run.folder / name).exists():
-                shutil.rmtree(run.folder / name)
-        (run.folder / layout.MANIFEST).unlink()
-        if not any(run.folder.iterdir()):
-            run.folder.resolve().rmdir()
-        yield run
+def remove(run: Run) -> None:
+    """Only what tacho wrote is deleted from a run's folder."""
+    for name in (layout.RECORDERS, layout.TARGETS, layout.CAPTURES, layout.INDEX):
+        if (run.folder / name).exists():
+            shutil.rmtree(run.folder / name)
+    (run.folder / layout.MANIFEST).unlink()
+    if not any(run.folder.iterdir()):
+        run.folder.resolve().rmdir()

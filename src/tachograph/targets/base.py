@@ -40,6 +40,7 @@ class Options:
     detach: bool = False
     on_exit: str | None = None
     wait: float | None = None  # for GPUs to come free
+    is_one_of_several: bool = False  # so having no room is no failure, and `on_exit` is not run for it
     granted: dict[str, Any] | None = None  # a GPU share that is held outside the job's container
 
     def __post_init__(self) -> None:
@@ -62,7 +63,8 @@ class Target(ABC):
         """Refuse, without contact, what cannot run here."""
         if job.nodes > 1:
             raise TachoError(
-                f"{self.url} is one machine: use a k8s:// target for --nodes, or start each node with one --run-id"
+                f"{self.url} is one machine: use a k8s:// target for --nodes, "
+                "or start each node with the same --run-id"
             )
         if job.mounts and not job.image:
             raise TachoError("mounts need a container: give an image, or leave them out")

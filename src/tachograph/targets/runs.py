@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from tachograph.errors import TachoError
+from tachograph.record import store
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
 from tachograph.recorder import post_mortem, stop
@@ -95,3 +97,29 @@ def stop_run(run: Run, grace: float) -> bool:
         while stopped_there and time.monotonic() < deadline and (placements := unfinished(run)):
             pull(placements[0], 0.2)
     return stopped_there or bool(live)
+
+
+def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:
+    """Here and on their targets. Removes none if one is running. `force` gives up on what is out of reach."""
+    for run in chosen:
+        try:
+            for placement in unfinished(run):
+                pull(placement)
+        except TachoError as error:
+            _give_up(run, error, force)
+        else:
+            if unfinished(run) or any(recording.is_running for recording in run.recordings()):
+                raise TachoError(f"{run.name} is running: end it first with `tacho stop {run.id}`")
+    for run in {run.folder.resolve(): run for run in chosen}.values():
+        try:
+            for placement in run.placements():
+                open_target(placement.target).remove(placement)
+        except TachoError as error:
+            _give_up(run, error, force)
+        store.remove(run)
+        yield run
+
+
+def _give_up(run: Run, error: TachoError, force: bool) -> None:
+    if not force:
+        raise TachoError(f"{error}. To remove only what is here of {run.name}, add --force") from None

@@ -1,0 +1,82 @@
+"""Stands in for a job that runs detached on a target, as if it ran here."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+
+from tachograph.errors import TachoError
+from tachograph.job.spec import Job
+from tachograph.record.placement import Placement
+from tachograph.record.run import Run
+from tachograph.recorder.detach import announce_run
+from tachograph.recorder.plan import START_FAILED
+from tachograph.recorder.voice import say
+from tachograph.targets import start
+from tachograph.targets.addresses import open_target
+from tachograph.targets.base import NotStarted, Options
+
+# Not SIGHUP: a closed terminal leaves the job running.
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def launch(job: Job, options: Options) -> int:
+    """Returns the exit code."""
+    job, options = start.named(job, options)
+    if sys.stdout.isatty():  # there it writes to a pipe, and Python would hold its lines back
+        job = replace(job, env={"PYTHONUNBUFFERED": "1", **job.env})
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that a target can clear up after itself
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _leave)
+    try:
+        placement = start.launch(job, options)
+    except (KeyboardInterrupt, SystemExit) as reason:
+        if getattr(reason, "code", None) != 128 + signal.SIGHUP:
+            _withdraw(options.run_id)
+        raise
+    except NotStarted as error:
+        say(str(error))
+        return START_FAILED
+    if options.detach:
+        announce_run(job.name or "", placement.run_id)
+        return 0
+    return _attend(placement)
+
+
+def _leave(number: int, _: object) -> None:
+    sys.exit(128 + number)
+
+
+def _withdraw(run_id: str | None) -> None:
+    from tachograph.record import store
+    from tachograph.targets import runs
+
+    with suppress(TachoError):
+        runs.stop_run(store.find(run_id), grace=10)
+
+
+def _attend(placement: Placement) -> int:
+    received: deque[int] = deque()
+    for number in _PASSED_ON:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: received.append(number))
+    from tachograph.cli import verdict_text
+    from tachograph.cli.following import Follower
+    from tachograph.diagnosis.diagnose import diagnose
+    from tachograph.targets import runs
+
+    run = Run.open(placement.run_folder)
+    Follower(run, [placement]).follow(received)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _leave)
+    verdict = diagnose(run, runs.recordings_of(run, refresh=False))
+    try:
+        open_target(placement.target).fetch_outputs(placement)
+    except (TachoError, OSError) as error:
+        say(f"the outputs are still there ({error}): try `tacho fetch {run.id}`")
+    print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
+    # A job that is lost with its machine has no status of its own; ssh gives this one too.
+    return 255 if verdict.exit_code is None else verdict.exit_code

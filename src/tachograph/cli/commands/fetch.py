@@ -1,0 +1,23 @@
+"""`tacho fetch`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tachograph.cli.arguments import add_run
+from tachograph.errors import TachoError
+from tachograph.record import store
+from tachograph.targets.addresses import open_target
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    run = store.find(arguments.run)
+    placements = [placement for placement in run.placements() if placement.state.get("outputs")]
+    if not placements:
+        raise TachoError(f"{run.name} has no outputs on another machine: a job file's `outputs` names them")
+    for placement in placements:
+        open_target(placement.target).fetch_outputs(placement)

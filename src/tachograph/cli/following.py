@@ -1,0 +1,123 @@
+"""Prints a run's output from its record, as it arrives from wherever the job runs."""
+
+from __future__ import annotations
+
+import heapq
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from tachograph.cli.verdict_text import printable
+from tachograph.errors import TachoError
+from tachograph.record.output import Chunk
+from tachograph.record.placement import Placement
+from tachograph.record.run import Recording, Run
+from tachograph.recorder.voice import say
+from tachograph.targets import runs
+from tachograph.targets.base import Unreachable
+from tachograph.units import format_size
+
+_POLL_SECONDS = 0.2
+_WARNINGS_SECONDS = 2
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 30
+
+
+class Follower:
+    """Each byte is printed once, since it is read from the copy here and never from a connection."""
+
+    def __init__(self, run: Run, placements: list[Placement]) -> None:
+        self._run, self._placements = run, placements
+        self._cursors: dict[Path, _Cursor] = {}
+        self._retry_seconds = 0.0
+
+    def print_news(self, recordings: list[Recording]) -> None:
+        for recording in recordings:
+            if recording.folder not in self._cursors:
+                self._cursors[recording.folder] = _Cursor(recording)
+        news = (cursor.news() for cursor in self._cursors.values())
+        for _, missing, chunk in heapq.merge(*news, key=lambda item: item[0]):
+            if missing:
+                print(
+                    f"\ntacho: {format_size(missing)} of output was not kept here",
+                    file=sys.stderr,
+                    flush=True,
+                )
+            stream = sys.stdout if chunk.stream == 1 else sys.stderr
+            stream.buffer.write(chunk.data)
+            stream.buffer.flush()
+
+    def follow(self, signals: deque[int] | None = None) -> None:
+        """Until the job has ended. Whoever stands in for it gives the `signals` to pass on."""
+        warnings_at, warned = 0.0, set()
+        while True:
+            self._pull(signals)
+            recordings = self._run.recordings()
+            goes_on = any(not placement.is_complete for placement in self._placements)
+            if not self._placements:
+                goes_on = any(recording.is_running for recording in recordings)
+            self.print_news(recordings)
+            if signals is not None and (not goes_on or time.monotonic() - warnings_at > _WARNINGS_SECONDS):
+                warnings_at = time.monotonic()
+                for warning in _live_warnings(recordings):
+                    if warning not in warned:
+                        warned.add(warning)
+                        say(printable(warning))
+            if not goes_on:
+                return
+            if not self._placements:
+                time.sleep(_POLL_SECONDS)
+
+    def _pull(self, signals: deque[int] | None) -> None:
+        unfinished = [placement for placement in self._placements if not placement.is_complete]
+        try:
+            while signals:
+                runs.signal_run(self._run, signals[0])
+                signals.popleft()
+            for placement in unfinished:
+                runs.pull(placement, _POLL_SECONDS / len(unfinished))
+        except Unreachable as error:
+            self._wait_to_retry(error, signals)
+        except TachoError as error:
+            if not signals:
+                raise
+            say(f"{signal.Signals(signals.popleft()).name} did not reach the job: {error}")
+        else:
+            if self._retry_seconds:
+                say("in touch again")
+            self._retry_seconds = 0
+
+    def _wait_to_retry(self, error: Unreachable, signals: deque[int] | None) -> None:
+        if not self._retry_seconds:
+            say(f"{error}. The job does not depend on this connection; trying again")
+        self._retry_seconds = min(2 * self._retry_seconds or _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        deadline = time.monotonic() + self._retry_seconds
+        while time.monotonic() < deadline:
+            for number in {signal.SIGINT, signal.SIGTERM}.intersection(signals or ()):
+                say(f"the job could not be told: it may run on. See `tacho stop {self._run.id}`.")
+                sys.exit(128 + number)
+            time.sleep(0.05)
+
+
+def _live_warnings(recordings: list[Recording]) -> Iterator[str]:
+    """What the recorder would have said, had anyone been listening."""
+    for recording in recordings:
+        started = (recording.first("start") or {"time": float("inf")})["time"]
+        for event in recording.events:
+            if event["event"] == "warning" and event["time"] >= started:
+                yield event["text"]
+
+
+class _Cursor:
+    def __init__(self, recording: Recording) -> None:
+        self._reader = recording.output()
+        self._started_at = recording.started_at
+        self._offset = 0
+
+    def news(self) -> Iterator[tuple[float, int, Chunk]]:
+        """Each new chunk, with its time and the number of bytes missing before it."""
+        for chunk in self._reader.read():
+            missing, self._offset = chunk.offset - self._offset, chunk.offset + len(chunk.data)
+            yield self._started_at + chunk.time, missing, chunk

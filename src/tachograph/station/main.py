@@ -1,0 +1,99 @@
+"""Serves one connection from the user's tacho. No job depends on this process."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.record import layout
+from tachograph.record.home import runs_folder
+from tachograph.station import launching, working_folder
+from tachograph.targets.wire import Hangup, Message, Wire
+
+_POLL_SECONDS = 0.05
+
+
+def serve() -> None:
+    wire = Wire(sys.stdin.buffer, open(os.dup(1), "wb"))  # noqa: SIM115
+    os.dup2(2, 1)  # a driver's chatter must not reach the wire
+    try:
+        while True:
+            request = wire.receive().fields
+            verb = request.pop("verb")
+            if verb == "store":
+                request["upload"] = wire.receive_all()
+            try:
+                wire.send_all(_VERBS[verb](**request))
+            except (TachoError, OSError) as error:
+                for _ in request.get("upload", ()):  # the sender is not listening yet
+                    pass
+                wire.send_error(error)
+    except Hangup:
+        os._exit(0)
+
+
+def _pull(run: str, known: dict[str, int], patience: float) -> Iterator[Message]:
+    from tachograph.record.run import Run
+    from tachograph.targets import mirror, runs
+
+    folder = Path(runs_folder(), run)
+    deadline = time.monotonic() + patience
+    is_launching = launching.is_under_way(run)
+    if not (folder / layout.MANIFEST).exists():
+        time.sleep(patience * is_launching)
+        yield Message({"goes_on": is_launching})
+        return
+    while time.monotonic() < deadline and all(known.get(n) == s for n, s in mirror.sizes(folder).items()):
+        time.sleep(_POLL_SECONDS)
+    opened = Run.open(folder)
+    recordings = runs.recordings_of(opened)
+    running = {found.folder.name: found.is_being_written() or found.is_running for found in recordings}
+    # A container's own ending is recorded after its recorder's.
+    has_container = any(placement.target != "local" for placement in runs.unfinished(opened))
+    yield Message({"goes_on": is_launching or has_container or any(running.values())})
+    yield from mirror.changes(folder, {name: live or has_container for name, live in running.items()}, known)
+
+
+def _ask(run: str, request: dict[str, Any]) -> Iterator[Message]:
+    from tachograph.station.requests import answer
+
+    folder = Path(runs_folder(), run)
+    if request["kind"] == "stop" and launching.is_under_way(run):
+        yield Message({"answer": launching.abandon(run)})
+    if (folder / layout.MANIFEST).exists():
+        yield Message({"answer": answer(folder, request)})
+
+
+def _remove(run: str) -> Iterator[Message]:
+    from tachograph.record.run import Run
+    from tachograph.targets import runs
+
+    folder = Path(runs_folder(), run)
+    if (folder / layout.MANIFEST).exists():
+        list(runs.remove([Run.open(folder)]))
+    launching.forget(run)
+    yield from ()
+
+
+def _gpus() -> Iterator[Message]:
+    from tachograph.gpus.listing import listing
+
+    return (Message({"gpu": gpu}) for gpu in listing())
+
+
+_VERBS: dict[str, Callable[..., Iterator[Message]]] = {
+    "compare": working_folder.compare,
+    "store": working_folder.store,
+    "launch": launching.launch,
+    "pull": _pull,
+    "ask": _ask,
+    "outputs": working_folder.list_outputs,
+    "load": working_folder.load,
+    "remove": _remove,
+    "gpus": _gpus,
+}

@@ -1,0 +1,134 @@
+"""One `ssh` process, with a station at its other end."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.targets import bundle
+from tachograph.targets.base import Unreachable
+from tachograph.targets.ssh import boot
+from tachograph.targets.wire import Hangup, Message, Wire
+
+_SSH_FAILED, _NOT_FOUND = 255, 127
+_OLDEST_PYTHON = (3, 9)
+# The first value that ssh meets is the one that holds, so these go before the user's configuration.
+_SETTINGS = (
+    "BatchMode=yes",
+    "ConnectTimeout=15",
+    "ServerAliveInterval=5",
+    "ServerAliveCountMax=4",
+    "ClearAllForwardings=yes",
+    "RemoteCommand=none",
+    "LogLevel=ERROR",
+)
+_REMEDIES = {
+    "IDENTIFICATION HAS CHANGED": "Its host key has changed. If you know why, run `ssh-keygen -R`.",
+    "Host key verification failed": "Its host key is not known yet: check and accept it with plain `ssh`.",
+    "Permission denied": "tacho cannot type a password: use `ssh-copy-id`, `ssh-add` or a ControlMaster.",
+}
+
+
+class Route(NamedTuple):
+    """How to get there."""
+
+    host: str
+    flags: tuple[str, ...] = ()
+    python: str = "python3"
+
+
+class Connection:
+    def __init__(self, url: str, route: Route) -> None:
+        self._url, self._route = url, route
+        source = Path(boot.__file__).read_bytes() + f"boot({bundle.digest()!r})\n".encode()
+        # Only this passes through the login shell, which may be any.
+        loader = f"import sys;exec(sys.stdin.buffer.read({len(source)}))"
+        command = shlex.join([route.python, "-I", "-S", "-X", "utf8", "-c", loader])
+        settings = [word for setting in _SETTINGS for word in ("-o", setting)]
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self._ssh = subprocess.Popen(
+                ["ssh", "-T", *route.flags, *settings, "--", route.host, command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._complaints,
+                start_new_session=True,  # Ctrl-C is for the job, and needs this connection to get there
+            )
+        except FileNotFoundError:
+            raise TachoError("there is no `ssh` program here: install OpenSSH's client") from None
+        assert self._ssh.stdin and self._ssh.stdout
+        self._sink, self._source = self._ssh.stdin, self._ssh.stdout
+        self._wire = Wire(self._source, self._sink)
+        self._is_greeted = False
+        self._write(source)
+
+    @property
+    def is_open(self) -> bool:
+        return self._ssh.poll() is None
+
+    def greet(self) -> None:
+        """Wait for the other end. It is not done at once, so that the caller can work meanwhile."""
+        if self._is_greeted:
+            return
+        # A shell's start-up files may print first.
+        words = next((line.split() for line in self._source if line.startswith(boot.MARK.encode())), None)
+        if words is None:
+            raise self._failure()
+        _, platform, major, minor, state = map(bytes.decode, words)
+        if platform != "linux":
+            raise TachoError(f"{self._url} runs {platform}, and recording needs Linux: choose another target")
+        if (int(major), int(minor)) < _OLDEST_PYTHON:
+            raise TachoError(f"{self._route.python} on {self._url} is {major}.{minor}. {self._python_remedy}")
+        if state == "lacks":
+            content = bundle.archive()
+            self._write(b"%d\n" % len(content) + content)
+        self._is_greeted = True
+
+    def call(self, request: dict[str, Any], upload: Iterator[Message] | None = None) -> Iterator[Message]:
+        """Must be read to its end before the next call."""
+        self.greet()
+        try:
+            self._wire.send(request)
+            if upload is not None:
+                self._wire.send_all(upload)
+            yield from self._wire.receive_all()
+        except Hangup:
+            raise self._failure() from None
+
+    def close(self) -> None:
+        self._ssh.kill()
+        with suppress(OSError):
+            self._sink.close()
+        self._source.close()
+        self._ssh.wait()
+        self._complaints.close()
+
+    @property
+    def _python_remedy(self) -> str:
+        return (
+            "tacho needs Python 3.9 or later there: name one by adding ?python=/path/to/python to the target"
+        )
+
+    def _write(self, data: bytes) -> None:
+        with suppress(OSError):  # the next read tells why
+            self._sink.write(data)
+            self._sink.flush()
+
+    def _failure(self) -> TachoError:
+        with suppress(subprocess.TimeoutExpired):
+            self._ssh.wait(5)
+        said = os.pread(self._complaints.fileno(), 64 * 1024, 0).decode(errors="replace").strip()
+        last = ascii(said.rpartition("\n")[2].strip().removesuffix("."))[1:-1] or "the connection was closed"
+        if self._ssh.returncode == _NOT_FOUND:
+            return TachoError(f"{self._url} has no {self._route.python}. {self._python_remedy}")
+        if self._ssh.returncode not in (_SSH_FAILED, None) and self._ssh.returncode >= 0:
+            return TachoError(f"tacho failed on {self._url}: {last}")
+        remedy = next((f". {remedy}" for sign, remedy in _REMEDIES.items() if sign in said), "")
+        return Unreachable(f"{self._url} is out of reach: {last}{remedy}")

@@ -1,0 +1,156 @@
+"""ssh://[USER@]HOST[:PORT][?python=PATH]"""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tachograph.errors import TachoError
+from tachograph.job.spec import Job
+from tachograph.record.placement import Placement
+from tachograph.recorder.voice import say
+from tachograph.targets import mirror, workdir
+from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
+from tachograph.targets.ssh import folders
+from tachograph.targets.ssh.connection import Connection, Route
+from tachograph.units import GIB
+
+_MOST_BYTES_SENT = 2 * GIB
+_LAUNCH_RETRY_SECONDS = (0.2, 1, 2, 4, 8, 15)
+
+
+class SshTarget(Target):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._idle: list[Connection] = []
+
+    def check(self, job: Job, options: Options) -> None:
+        super().check(job, options)
+        self.check_address()
+
+    def check_address(self) -> None:
+        _route_of(self.url)
+
+    def dial(self) -> Connection:
+        return Connection(self.url, _route_of(self.url))
+
+    def launch(self, job: Job, options: Options, placement: Placement) -> None:
+        source = workdir.folder_of(job)
+        # One folder there for each folder here, which lasts as a local one would.
+        origin = zlib.crc32(os.fsencode(f"{os.uname().nodename}:{source}"))
+        name = f"{source.name[:100]}-{origin:08x}"
+        with self._connection() as connection:
+            files = workdir.files_to_send(job, _MOST_BYTES_SENT)  # while ssh logs in
+            if not placement.path.exists():
+                folders.send(connection, name, source, files, job.outputs)
+        if not placement.path.exists():
+            placement.state |= {"folder": name, "source": str(source), "outputs": job.outputs}
+            placement.save()
+        there = replace(job, target=(), workdir=None)
+        request = {"job": there.as_json(), "options": asdict(options), "folder": name}
+        try:
+            self._see_it_start(placement, request)
+        except NotStarted:
+            with suppress(TachoError):
+                self.pull(placement)
+                self.remove(placement)
+            raise
+
+    def _see_it_start(self, placement: Placement, request: Request) -> None:
+        """The station starts a run once, however often it is asked."""
+        heard = 0
+        for pause in (*_LAUNCH_RETRY_SECONDS, None):
+            try:
+                with self._connection() as connection:
+                    for _, said in connection.call(
+                        {**_about(placement, "launch"), **request, "heard": heard}
+                    ):
+                        heard += len(said)
+                        os.write(2, said)
+                return
+            except Unreachable as error:
+                if pause is None:
+                    raise Unreachable(
+                        f"{error}. The job may have started: run this again with --run-id {placement.run_id}, "
+                        "which cannot start it twice"
+                    ) from None
+                if pause == _LAUNCH_RETRY_SECONDS[0]:
+                    say(f"{error}; trying again")
+                time.sleep(pause)
+
+    def pull(self, placement: Placement, patience: float = 0) -> bool:
+        request = {**_about(placement, "pull"), "known": mirror.sizes(placement.run_folder)}
+        with self._connection() as connection:
+            messages = connection.call({**request, "patience": patience})
+            goes_on: bool = next(messages).fields["goes_on"]
+            mirror.apply(placement, messages)
+        return goes_on
+
+    def ask(self, placement: Placement, request: Request) -> list[Any]:
+        with self._connection() as connection:
+            replies = connection.call({**_about(placement, "ask"), "request": request})
+            return [fields["answer"] for fields, _ in replies]
+
+    def fetch_outputs(self, placement: Placement) -> None:
+        if placement.state["outputs"]:
+            with self._connection() as connection:
+                folders.fetch(connection, placement)
+
+    def remove(self, placement: Placement) -> None:
+        with self._connection() as connection:
+            list(connection.call(_about(placement, "remove")))
+
+    def gpus(self) -> list[dict[str, Any]]:
+        with self._connection() as connection:
+            return [fields["gpu"] for fields, _ in connection.call({"verb": "gpus"})]
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        """One that nobody else is using, since a profile may keep one busy for minutes."""
+        try:
+            while not (connection := self._idle.pop()).is_open:
+                connection.close()
+        except IndexError:
+            connection = self.dial()
+        try:
+            yield connection
+        except BaseException:
+            connection.close()  # it may be in the middle of a reply
+            raise
+        self._idle.append(connection)
+
+
+def _about(placement: Placement, verb: str) -> Request:
+    return {"verb": verb, "run": placement.run_id}
+
+
+def _route_of(url: str) -> Route:
+    refusal = TachoError(
+        f"{url!r} is not an SSH target: write ssh://[USER@]HOST[:PORT], and ?python=PATH if need be. "
+        "Other settings go in ~/.ssh/config"
+    )
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise refusal from None
+    settings = dict(parse_qsl(parts.query))
+    if not parts.hostname or parts.password or parts.path.strip("/") or settings.keys() - {"python"}:
+        raise refusal
+    flags = (
+        *(("-l", unquote(parts.username)) if parts.username else ()),
+        *(("-p", str(port)) if port else ()),
+    )
+    # As typed, since an alias in ~/.ssh/config is matched with its capitals.
+    host = parts.netloc.rpartition("@")[2].removesuffix(f":{port}").strip("[]")
+    return Route(host, flags, settings.get("python", "python3"))

@@ -1,0 +1,107 @@
+"""Copies files between two working folders, over the wire, in either direction."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.targets.wire import CHUNK_BYTES, Message
+
+
+class Entry(NamedTuple):
+    """A file, link or folder, as far as is needed to tell whether it has changed."""
+
+    mode: int
+    size: int
+    modified: int  # nanoseconds
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Entry:
+        if stat.S_ISDIR(status.st_mode):
+            return cls(stat.S_IFDIR, 0, 0)
+        return cls(status.st_mode, status.st_size, status.st_mtime_ns)
+
+    @classmethod
+    def at(cls, path: Path) -> Entry | None:
+        try:
+            return cls.of(path.lstat())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def checksum(path: Path) -> str:
+    summed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            summed.update(chunk)
+    return summed.hexdigest()
+
+
+def contents(top: Path, names: Iterable[str]) -> Iterator[Message]:
+    for name in names:
+        with suppress(FileNotFoundError):  # a running job deletes its old checkpoints
+            path = top / name
+            entry = Entry.of(path.lstat())
+            if stat.S_ISREG(entry.mode):
+                with path.open("rb") as file:
+                    while chunk := file.read(CHUNK_BYTES):
+                        yield Message({"part": name}, chunk)
+            link = os.fsencode(os.readlink(path)) if stat.S_ISLNK(entry.mode) else b""
+            yield Message({"whole": name, "entry": entry}, link)
+
+
+def receive(top: Path, messages: Iterable[Message], rename: Callable[[str], str] = str) -> Iterator[str]:
+    """Yields each name once it is whole. A file is replaced in one step, so its readers keep the old one."""
+    draft: Path | None = None
+    try:
+        for fields, data in messages:
+            name = fields.get("part") or fields["whole"]
+            draft = draft or _inside(top, name).with_name(f".tacho-{os.urandom(6).hex()}")
+            if "part" in fields:
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+                    file.write(data)
+            else:
+                _complete(draft, _inside(top, rename(name)), Entry(*fields["entry"]), data)
+                draft = None
+                yield name
+    finally:
+        if draft:
+            draft.unlink(missing_ok=True)
+
+
+def _complete(draft: Path, path: Path, entry: Entry, link: bytes) -> None:
+    if stat.S_ISDIR(entry.mode):
+        path.mkdir(exist_ok=True)
+        return
+    if stat.S_ISLNK(entry.mode):
+        os.symlink(os.fsdecode(link), draft)
+    else:
+        draft.touch()
+        draft.chmod(entry.mode & 0o777)
+    os.utime(draft, ns=(entry.modified, entry.modified), follow_symlinks=False)
+    draft.replace(path)
+
+
+def _inside(top: Path, name: str) -> Path:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise TachoError(f"refused {name!r}, which is outside the working folder")
+    (top / name).parent.mkdir(parents=True, exist_ok=True)
+    return top / name
+
+
+def is_under(name: str, outputs: Iterable[str]) -> bool:
+    """`outputs` are paths, in which * and ? match as in a shell."""
+    from fnmatch import fnmatchcase
+
+    parts = name.split("/")
+    return any(
+        output == "."
+        or (len(pattern := output.split("/")) <= len(parts) and all(map(fnmatchcase, parts, pattern)))
+        for output in outputs
+    )

@@ -1,0 +1,168 @@
+"""What a user does, and sees, is the same wherever the job runs."""
+
+import json
+import signal
+import textwrap
+
+from tachograph.job.spec import DETAILED_VARIABLE
+from tests.rigs.command import until
+
+AWKWARD = [
+    "two words",
+    "it's",
+    '"quoted"',
+    "$HOME",
+    "`id`",
+    "a\\b",
+    "*",
+    "",
+    "naïve ☃",
+    "line\nbreak",
+    "!",
+    "-x",
+]
+
+LEAK = """\
+import time
+kept = []
+def load():
+    kept.append(b"x" * 2_000_000)
+for _ in range(200):
+    load()
+    time.sleep(0.04)
+"""
+
+SERVER = """\
+import signal, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: print("saving", flush=True))
+table = b"x" * 40_000_000
+def idle():
+    print("ready", flush=True)
+    time.sleep(90)
+idle()
+"""
+
+
+def script(tacho, site, code):
+    (tacho.folder / "job.py").write_text(textwrap.dedent(code))
+    return [site.python, "job.py"]
+
+
+def containers_metrics(tacho):
+    return {row["metric"] for row in tacho.rows() if row["scope"] == "container"}
+
+
+def test_output_arguments_and_status_arrive_unchanged(tacho, site):
+    code = """
+        import json, os, sys
+        print(json.dumps([sys.argv[1:], os.environ["ODD"], os.environ.get("%s")]), flush=True)
+        os.write(1, bytes(range(256)))
+        sys.stderr.write("to stderr\\n")
+        sys.exit(7)
+    """
+    job = [*script(tacho, site, code % DETAILED_VARIABLE), *AWKWARD]
+    done = tacho.run(job, *site.flags, "--env", "ODD=a=b $c 'd'", text=False)
+    line, _, rest = done.stdout.partition(b"\n")
+    assert done.returncode == 7, done.stderr
+    assert (json.loads(line), rest) == ([AWKWARD, "a=b $c 'd'", None], bytes(range(256)))
+    assert done.stderr.count(b"to stderr\n") >= 1 and b"Failed after" in done.stderr
+    replay = tacho("logs", text=False)
+    assert (replay.stdout, replay.stderr) == (done.stdout, b"to stderr\n")
+    (row,) = json.loads(tacho("ls", "--json").stdout)
+    assert (row["cause"], row["exit_code"], row["target"], row["command"]) == ("error", 7, site.target, job)
+    assert tacho("rm", row["id"]).returncode == 0
+    assert not [run for home in (tacho.home, *tacho.other_homes) for run in home.glob("runs/*")]
+
+
+def test_an_oom_kill_has_its_cause_and_line(tacho, site):
+    done = tacho.run(script(tacho, site, LEAK), *site.flags, "--memory", "192Mi")
+    assert done.returncode == 137, done.stderr
+    assert "out of memory" in done.stderr and "job.py:4 in load" in done.stderr
+    verdict = tacho.why()
+    culprit = verdict["culprits"][0]
+    assert (verdict["cause"], verdict["peak"]["memory_limit"]) == ("oom_kill", 192 << 20)
+    assert (culprit["line"], culprit["source"]) == (4, 'kept.append(b"x" * 2_000_000)')
+    assert len(containers_metrics(tacho)) == 5
+
+
+def test_a_job_file_with_setup_outputs_limits_and_the_detailed_switch(tacho, site):
+    code = """
+        import os, time
+        os.makedirs("results/deep")
+        open("results/deep/model", "w").write(os.environ["FROM_SETUP"] + os.environ["RATE"])
+        print(os.environ["%s"], os.statvfs("/dev/shm").f_blocks * 4096)
+        time.sleep(1.5)
+    """
+    (tacho.folder / "job.yaml").write_text(
+        f"command: {json.dumps(script(tacho, site, code % DETAILED_VARIABLE))}\n"
+        "setup: export FROM_SETUP=rate:\n"
+        "env: {RATE: 1e-4}\n"
+        "outputs: [results]\n"
+        "resources: {memory: 256Mi, cpus: 1.5, shm: 32Mi}\n"
+        "plugins: {collectResourcesDetailed: true}\n"
+    )
+    done = tacho("run", "-f", "job.yaml", *site.flags)
+    assert (done.returncode, done.stdout) == (0, f"true {32 << 20}\n"), done.stderr
+    assert (tacho.folder / "results/deep/model").read_text() == "rate:1e-4"
+    assert len(containers_metrics(tacho)) == 22
+    assert tacho.values("cgroup_cpu_quota_cpus")[-1] == 1.5
+
+
+def test_a_detached_job_is_followed_profiled_and_stopped(tacho, site):
+    started = tacho.run(script(tacho, site, SERVER), *site.flags, "--detach", "--name", "server")
+    assert started.returncode == 0, started.stderr
+    follower = tacho.start("logs", "-f", "server")
+    assert follower.stdout.readline() == "ready\n"
+    assert tacho.why(started.stdout.strip())["cause"] == "running"
+
+    profile = tacho("profile", "server", "--json")
+    assert profile.returncode == 0, profile.stderr
+    held = json.loads(profile.stdout)
+    assert (held["view"], held["lines"][0]["source"]) == ("now", 'table = b"x" * 40_000_000')
+    watched = tacho("profile", "server", "--duration", "300ms", "--leaks", "--json")
+    assert json.loads(watched.stdout)["view"] == "leaks", watched.stderr
+    stacks = tacho("stacks", "server")
+    assert "job.py:6 in idle" in stacks.stdout if site.has_py_spy else "py-spy" in stacks.stderr, (
+        stacks.stderr
+    )
+    assert "is running" in tacho("rm", "server").stderr
+
+    assert "server stopped" in tacho("stop", "server").stderr
+    assert follower.wait(30) == 0
+    assert tacho.why()["cause"] == "stopped"
+    assert tacho("report", "-o", "run.html").returncode == 0
+
+
+def test_signals_to_tacho_reach_the_job(tacho, site):
+    run = tacho.start("run", *site.flags, "--", *script(tacho, site, SERVER))
+    assert run.stdout.readline() == "ready\n"
+    run.send_signal(signal.SIGUSR1)
+    assert run.stdout.readline() == "saving\n"
+    run.terminate()
+    assert (run.wait(30), run.stdout.read()) == (143, "")
+    assert tacho.why()["cause"] == "signal"
+
+
+def test_a_command_that_does_not_exist(tacho, site):
+    done = tacho.run(["no-such-program"], *site.flags)
+    assert done.returncode == 125 and "no-such-program" in done.stderr
+    assert tacho.why()["cause"] == "start_failed"
+
+
+def test_a_gpu_share_is_held_for_as_long_as_the_job_runs(tacho, site):
+    code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(90)"
+    target = ["--target", site.target]
+    run = tacho.start(
+        "run", *site.flags, "--gpu-memory", "20Gi", "--name", "part", "--", site.python, "-c", code
+    )
+    given = run.stdout.readline().strip()
+
+    def shares():
+        gpus = json.loads(tacho("gpus", *target, "--json").stdout)
+        return [(gpu["uuid"], share["name"], share["memory"]) for gpu in gpus for share in gpu["shares"]]
+
+    assert shares() == [(given, "part", 20 << 30)]
+    refused = tacho.run([site.python, "-c", "pass"], *site.flags, "--gpus", "2")
+    assert refused.returncode == 125 and "part" in refused.stderr
+    tacho("stop", "part")
+    until(lambda: not shares())
