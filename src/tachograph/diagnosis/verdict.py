@@ -36,6 +36,9 @@ class Finding:
     advice: str
     node: str
     possible: bool = False  # the evidence fits, but a healthy job could give it too
+    # Seconds into the run. None where it is about the run as a whole.
+    start: float | None = None
+    end: float | None = None
 
 
 @dataclass(frozen=True)

@@ -20,4 +20,6 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         "call malloc_trim(0) after freeing a lot, or preload jemalloc."
     )
     summary = f"The allocator keeps {format_size(held.retained)} that the job has freed."
-    return Finding("allocator_retention", summary, facts, advice, evidence.node)
+    return Finding(
+        "allocator_retention", summary, facts, advice, evidence.node, start=evidence.end, end=evidence.end
+    )

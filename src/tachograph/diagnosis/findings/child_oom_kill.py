@@ -25,4 +25,6 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     if last is not fatal_kill(evidence):
         advice = f"Check that its work was not silently lost. {advice}"
     summary = f"The kernel killed {which} of the job for want of memory, {when}."
-    return Finding("child_oom_kill", summary, facts, advice, evidence.node)
+    return Finding(
+        "child_oom_kill", summary, facts, advice, evidence.node, start=kills[0].time, end=last.time
+    )

@@ -15,6 +15,7 @@ class Copying(NamedTuple):
     size: int
     seconds: float
     processes: int
+    end: float = 0
 
 
 class _Sweep(NamedTuple):
@@ -36,7 +37,9 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         "or use fewer workers."
     )
     summary = f"Forked workers copied {format_size(copied.size)} of their parent's memory."
-    return Finding("cow_growth", summary, facts, advice, evidence.node)
+    return Finding(
+        "cow_growth", summary, facts, advice, evidence.node, start=copied.end - copied.seconds, end=copied.end
+    )
 
 
 @remembered
@@ -54,7 +57,7 @@ def copying(evidence: Evidence) -> Copying | None:
                 sum(getattr(sweep.rows[key], column) - getattr(first.rows[key], column) for key in sharers)
                 for column in ("pss_anon", "anon")
             )
-            most = max(most, Copying(min(pss, pss - anon), sweep.time - first.time, len(sharers)))
+            most = max(most, Copying(min(pss, pss - anon), sweep.time - first.time, len(sharers), sweep.time))
     return most if most.size >= max(64 * MIB, (evidence.peaks.job_memory or 0) / 8) else None
 
 

@@ -31,7 +31,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     facts = {"gpu": gpus.label(evidence, key), "instead": bottleneck}
     advice = "Feed it faster: more DataLoader workers and CPUs, data decoded beforehand, or larger batches."
     summary = f"{'The busiest' if len(means) > 1 else 'The'} GPU was at work only {mean:.0f}% of the time."
-    return Finding("gpu_starved", summary, facts, advice, evidence.node)
+    return Finding("gpu_starved", summary, facts, advice, evidence.node, start=start, end=end)
 
 
 def _bottleneck(evidence: Evidence, start: float, end: float) -> str | None:

@@ -15,6 +15,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     seconds = sum(stretch.seconds for stretch in stretches(steps))
     if seconds < 3:
         return None
+    longest = max(stretches(steps), key=lambda stretch: stretch.seconds)
     worst = min(samples, key=lambda sample: sample.row(Host).memory_available or 0)
     host, job = worst.row(Host), worst.row(JobTotals).memory or 0
     total, available = host.memory_total or 0, host.memory_available or 0
@@ -29,7 +30,9 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         else "Run fewer things on this machine at once."
     )
     summary = f"The host was short of memory for {format_duration(seconds)}."
-    return Finding("host_memory_pressure", summary, facts, advice, evidence.node)
+    return Finding(
+        "host_memory_pressure", summary, facts, advice, evidence.node, start=longest.start, end=longest.end
+    )
 
 
 def _is_short(before: Sample, now: Sample) -> bool:

@@ -44,7 +44,15 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         is_fatal = cause.kind == "oom_kill" and not ended_by_a_spike(evidence)
         outcome = "a higher limit only delays the kill" if is_fatal else "a longer run will need more"
         advice = f"Unless it is meant to pile up, this is a leak: {outcome}. Look for what each step keeps."
-    return Finding("memory_growth", f"{where} grew steadily, by {rate}.", facts, advice, evidence.node)
+    return Finding(
+        "memory_growth",
+        f"{where} grew steadily, by {rate}.",
+        facts,
+        advice,
+        evidence.node,
+        start=growth.start,
+        end=growth.end,
+    )
 
 
 @remembered

@@ -60,7 +60,7 @@ def _certain(evidence: Evidence, stall: Stretch) -> Finding:
         "With py-spy installed, `tacho stacks` shows where each process waits."
     )
     summary = f"No CPU, GPU or I/O progress for {format_duration(stall.seconds)}."
-    return Finding("stalled", summary, facts, advice, evidence.node)
+    return Finding("stalled", summary, facts, advice, evidence.node, start=stall.start, end=stall.end)
 
 
 def _where(evidence: Evidence, stall: Stretch) -> Facts:
@@ -109,7 +109,9 @@ def _possible(
         "A long computation looks the same. If ranks wait on each other, check that all make the same calls."
     )
     summary = f"Possibly stalled: busy, but with no output or I/O for {format_duration(last.seconds)}."
-    return Finding("stalled", summary, facts, advice, evidence.node, possible=True)
+    return Finding(
+        "stalled", summary, facts, advice, evidence.node, possible=True, start=last.start, end=last.end
+    )
 
 
 def _failure_time(evidence: Evidence, cause: Cause) -> float | None:
