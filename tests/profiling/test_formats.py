@@ -1,8 +1,10 @@
 """The flame graph in a real browser, and the pprof file in the real pprof."""
 
+import re
 import subprocess
 
 import pytest
+from playwright.sync_api import expect
 
 from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
@@ -10,8 +12,8 @@ from tachograph.profiling.model import Part, Profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.record.heap import Frame, Holding
 from tachograph.units import MIB
-from tests.profiling.browser import browser
 from tests.profiling.rig import rig
+from tests.rigs.browser import chromium, new_page
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$style é"
 
@@ -45,57 +47,69 @@ PROFILE = Profile(
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with browser(tmp_path_factory.mktemp("browser")) as opened:
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    with new_page(browser) as opened:
         yield opened
 
 
 def show(page, profile, folder):
     (folder / "flame.html").write_text(as_html(profile), "utf-8")
-    page.open(folder / "flame.html")
+    page.goto((folder / "flame.html").as_uri())
+    expect(bars(page, "all")).to_contain_text("all")
+
+
+def bars(page, start):
+    return page.locator(".graph button", has_text=re.compile(f"^{start}"))
 
 
 def widths(page, start):
-    return page.value(f"""[...document.querySelectorAll("#graph button")]
-        .filter(bar => bar.textContent.startsWith({start!r})).map(bar => parseFloat(bar.style.width))""")
+    return bars(page, start).evaluate_all("bars => bars.map(bar => parseFloat(bar.style.width))")
 
 
 def test_zoom_search_and_source(page, tmp_path):
     show(page, PROFILE, tmp_path)
     assert sorted(widths(page, "load")) == [10, 50]
-    page.click("#split")
+    page.get_by_label("By process").uncheck()
     assert (widths(page, "load"), widths(page, "step")) == ([60], [30])
 
-    page.click("#graph button", "load")
+    bars(page, "load").click()
     assert (widths(page, "ones"), widths(page, "step")) == ([100], [])
-    page.click("#graph button", "load")
-    assert page.texts("#detail-source") == [LOAD.source]
-    page.click("#reset")
+    expect(page.locator(".detail code")).to_have_text(LOAD.source)
+    page.keyboard.press("ArrowUp")
+    expect(bars(page, "<module>")).to_be_focused()
+    page.keyboard.press("Escape")
     assert widths(page, "step") == [30]
 
-    page.click("#search")
-    page.send("Input.insertText", text="ONES")  # in a function, and in its caller's source
-    assert len(page.texts("#graph .match")) == 2
-    assert page.texts("#matched") == ["600 MiB matches (60.0%)"]
-    page.click("#lines tr", "step")
-    assert page.texts("#matched") == ["300 MiB matches (30.0%)"]
+    page.get_by_role("searchbox").fill("ONES")  # in a function, and in its caller's source
+    expect(page.locator(".graph .match")).to_have_count(2)
+    expect(page.locator(".matched")).to_have_text("600 MiB matches (60.0%)")
+    page.locator(".lines tr", has_text="step").click()
+    expect(page.locator(".matched")).to_have_text("300 MiB matches (30.0%)")
 
-    page.click("#own")
+    page.get_by_label("Only my code").check()
     assert widths(page, "ones") == []
     assert (widths(page, "polars.so"), widths(page, "bystander")) == ([10], [])
-    assert len(page.seen("Network.requestWillBeSent")) == 1
-    assert page.seen("Log.entryAdded", "Runtime.exceptionThrown") == []
+
+    page.get_by_label("Table only").check()
+    expect(page.locator(".graph")).to_be_hidden()
+    expect(page.locator(".lines tbody code")).to_have_text([STEP.source])
+    assert [url for url in page.requests if not url.startswith("data:")] == [page.url]
 
 
 def test_the_jobs_text_stays_text(page, tmp_path):
     frame = Frame(f"/{MARKUP}\udcff", 1, MARKUP, MARKUP, own=True)
     part = Part(MARKUP, [holding(1, (frame,), 1, MARKUP)], {1: MARKUP})
     show(page, Profile(MARKUP, "now", [part], notes=[MARKUP]), tmp_path)
-    assert page.value("document.title") == f"Memory of {MARKUP}"
-    assert page.texts("img") == []
-    assert page.texts("#remarks p") == page.texts("#lines td:last-child") == [MARKUP]
-    assert sum(MARKUP in text for text in page.texts("#graph button")) == 3
-    assert page.seen("Log.entryAdded", "Runtime.exceptionThrown") == []
+    assert page.title() == f"Memory of {MARKUP}"
+    expect(page.locator("img")).to_have_count(0)
+    expect(page.locator(".lines code, .remarks p")).to_have_text([MARKUP, MARKUP])
+    expect(page.locator(".graph button", has_text=MARKUP)).to_have_count(3)
 
 
 @pytest.mark.parametrize("depth", [0, 5000])
@@ -103,7 +117,6 @@ def test_an_empty_profile_and_a_very_deep_one_are_drawn(page, tmp_path, depth):
     holdings = [holding(1, (STEP,) * depth, 1)] if depth else []
     show(page, Profile(None, "now", [Part("node", holdings, {})]), tmp_path)
     assert (widths(page, "all"), len(widths(page, "step"))) == ([100], depth)
-    assert page.seen("Runtime.exceptionThrown") == []
 
 
 def test_pprof_reads_sizes_lines_and_labels(tmp_path):

@@ -8,17 +8,16 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from typing import Any
 
 from tachograph.cli.arguments import add_json
 from tachograph.cli.verdict_text import printable
-from tachograph.diagnosis.diagnose import diagnose
+from tachograph.dashboard.run_list import RunRow, row_of
 from tachograph.errors import TachoError
 from tachograph.record import store
-from tachograph.record.run import Run
 from tachograph.targets.runs import recordings_of
 from tachograph.units import format_duration, format_size
 
+_HEADINGS = ("ID", "NAME", "STARTED", "TIME", "CAUSE", "EXIT", "PEAK", "TARGET", "COMMAND")
 _COMMAND_WIDTH = 50
 
 
@@ -30,15 +29,13 @@ def execute(arguments: Namespace) -> None:
     rows = []
     for run in reversed(store.all_runs(_skip)):
         try:
-            rows.append(_describe(run))
+            rows.append(row_of(run, recordings_of(run)))
         except (TachoError, OSError) as error:
             _skip(error)
     if arguments.json:
-        print(json.dumps(rows, indent=2))
+        print(json.dumps(list(map(asdict, rows)), indent=2))
     elif rows:
-        print_table(
-            [("ID", "NAME", "STARTED", "TIME", "CAUSE", "EXIT", "PEAK", "COMMAND"), *map(_cells, rows)]
-        )
+        print_table([_HEADINGS, *map(_cells, rows)])
     else:
         print("tacho: no runs yet. Start one with `tacho run -- COMMAND`.", file=sys.stderr)
 
@@ -54,33 +51,17 @@ def _skip(error: Exception) -> None:
     print(f"tacho: skipped a run: {error}", file=sys.stderr)
 
 
-def _describe(run: Run) -> dict[str, Any]:
-    recordings = recordings_of(run)
-    verdict = diagnose(run, recordings, brief=True)
-    return {
-        "id": run.id,
-        "name": run.name,
-        "folder": str(run.folder),
-        "started_at": run.created_at,
-        "duration": verdict.duration,
-        "cause": verdict.cause,
-        "exit_code": verdict.exit_code,
-        "peak": asdict(verdict.peak),
-        "nodes": sorted({recording.place.node for recording in recordings}),
-        "command": recordings[0].about["command"] if recordings else [],
-    }
-
-
-def _cells(row: dict[str, Any]) -> tuple[str, ...]:
-    command = shlex.join(row["command"])
-    sizes = (row["peak"]["memory"], row["peak"]["memory"] and row["peak"]["memory_limit"])
+def _cells(row: RunRow) -> tuple[str, ...]:
+    command = shlex.join(row.command)
+    sizes = (row.peak.memory, row.peak.memory and row.peak.memory_limit)
     return (
-        row["id"],
-        row["name"],
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started_at"])),
-        format_duration(row["duration"]),
-        row["cause"],
-        "-" if row["exit_code"] is None else str(row["exit_code"]),
+        row.id,
+        row.name,
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(row.started_at)),
+        format_duration(row.duration),
+        row.cause,
+        "-" if row.exit_code is None else str(row.exit_code),
         " / ".join(format_size(size) for size in sizes if size) or "-",
+        row.target,
         command if len(command) <= _COMMAND_WIDTH else command[: _COMMAND_WIDTH - 1] + "…",
     )

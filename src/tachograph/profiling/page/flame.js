@@ -1,140 +1,184 @@
-"use strict";
-// The job chose every name here, so text reaches the page only through textContent.
+// A flame graph of one profile, with its largest lines as a table.
+import { fill, h, isTyping, size } from "dom";
 
-const ROW_PIXELS = 24;
+const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 2;
 const NARROWEST_LABEL_PIXELS = 30;
+const MOST_PROCESSES_APART = 8; // a crowd of workers reads better merged
+const HINT = "Callers are above what they call. Click a bar to zoom, and Esc to go back.";
 
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const total = data.stacks.reduce((sum, stack) => sum + stack.bytes, 0);
-let root, zoomed;
-
-function add(parent, tag, text) {
-  const element = parent.appendChild(document.createElement(tag));
-  element.textContent = text;
-  return element;
-}
-
-function size(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  const value = bytes / 1024 ** power;
-  return `${value.toFixed(power >= 3 && value < 100 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
-
-const share = (bytes) => `${((100 * bytes) / (total || 1)).toFixed(1)}%`;
 const place = (frame, file) => (frame.line ? `${file}:${frame.line}` : file);
+const newNode = (frame, parent) => ({ frame, parent, depth: parent ? parent.depth + 1 : 0, bytes: 0, children: new Map() });
 
-function pathOf(stack) {
-  let frames = stack.frames.map((number) => data.frames[number]);
-  const own = frames.filter((frame) => frame.kind === "own");
-  if (byId("own").checked) frames = own.length ? own : frames.slice(-1);
-  return byId("split").checked ? [data.frames[stack.process], ...frames] : frames;
+/** The page of `tacho profile -o flame.html`. */
+export function start(data) {
+  document.body.append(h("main.alone", h("h1", data.title), new Flame(data).element));
 }
 
-function build() {
-  const node = (frame, parent) => ({ frame, parent, depth: parent ? parent.depth + 1 : 0, bytes: 0, children: new Map() });
-  root = zoomed = node({ name: "all", kind: "process" }, null);
-  root.bytes = total;
-  for (const stack of data.stacks) {
-    let at = root;
-    for (const frame of pathOf(stack)) {
-      if (!at.children.has(frame)) at.children.set(frame, node(frame, at));
-      at = at.children.get(frame);
-      at.bytes += stack.bytes;
-    }
+export class Flame {
+  /** `options` has the first `find`, `own` and `table`; `onChange` hears of later ones. */
+  constructor(data, options = {}, onChange = () => {}) {
+    this.data = data;
+    this.total = data.stacks.reduce((sum, stack) => sum + stack.bytes, 0);
+    const processes = new Set(data.stacks.map((stack) => stack.process)).size;
+    const box = (name, checked) => h(`input.by-${name}`, { type: "checkbox", checked, onchange: () => this.build() });
+
+    this.search = h("input.find", {
+      type: "search", value: options.find ?? "", ariaLabel: "Search the flame graph",
+      placeholder: "Search functions, files and source", oninput: () => this.draw(),
+    });
+    this.own = box("own", Boolean(options.own));
+    this.split = box("process", processes <= MOST_PROCESSES_APART);
+    this.asTable = box("table", Boolean(options.table));
+    this.reset = h("button.reset", { onclick: () => this.zoom(this.root) }, "Reset zoom");
+    this.matched = h("output.matched");
+    this.detail = h(".detail", { ariaLive: "polite" });
+    this.graph = h(".graph", { onmouseleave: () => this.describe(this.zoomed) });
+    this.lines = h("tbody");
+    this.changed = () => onChange({ find: this.search.value, own: this.own.checked, table: this.asTable.checked });
+
+    const [largest] = data.lines;
+    this.element = h("section.flame", { onkeydown: (event) => this.onKey(event), oninput: this.changed },
+      h("p.summary", data.summary),
+      largest && h("p.largest", `${size(largest.bytes)} of it at ${largest.place}`, largest.source && h("code", largest.source)),
+      h(".controls",
+        this.search,
+        h("label", this.own, "Only my code"),
+        h("label", { hidden: processes < 2 }, this.split, "By process"),
+        h("label", this.asTable, "Table only"),
+        this.reset, this.matched,
+        h("span.key", h("span.own", "my code"), h("span.library", "libraries"), h("span.native", "native caller"))),
+      this.detail, this.graph,
+      h("table.lines", { hidden: !largest },
+        h("thead", h("tr", h("th.number", "Size"), h("th.number", "Share"), h("th", "Allocated at"), h("th", "Source"))),
+        this.lines),
+      h(".remarks", data.remarks.map((remark) => h("p", remark))));
+    this.build();
+    new ResizeObserver(() => this.graph.clientWidth !== this.pixels && requestAnimationFrame(() => this.draw())).observe(this.element);
   }
-  draw();
-}
 
-function matches(frame) {
-  const query = byId("search").value.toLowerCase();
-  frame.text ??= `${frame.file || ""}:${frame.line || ""} ${frame.name} ${frame.source || ""}`.toLowerCase();
-  return query !== "" && frame.text.includes(query);
-}
-
-function describe(node) {
-  const { frame } = node;
-  const where = frame.file ? `${place(frame, frame.file)} in ${frame.name}` : frame.name;
-  byId("detail-place").textContent = `${size(node.bytes)}  ·  ${share(node.bytes)}  ·  ${where}`;
-  const hint = node === root ? "Callers are above what they call. Click a bar to zoom, and Esc to go back." : "";
-  byId("detail-source").textContent = frame.source || hint;
-}
-
-function zoom(node) {
-  zoomed = node;
-  draw();
-}
-
-function drawBar(node, left, width, pixels) {
-  const { frame } = node;
-  const where = frame.file ? `  ${place(frame, frame.file.split("/").pop())}` : `  ${size(node.bytes)}`;
-  const label = frame.name + where + (frame.source ? `   ${frame.source}` : "");
-  const bar = add(byId("graph"), "button", width * pixels < NARROWEST_LABEL_PIXELS ? "" : label);
-  bar.className = frame.kind;
-  bar.classList.toggle("match", node !== root && matches(frame));
-  bar.classList.toggle("above", node.depth < zoomed.depth);
-  bar.setAttribute("aria-label", `${label}, ${size(node.bytes)}`);
-  Object.assign(bar.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${node.depth * ROW_PIXELS}px` });
-  bar.onclick = () => zoom(node);
-  bar.onmouseenter = bar.onfocus = () => describe(node);
-  return bar;
-}
-
-function draw() {
-  const graph = byId("graph");
-  const pixels = graph.clientWidth;
-  const hadFocus = graph.contains(document.activeElement);
-  graph.replaceChildren();
-  for (let above = zoomed.parent; above; above = above.parent) drawBar(above, 0, 1, pixels);
-  let deepest = 0;
-  // A queue, since a traced stack can be deeper than this script's own may get.
-  const queue = [[zoomed, 0]];
-  for (const [node, left] of queue) {
-    const bar = drawBar(node, left, zoomed.bytes ? node.bytes / zoomed.bytes : 1, pixels);
-    if (hadFocus && node === zoomed) bar.focus({ preventScroll: true });
-    deepest = node.depth;
-    let next = left;
-    for (const child of [...node.children.values()].sort((a, b) => b.bytes - a.bytes)) {
-      const width = child.bytes / zoomed.bytes;
-      if (width * pixels >= NARROWEST_PIXELS) queue.push([child, next]);
-      next += width;
-    }
+  share(bytes) {
+    return `${((100 * bytes) / (this.total || 1)).toFixed(1)}%`;
   }
-  graph.style.height = `${(deepest + 1) * ROW_PIXELS}px`;
-  byId("reset").disabled = zoomed === root;
-  const found = data.stacks.reduce((sum, stack) => sum + (pathOf(stack).some(matches) ? stack.bytes : 0), 0);
-  byId("matched").textContent = byId("search").value ? `${size(found)} matches (${share(found)})` : "";
-  describe(zoomed);
-}
 
-byId("title").textContent = data.title;
-byId("summary").textContent = data.summary;
-for (const remark of data.remarks) add(byId("remarks"), "p", remark);
-byId("lines").hidden = data.lines.length === 0;
-for (const line of data.lines) {
-  const row = add(byId("lines").tBodies[0], "tr", "");
-  for (const cell of [size(line.bytes), share(line.bytes), line.place, line.source || ""]) add(row, "td", cell);
-  row.onclick = () => {
-    byId("search").value = line.search;
-    zoom(root);
-    byId("search").scrollIntoView({ block: "nearest" });
-  };
-}
+  pathOf(stack) {
+    let frames = stack.frames.map((number) => this.data.frames[number]);
+    const own = frames.filter((frame) => frame.kind === "own");
+    if (this.own.checked) frames = own.length ? own : frames.slice(-1);
+    return this.split.checked ? [this.data.frames[stack.process], ...frames] : frames;
+  }
 
-const processes = new Set(data.stacks.map((stack) => stack.process)).size;
-// A crowd of workers reads better merged.
-byId("split").checked = processes <= 8;
-byId("split-label").hidden = processes < 2;
-byId("own").onchange = byId("split").onchange = build;
-byId("search").oninput = window.onresize = draw;
-byId("graph").onmouseleave = () => describe(zoomed);
-byId("reset").onclick = () => zoom(root);
-document.onkeydown = (event) => {
-  if (event.key === "Escape") zoom(root);
-  if (event.key === "/" && event.target !== byId("search")) {
+  build() {
+    this.root = newNode({ name: "all", kind: "process" }, null);
+    this.root.bytes = this.total;
+    for (const stack of this.data.stacks) {
+      let at = this.root;
+      for (const frame of this.pathOf(stack)) {
+        if (!at.children.has(frame)) at.children.set(frame, newNode(frame, at));
+        at = at.children.get(frame);
+        at.bytes += stack.bytes;
+      }
+    }
+    this.zoom(this.root);
+  }
+
+  matches(frame) {
+    const query = this.search.value.toLowerCase();
+    frame.text ??= `${frame.file || ""}:${frame.line || ""} ${frame.name} ${frame.source || ""}`.toLowerCase();
+    return query !== "" && frame.text.includes(query);
+  }
+
+  describe(node) {
+    const { frame } = node;
+    const where = frame.file ? `${place(frame, frame.file)} in ${frame.name}` : frame.name;
+    fill(this.detail,
+      h("span", `${size(node.bytes)}  ·  ${this.share(node.bytes)}  ·  ${where}`),
+      frame.source ? h("code", frame.source) : node === this.root && h("span.faint", HINT));
+  }
+
+  zoom(node) {
+    this.zoomed = node;
+    this.draw();
+  }
+
+  drawBar(node, left, width) {
+    const { frame } = node;
+    const where = frame.file ? `  ${place(frame, frame.file.split("/").pop())}` : `  ${size(node.bytes)}`;
+    const label = frame.name + where + (frame.source ? `   ${frame.source}` : "");
+    const describe = () => this.describe(node);
+    const bar = h(`button.${frame.kind}`, {
+      ariaLabel: `${label}, ${size(node.bytes)}`,
+      tabIndex: node === this.zoomed ? 0 : -1,
+      style: { left: `${100 * left}%`, width: `${100 * width}%`, top: `${node.depth * ROW_PIXELS}px` },
+      onclick: () => this.zoom(node), onmouseenter: describe, onfocus: describe, node,
+    }, width * this.pixels >= NARROWEST_LABEL_PIXELS && label);
+    bar.classList.toggle("match", node !== this.root && this.matches(frame));
+    bar.classList.toggle("above", node.depth < this.zoomed.depth);
+    return this.graph.appendChild(bar);
+  }
+
+  draw() {
+    const { graph, zoomed } = this;
+    graph.hidden = this.detail.hidden = this.asTable.checked;
+    this.pixels = graph.clientWidth;
+    const hadFocus = graph.contains(document.activeElement);
+    graph.replaceChildren();
+    for (let above = zoomed.parent; above; above = above.parent) this.drawBar(above, 0, 1);
+    let deepest = 0;
+    // A queue, since a traced stack can be deeper than this script's own may get.
+    const queue = [[zoomed, 0]];
+    for (const [node, left] of queue) {
+      const bar = this.drawBar(node, left, zoomed.bytes ? node.bytes / zoomed.bytes : 1);
+      if (hadFocus && node === zoomed) bar.focus({ preventScroll: true });
+      deepest = node.depth;
+      let next = left;
+      for (const child of [...node.children.values()].sort((a, b) => b.bytes - a.bytes)) {
+        const width = child.bytes / zoomed.bytes;
+        if (width * this.pixels >= NARROWEST_PIXELS) queue.push([child, next]);
+        next += width;
+      }
+    }
+    graph.style.height = `${(deepest + 1) * ROW_PIXELS}px`;
+    this.reset.disabled = zoomed === this.root;
+    const matching = this.data.stacks.filter((stack) => this.pathOf(stack).some((frame) => this.matches(frame)));
+    const found = matching.reduce((sum, stack) => sum + stack.bytes, 0);
+    this.matched.textContent = this.search.value ? `${size(found)} matches (${this.share(found)})` : "";
+    this.describe(zoomed);
+    this.drawLines();
+  }
+
+  drawLines() {
+    const query = this.asTable.checked ? this.search.value.toLowerCase() : "";
+    const shown = this.data.lines.filter((line) => `${line.search}${line.place} ${line.source ?? ""}`.toLowerCase().includes(query));
+    const showInGraph = (line) => {
+      this.search.value = line.search;
+      this.asTable.checked = false;
+      this.zoom(this.root);
+      this.search.focus();
+      this.changed();
+    };
+    fill(this.lines, shown.map((line) =>
+      h("tr", { onclick: () => showInGraph(line) },
+        h("td.number", size(line.bytes)), h("td.number", this.share(line.bytes)),
+        h("td", h("button.plain", line.place)), h("td", h("code", line.source)))));
+  }
+
+  onKey(event) {
+    const from = event.target.node;
+    if (event.key === "Escape" && this.zoomed !== this.root) this.zoom(this.root);
+    else if (event.key === "/" && !isTyping(event)) this.search.focus();
+    else if (from && event.key.startsWith("Arrow")) {
+      const bars = [...this.graph.children];
+      const row = bars.filter((bar) => bar.node.depth === from.depth);
+      const neighbours = {
+        ArrowUp: bars.find((bar) => bar.node === from.parent),
+        ArrowDown: bars.find((bar) => bar.node.parent === from),
+        ArrowLeft: row[row.indexOf(event.target) - 1],
+        ArrowRight: row[row.indexOf(event.target) + 1],
+      };
+      neighbours[event.key]?.focus();
+    } else return;
     event.preventDefault();
-    byId("search").focus();
+    event.stopPropagation();
   }
-};
-build();
+}

@@ -1,0 +1,53 @@
+"""`tacho ui`."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import socket
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from urllib.parse import quote
+
+from tachograph.errors import TachoError
+from tachograph.record import store
+
+_SHORTEST_TOKEN = 16
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "run", nargs="?", metavar="RUN", help="an id, a name or a run folder (default: the list of runs)"
+    )
+    parser.add_argument("--port", type=_port, default=0, help="on 127.0.0.1 (default: any that is free)")
+
+
+def execute(arguments: Namespace) -> None:
+    run = store.find(arguments.run) if arguments.run else None
+    # Never a flag, which every user of the machine could read.
+    token = os.environ.get("TACHO_UI_TOKEN") or secrets.token_urlsafe(24)
+    if len(token) < _SHORTEST_TOKEN:
+        raise TachoError(f"TACHO_UI_TOKEN is too easy to guess: give it {_SHORTEST_TOKEN} characters or more")
+    try:
+        listener = socket.create_server(("127.0.0.1", arguments.port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise TachoError(f"cannot use port {arguments.port} ({reason}): give another --port") from None
+
+    from tachograph.dashboard.runs import Runs
+    from tachograph.dashboard.server import serve
+
+    port = listener.getsockname()[1]
+    view = f"#run={quote(run.id, safe='')}" if run else ""
+    print(f"http://127.0.0.1:{port}/?token={quote(token, safe='')}{view}", flush=True)
+    tunnel = f"ssh -L {port}:127.0.0.1:{port} {socket.gethostname()}"
+    print(
+        f"tacho: open that address; from another machine, after `{tunnel}`. Ctrl-C ends it.", file=sys.stderr
+    )
+    serve(listener, Runs(run), token)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"{text!r} is not a port: give a number up to 65535")
+    return int(text)

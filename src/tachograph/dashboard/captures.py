@@ -1,0 +1,71 @@
+"""Profiles and stacks of a live process, taken on request and kept with the run."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from tachograph.dashboard.overview import find_node
+from tachograph.errors import TachoError
+from tachograph.profiling import stacks
+from tachograph.profiling.flame_graph import FlameGraph, flame_graph
+from tachograph.profiling.on_demand import Which, Window, take_profile, take_stacks
+from tachograph.record import layout
+from tachograph.record.run import Recording, Run
+
+
+@dataclass(frozen=True)
+class CaptureNote:
+    id: str
+    kind: Literal["profile", "stacks"]
+    time: float  # when it was asked for, on the timeline
+    node: str
+    pid: int
+    summary: str
+
+
+@dataclass(frozen=True)
+class Capture:
+    note: CaptureNote
+    flame: FlameGraph | None = None
+    stacks: list[dict[str, Any]] | None = None  # as in `tacho stacks --json`
+
+
+def take(run: Run, recordings: list[Recording], node: str | None, pid: int, window: Window | None) -> Capture:
+    """A profile of that window; or with none, the stacks."""
+    name = find_node(recordings, node)[0].place.node
+    folder = run.folder / layout.CAPTURES
+    folder.mkdir(0o700, exist_ok=True)  # before the wait, which would be lost on a read-only store
+    which = Which(str(run.folder), pid, node=name)
+    key, when = os.urandom(6).hex(), time.time() - recordings[0].started_at
+    if window:
+        flame = flame_graph(take_profile(which, window))
+        capture = Capture(CaptureNote(key, "profile", when, name, pid, flame.summary), flame=flame)
+    else:
+        dumps = take_stacks(which)
+        note = CaptureNote(key, "stacks", when, name, pid, f"Stacks of {dumps[0].label}.")
+        capture = Capture(note, stacks=stacks.as_json(dumps))
+    layout.write_json(str(folder / f"{key}.json"), asdict(capture))
+    layout.write_json(str(folder / f"{key}.note"), asdict(capture.note))  # so that listing reads little
+    return capture
+
+
+def notes(run: Run) -> list[CaptureNote]:
+    """Newest first."""
+    found = []
+    for file in (run.folder / layout.CAPTURES).glob("*.note"):
+        with suppress(ValueError, TypeError):
+            found.append(CaptureNote(**json.loads(file.read_bytes())))
+    return sorted(found, key=lambda note: -note.time)
+
+
+def read(run: Run, key: str) -> dict[str, Any]:
+    """In the shape of a `Capture`."""
+    if key.isalnum():
+        with suppress(FileNotFoundError, ValueError):
+            return dict(json.loads((run.folder / layout.CAPTURES / f"{key}.json").read_bytes()))
+    raise TachoError(f"the capture {key!r} of {run.name} is missing or damaged: take another")

@@ -1,0 +1,41 @@
+"""Flame graphs of one node's record. Times are those of the timeline."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from tachograph.dashboard.overview import find_node
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import fatal_kill
+from tachograph.errors import TachoError
+from tachograph.profiling.flame_graph import FlameGraph, flame_graph
+from tachograph.profiling.recorded import Moment, recorded_profile, require_heap
+from tachograph.profiling.selection import Chosen, Selection
+from tachograph.record.run import Recording, Run
+
+HeldAt = Literal["peak", "end"]
+
+
+def held(run: Run, recordings: list[Recording], node: str | None, at: HeldAt) -> FlameGraph:
+    return flame_graph(recorded_profile(_whole_job(run, find_node(recordings, node)[0]), at))
+
+
+def growth(run: Run, recordings: list[Recording], node: str | None, start: float, end: float) -> FlameGraph:
+    recording, offset = find_node(recordings, node)
+    selection = _whole_job(run, recording)
+    evidence, heap = selection.groups[0].evidence, recording.heap
+    since, until = max(0, start - offset), end - offset
+    # A hand overshoots, and past the job's end all that grew has been freed.
+    kill = fatal_kill(evidence)
+    last = kill.time if kill else heap.last().time
+    at: Moment = "end" if until >= last else until
+    if since >= last or heap.at(since).time >= (last if until >= last else heap.at(until).time):
+        raise TachoError("no snapshot of the heap was taken in this stretch: select a longer one")
+    return flame_graph(recorded_profile(selection, at, since))
+
+
+def _whole_job(run: Run, recording: Recording) -> Selection:
+    evidence = Evidence(recording)
+    selection = Selection(run, [Chosen(evidence, list(evidence.processes.values()))], is_whole_job=True)
+    require_heap(selection)
+    return selection

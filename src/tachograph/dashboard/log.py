@@ -1,0 +1,81 @@
+"""One node's output as lines: the last of them, or the last that have some text."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tachograph.dashboard.overview import find_node
+from tachograph.errors import TachoError
+from tachograph.record.output import Chunk
+from tachograph.record.run import Recording
+
+_LONGEST_LINE = 16_384  # bytes; a longer one goes on in the next
+_LINE = re.compile(rb"[^\n]{1,%d}\n?|\n" % _LONGEST_LINE)
+_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+
+
+@dataclass(frozen=True)
+class LogLine:
+    number: int  # among the lines that were kept, from 1
+    time: float
+    stream: int  # 1 for stdout, 2 for stderr, 0 for a note that output is missing
+    text: str
+
+
+@dataclass(frozen=True)
+class Log:
+    is_running: bool
+    has_earlier: bool
+    lines: list[LogLine]
+
+
+def read_log(
+    recordings: list[Recording],
+    node: str | None,
+    search: str = "",
+    last: int | None = None,
+    limit: int = 1000,
+) -> Log:
+    """Up to `limit` lines, to the one numbered `last`. `search` is plain text, in any case."""
+    recording, offset = find_node(recordings, node)
+    if recording.about["watching"]:
+        raise TachoError("there is no output: `tacho watch` leaves a process's output where it is")
+    is_running = recording.is_running  # asked first, so that the last lines cannot come after the answer
+    wanted = search.lower()
+    found: deque[tuple[int, float, int, bytes]] = deque(maxlen=limit + 1)
+    for number, (time, stream, line) in enumerate(_lines(recording.output().read()), 1):
+        if last is not None and number > last:
+            break
+        if not wanted or wanted in _as_seen(line).lower():
+            found.append((number, time, stream, line))
+    lines = [LogLine(number, time + offset, stream, _as_seen(line)) for number, time, stream, line in found]
+    return Log(is_running, len(lines) > limit, lines[-limit:])
+
+
+def _lines(chunks: Iterable[Chunk]) -> Iterator[tuple[float, int, bytes]]:
+    """Each stream's are joined apart from the other's."""
+    unfinished: dict[int, tuple[float, int, bytes]] = {}
+    expected = 0
+    for stream, time, offset, data in chunks:
+        if offset > expected:
+            yield from sorted(unfinished.values())
+            unfinished.clear()
+            yield time, 0, b"%d bytes of output were not kept here" % (offset - expected)
+        expected = offset + len(data)
+        if stream in unfinished:
+            data = unfinished.pop(stream)[2] + data
+        lines = _LINE.findall(data)
+        if lines and not lines[-1].endswith(b"\n"):
+            rest = lines.pop()
+            unfinished[stream] = time, stream, rest[max(0, rest.rstrip(b"\r").rfind(b"\r")) :]
+        for line in lines:
+            yield time, stream, line
+    yield from sorted(unfinished.values())
+
+
+def _as_seen(line: bytes) -> str:
+    """Without colours, and with only the last state of a progress bar."""
+    return _TERMINAL_CODES.sub("", line.rstrip(b"\r\n").rpartition(b"\r")[2].decode(errors="replace"))

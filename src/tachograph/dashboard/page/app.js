@@ -1,0 +1,51 @@
+// The frame of the page, and which view is in it.
+import { readAddress, remember, view } from "address";
+import { fill, h, isTyping } from "dom";
+import { date } from "format";
+import { runList } from "run_list";
+import { runPage } from "run_page";
+import { report, useReport } from "source";
+import { Timeline } from "timeline";
+import { choice } from "widgets";
+
+const THEMES = { "": "Auto", light: "Light", dark: "Dark" };
+
+export function start(data) {
+  useReport(data.report);
+  readAddress();
+  if (report?.is_bare) return document.body.append(h("main.bare", new Timeline(report.run, new AbortController().signal).element));
+
+  const main = h("main");
+  let leaving = new AbortController();
+  const show = () => {
+    leaving.abort();
+    leaving = new AbortController();
+    const run = report?.run ?? view.run;
+    fill(main, run ? runPage(run, leaving.signal) : runList(leaving.signal));
+  };
+  const theme = view.theme in THEMES ? view.theme : "";
+  document.documentElement.style.colorScheme = theme;
+  document.body.append(topBar(theme), main);
+  window.onpopstate = () => {
+    readAddress();
+    remember({ theme: document.documentElement.style.colorScheme });
+    show();
+  };
+  document.addEventListener("keydown", (event) => {
+    if (event.key !== "/" || isTyping(event)) return;
+    event.preventDefault();
+    document.querySelector("input[type=search]")?.focus();
+  });
+  show();
+}
+
+function topBar(theme) {
+  const setTheme = (chosen) => {
+    document.documentElement.style.colorScheme = chosen;
+    remember({ theme: chosen });
+  };
+  return h("header.top",
+    h(report ? "span.brand" : "a.brand", { href: "#" }, h("span.dial"), "Tachograph"),
+    report ? h("span.faint", `Report of ${date(report.made_at)}`) : h("a", { href: "#" }, "All runs"),
+    choice("Theme", THEMES, theme, setTheme));
+}

@@ -1,0 +1,55 @@
+// Keeps a part of the page up to date, and says when it is waiting or has failed.
+import { fill, h } from "dom";
+import { prose } from "format";
+import { report } from "source";
+
+const LEAST_PAUSE_MS = 2000;
+const PAUSE_PER_WAIT = 5; // the server may share its cores with the job
+
+export const empty = (heading, text) => h(".empty", h("strong", heading), text && h("p", prose(text)));
+
+export function problem(error, retry) {
+  const sentence = error.message.replace(/^(?!tacho)./, (letter) => letter.toUpperCase()).replace(/\w$/, "$&.");
+  return h(".problem", { role: "alert" }, h("span", prose(sentence)), retry && h("button", { onclick: retry }, "Try again"));
+}
+
+export class Feed {
+  /** `show` gets each answer of `ask`, and returns whether more may come. `signal` ends it all. */
+  constructor(signal, ask, show) {
+    Object.assign(this, { signal, ask, show });
+    this.status = h(".status", h(".loading", { role: "status" }, "Loading…"));
+    queueMicrotask(() => this.refresh());
+  }
+
+  /** Asks now, and drops the answer to any earlier question. */
+  async refresh() {
+    this.latest?.abort();
+    this.latest = new AbortController();
+    const signal = AbortSignal.any([this.signal, this.latest.signal]);
+    const began = performance.now();
+    this.status.ariaBusy = true;
+    try {
+      const answer = await this.ask(signal);
+      if (signal.aborted) return;
+      fill(this.status);
+      this.isLive = this.show(answer) && !report;
+    } catch (error) {
+      if (signal.aborted) return;
+      fill(this.status, problem(error, !report && !error.isRefusal && (() => this.refresh())));
+      this.onFailure?.();
+    }
+    this.status.ariaBusy = false;
+    const again = () => signal.aborted || (document.hidden ? setTimeout(again, 500) : this.refresh());
+    if (this.isLive) setTimeout(again, Math.max(LEAST_PAUSE_MS, PAUSE_PER_WAIT * (performance.now() - began)));
+  }
+}
+
+/** Redraws only for news, and keeps the focus on the control with the same `key`. */
+export function renew(element, answer, draw) {
+  const state = JSON.stringify(answer);
+  if (element.state === state) return;
+  const key = element.contains(document.activeElement) && document.activeElement.key;
+  element.state = state;
+  fill(element, draw(answer));
+  if (key) [...element.querySelectorAll("a, button")].find((control) => control.key === key)?.focus({ preventScroll: true });
+}

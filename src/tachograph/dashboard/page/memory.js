@@ -1,0 +1,50 @@
+// Flame graphs from the record: of the whole run, and of a stretch selected on the timeline.
+import { remember, view } from "address";
+import { fill, h } from "dom";
+import { Feed } from "feed";
+import { elapsed } from "format";
+import { get, pathOf, report } from "source";
+import { choice, chosenNode, flameOf, nodePicker } from "widgets";
+
+const MOMENTS = { peak: "At the peak", end: "At the end", growth: "Growth in the second half" };
+
+function flameFeed(signal, ask) {
+  const place = h(".flame-place");
+  const feed = new Feed(signal, ask, (data) => void fill(place, flameOf(data)));
+  feed.onFailure = () => fill(place);
+  return [feed, place];
+}
+
+export function memoryTab(run, overview, signal) {
+  const moment = () => (Object.hasOwn(MOMENTS, view.at) ? view.at : "peak");
+  const [feed, place] = flameFeed(signal, (signal) => {
+    const node = chosenNode(overview().nodes);
+    const { duration } = overview().run;
+    if (moment() !== "growth") return get(`${pathOf(run)}/held`, { node, at: moment() }, signal);
+    return get(`${pathOf(run)}/growth`, report ? { node, half: true } : { node, start: duration / 2, end: duration }, signal);
+  });
+  const labels = overview().run.cause === "running" ? { ...MOMENTS, end: "Latest" } : MOMENTS;
+  const choose = (at) => {
+    remember({ at });
+    feed.refresh();
+  };
+  return h(".card.padded",
+    h(".controls.lead",
+      choice("Moment", labels, moment(), choose),
+      nodePicker(overview().nodes, () => feed.refresh()),
+      !report && h("span.faint", "For any other stretch, select it on the timeline.")),
+    feed.status, place);
+}
+
+/** `node` has an id, and a name if that is worth saying. */
+export function growthDrawer(run, [start, end], node, signal, { onZoom, onClose }) {
+  const [feed, place] = flameFeed(signal, (signal) => get(`${pathOf(run)}/growth`, { node: node.id, start, end }, signal));
+  const step = (end - start) / 50;
+  return h("aside.drawer", { ariaLabel: "What grew", tabIndex: -1, onkeydown: (event) => event.key === "Escape" && onClose() },
+    h(".controls.lead",
+      h("h2", `What grew from ${elapsed(start, step)} to ${elapsed(end, step)}`, node.name && ` on ${node.name}`),
+      h("span.spacer"),
+      h("button", { onclick: onZoom }, "Zoom to this stretch"),
+      h("button", { onclick: onClose }, "Close")),
+    h(".scroll", feed.status, place));
+}

@@ -1,0 +1,127 @@
+// One node's rows: for each, its legend with the values under the cursor, and its chart.
+import { arrange, chart, GRID, nearest, plot, reused } from "chart";
+import { fill, h } from "dom";
+import { amount, counted, valueTicks } from "format";
+import { tracesOf } from "traces";
+
+// Mid tones, which read on both themes.
+const [BLUE, ORANGE, GREEN, PURPLE, GREY, RED] = ["#3b82f6", "#f08c2e", "#14a884", "#9b6cf0", "#8b96a6", "#e5484d"];
+const COLOURS = { gpu_utilization: [GREEN], gpu_memory: [PURPLE, BLUE], host_memory: [ORANGE, BLUE], metric: [BLUE] };
+const CONTAINER_COLOURS = { Anonymous: BLUE, Shared: ORANGE, Cache: GREY };
+const PROCESS_COLOURS = [BLUE, ORANGE, GREEN, PURPLE, "#e0569b", "#17a9c9", "#c2a118", "#6d78e8", "#77ab2f", "#c9704f", "#b45fc4", "#4f9a9a"];
+const HEIGHTS = { gpu_utilization: 64, host_memory: 84, container_memory: 132, processes: 132, metric: 52 };
+const LEGEND_LINE_PIXELS = 17;
+const METRIC_TITLES = {
+  cgroup_memory_percent: "Share of the memory limit",
+  cgroup_oom_kill: "OOM kills",
+  cgroup_cpu_throttled_usec: "CPU throttled, in all",
+  shm_percent: "/dev/shm used",
+  proc_children_state_d: "Children waiting for I/O",
+};
+
+export class NodeRows {
+  constructor(id) {
+    this.heading = h("h2.node-name");
+    this.body = h("");
+    this.over = h(".over");
+    this.element = h("section.node", { node: id }, this.heading, this.body, this.over);
+    this.rows = new Map();
+    this.colours = new Map(); // of processes, which keep theirs from one zoom to the next
+  }
+
+  draw(node, markers, axis) {
+    this.node = node;
+    // A GPU's two rows share a chart, so that eight GPUs and the host's memory fit one screen.
+    const groups = Map.groupBy(node.rows, (row) => (row.gpu === null ? row.id : row.gpu));
+    const gpus = new Set(node.rows.map((row) => row.gpu).filter((gpu) => gpu !== null)).size;
+    fill(this.heading, node.name, h("span.faint", gpus ? counted(gpus, "GPU") : "no GPU recorded"));
+    this.rows = reused(this.rows, [...groups.keys()], () => new Row());
+    arrange(this.body, [...this.rows.values()].map((row) => row.element));
+    for (const [key, rows] of groups) this.rows.get(key).draw(rows.map((row) => this.coloured(row)), node.times, axis);
+    fill(this.over,
+      node.gaps.map((gap) => h(".gap", { style: axis.across(gap.start, gap.end) }, h("span", "no samples"))),
+      markers.filter((marker) => marker.node === node.id && axis.has(marker.time) && marker.kind !== "finding")
+        .map((marker) => h(`.moment.${marker.kind}.${marker.is_fault ? "fault" : ""}`, { style: axis.at(marker.time) })));
+  }
+
+  coloured(row) {
+    const colourOf = (series, index) => {
+      if (series.style === "limit") return row.kind === "container_memory" ? RED : GREY;
+      if (row.kind === "container_memory") return CONTAINER_COLOURS[series.label] ?? PURPLE;
+      if (row.kind !== "processes") return COLOURS[row.kind]?.[index] ?? GREY;
+      if (series.pid === null) return GREY;
+      if (!this.colours.has(series.id)) this.colours.set(series.id, PROCESS_COLOURS[this.colours.size % PROCESS_COLOURS.length]);
+      return this.colours.get(series.id);
+    };
+    const isShaded = (index) => !index && row.kind !== "gpu_memory" && row.kind !== "container_memory";
+    return { ...row, series: row.series.map((series, index) => ({ ...series, colour: colourOf(series, index), isShaded: isShaded(index) })) };
+  }
+
+  /** With no `time`, the highest values in view. */
+  read(time, axis) {
+    const { times, gaps } = this.node;
+    const within = [...times.keys()].filter((at) => axis.has(times[at]));
+    const at = nearest(times, time);
+    const slack = Math.max(1, (3 * (axis.range[1] - axis.range[0])) / axis.pixels);
+    const isSampled = time >= times[0] - slack && time <= times.at(-1) + slack && !gaps.some((gap) => gap.start < time && time < gap.end);
+    for (const row of this.rows.values()) row.read(time === null ? within : isSampled ? [at] : []);
+  }
+}
+
+class Row {
+  constructor() {
+    this.side = h(".side");
+    this.chart = chart();
+    this.note = h(".unknown");
+    this.element = h(".row", { role: "group" }, this.side, this.chart, this.note);
+  }
+
+  draw(rows, times, axis) {
+    const [{ kind, gpu, detail, title: name }] = rows;
+    const title = gpu === null ? METRIC_TITLES[name] ?? name : `GPU ${gpu}`;
+    const entry = (series, row) => {
+      const label = row.kind === "gpu_memory" ? { Used: "Memory", "By this job": "Memory of this job" }[series.label] : series.label;
+      const value = h("span.value");
+      const swatch = h(`span.swatch.${series.style}`, { style: { color: series.colour } });
+      const text = kind === "metric" ? h("code.name", label) : h("span.name", { title: label }, label);
+      return { series, value, unit: row.unit, element: label && h(".entry", swatch, text, value) };
+    };
+    const isStacked = rows[0].series.some((series) => series.style === "stack");
+    this.entries = rows.flatMap((row) => (isStacked ? row.series.toReversed() : row.series).map((series) => entry(series, row))).filter((each) => each.element);
+    const total = rows[1]?.series.find((series) => series.style === "limit")?.values.findLast(Boolean);
+    const model = detail && [detail.split(", ")[0], total && amount(total, "bytes")].filter(Boolean).join(", ");
+    Object.assign(this.element, { className: `row ${kind}`, ariaLabel: title });
+    fill(this.side, h("h3", { title: detail ?? title }, title, model && h("span.faint", model)), this.entries.map((each) => each.element));
+    this.note.textContent = this.entries.length ? "" : "Not recorded in this stretch";
+    const height = Math.max(this.entries.length ? HEIGHTS[kind] ?? 64 : 40, (this.entries.length + 1) * LEGEND_LINE_PIXELS + 10);
+    plot(this.chart, axis, height, () => figure(rows, times, height));
+  }
+
+  /** Shows each series' highest value at these places. */
+  read(places) {
+    for (const { series, value, unit } of this.entries) {
+      const known = places.map((at) => (series.high ?? series.values)[at]).filter((each) => each !== null);
+      const [at] = places;
+      const least = amount(places.length === 1 ? series.low?.[at] : null, unit);
+      const most = amount(known.length ? Math.max(...known) : null, unit);
+      value.textContent = series.low && places.length === 1 && least !== most ? `${least} to ${most}` : most;
+    }
+  }
+}
+
+function figure(rows, times, height) {
+  const layout = { pad: 7 };
+  const all = rows.flatMap((row, index) => {
+    const series = row.series.filter((each) => row.kind !== "gpu_memory" || each.style !== "limit");
+    const { traces, highest } = tracesOf(series, times, index ? "y2" : "y");
+    const total = row.series.find((each) => each.style === "limit")?.values.findLast(Boolean) ?? 0;
+    const top = Math.max(highest, total, { percent: 100, bytes: 1024, microseconds: 1000 }[row.unit] ?? 1);
+    layout[index ? "yaxis2" : "yaxis"] = {
+      type: "linear", range: [-0.02 * top, 1.03 * top], ...valueTicks(top, row.unit, height > 100 ? 4 : height > 60 ? 2 : 1),
+      visible: series.length > 0, zeroline: false, gridcolor: GRID, showgrid: !index, ticklabelstandoff: 5, ticklabeloverflow: "allow",
+      ...(index && { overlaying: "y", side: "right" }),
+    };
+    return traces;
+  });
+  return [all, layout];
+}

@@ -1,0 +1,74 @@
+// One run: the verdict, and then its views.
+import { remember, view } from "address";
+import { fill, h } from "dom";
+import { Feed, renew } from "feed";
+import { date } from "format";
+import { logTab } from "log";
+import { memoryTab } from "memory";
+import { processesTab } from "processes";
+import { get, pathOf, report } from "source";
+import { Timeline } from "timeline";
+import { verdictCard } from "verdict";
+import { choice, commandLine, stateBadge } from "widgets";
+
+export function runPage(id, signal) {
+  const title = h(".title");
+  const card = h("section.verdict-place", { ariaLabel: "Verdict" });
+  const tabs = h("nav.tabs");
+  const body = h(".tab");
+  let overview, explained, timeline;
+  let leaving = new AbortController();
+
+  const views = {
+    timeline: ["Timeline", (signal) => (timeline = new Timeline(id, signal, () => Boolean(explained))).element],
+    memory: ["Flame graphs", (signal) => memoryTab(id, () => overview, signal)],
+    processes: ["Processes", (signal) => processesTab(id, overview.nodes, signal)],
+    log: ["Log", (signal) => logTab(id, overview.nodes, signal)],
+  };
+  if (report && !report.has_logs) delete views.log;
+  const open = (name) => {
+    leaving.abort();
+    leaving = new AbortController();
+    timeline = null;
+    fill(body, views[name][1](AbortSignal.any([signal, leaving.signal])));
+  };
+  const showTabs = () => {
+    const first = Object.hasOwn(views, view.tab) ? view.tab : "timeline";
+    const labels = Object.fromEntries(Object.entries(views).map(([name, [label]]) => [name, label]));
+    fill(tabs, choice("Views", labels, first, (tab) => {
+      remember({ tab: tab !== "timeline" && tab }, { step: true });
+      open(tab);
+    }));
+    open(first);
+  };
+  const showVerdict = () => overview && explained && renew(card, [overview.run, explained], () => verdictCard(overview.run, explained));
+
+  const about = new Feed(signal, (signal) => get(pathOf(id), {}, signal), (answer) => {
+    const isFirst = !overview;
+    overview = answer;
+    document.title = `${answer.run.name} · Tachograph`;
+    renew(title, { ...answer.run, duration: null, peak: null }, heading);
+    if (isFirst && answer.nodes.length) showTabs();
+    showVerdict();
+    return answer.run.cause === "running";
+  });
+  const verdict = new Feed(signal, (signal) => get(`${pathOf(id)}/verdict`, {}, signal), (answer) => {
+    const kinds = (each) => String(each?.verdict.findings.map((finding) => finding.kind) ?? []);
+    const hasNews = kinds(answer) !== kinds(explained);
+    explained = answer;
+    showVerdict();
+    if (hasNews) timeline?.feed.refresh();
+    return answer.verdict.cause === "running";
+  });
+  return [title, h(".first-status", about.status, verdict.status), card, tabs, body];
+}
+
+function heading(run) {
+  const command = commandLine(run.command);
+  return [
+    h("h1", run.name), stateBadge(run),
+    h("code.command", { title: command }, command),
+    h("span.spacer"),
+    h("span.faint", [run.target, date(run.started_at), run.id].join("  ·  ")),
+  ];
+}

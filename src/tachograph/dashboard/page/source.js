@@ -1,0 +1,41 @@
+// Where answers come from: the server, or in a report those that were kept.
+
+export let report = null;
+
+export function useReport(given) {
+  report = given ?? null;
+}
+
+/** `path` is below /api/runs. Throws an Error whose message is for the user. */
+export async function get(path, parameters = {}, signal = undefined) {
+  if (report) return kept(path, parameters);
+  const query = Object.entries(parameters).flatMap(([name, values]) =>
+    [values].flat().filter((value) => value !== undefined).map((value) => [name, value]));
+  return request(`${path}?${new URLSearchParams(query)}`, { signal });
+}
+
+export function post(path, body) {
+  return request(path, { method: "POST", body: JSON.stringify(body) });
+}
+
+export const pathOf = (run) => `/${encodeURIComponent(run)}`;
+
+async function request(path, options) {
+  const token = new URLSearchParams(location.search).get("token");
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  const response = await fetch(`api/runs${path}`, { ...options, headers }).catch(() => {
+    throw new Error("The server does not answer. Is `tacho ui` still running?");
+  });
+  if (response.ok) return response.json();
+  const detail = response.headers.get("content-type") === "application/json" ? (await response.json()).detail : await response.text();
+  const message = Array.isArray(detail) ? detail.map((fault) => `${fault.loc.at(-1)}: ${fault.msg}`).join("; ") : detail;
+  throw Object.assign(new Error(message), { isRefusal: response.status < 500 });
+}
+
+function kept(path, parameters) {
+  const found = report.kept.find((each) =>
+    pathOf(report.run) + each.path === path &&
+    Object.entries(each.parameters).every(([name, value]) => parameters[name] === value));
+  if (!found || found.refusal) throw new Error(found?.refusal ?? "This is not in the report. `tacho ui` shows all of a run.");
+  return found.answer;
+}

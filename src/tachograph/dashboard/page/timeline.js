@@ -1,0 +1,157 @@
+// Every node's rows on one axis, with one cursor, one zoom and one selection.
+import { remember, stretchAt, view } from "address";
+import { arrange, MARGIN, reused } from "chart";
+import { fill, h } from "dom";
+import { empty, Feed } from "feed";
+import { date } from "format";
+import { KEYS, listen, scale } from "gestures";
+import { HeatMap } from "heat_map";
+import { growthDrawer } from "memory";
+import { NodeRows } from "rows";
+import { Axis, labelOf, Ruler } from "ruler";
+import { get, pathOf, report } from "source";
+import { choice } from "widgets";
+
+const SHORTEST_SECONDS = 0.1;
+const SETTLING_MS = 150;
+
+const rounded = (stretch) => stretch?.map((time) => Number(time.toFixed(3)));
+
+export class Timeline {
+  /** Findings are asked for only once `hasVerdict`, so that a slow verdict does not hold up the rows. */
+  constructor(run, signal, hasVerdict = () => true) {
+    Object.assign(this, { run, signal, cursor: null, nodes: new Map(), canSelect: !report });
+    const ask = (signal) => {
+      const [start, end] = stretchAt("zoom") ?? [];
+      const pixels = Math.min(4000, Math.max(200, this.area.clientWidth));
+      const node = view.rows || undefined;
+      return get(`${pathOf(run)}/timeline`, { start, end, pixels, node, measure: view.heat, findings: hasVerdict() }, signal);
+    };
+    this.feed = new Feed(signal, ask, (data) => {
+      const isFirst = !this.data;
+      this.data = data;
+      this.draw();
+      if (isFirst) this.showGrowth();
+      return data.is_running;
+    });
+    this.ruler = new Ruler((marker) => this.point(marker && marker.end === null ? marker.time : null, marker), (marker) => this.choose(marker));
+    this.heat = new HeatMap(view.heat ?? "gpu_utilization", (heat) => this.change({ heat }), (id) => this.openNode(id));
+    this.when = h(".when");
+    this.told = h("span.told-of", { role: "status" });
+    this.line = h(".cursor", { hidden: true });
+    this.selection = h(".selection", { hidden: true });
+    this.area = h(".over", this.selection, this.line);
+    this.sections = h("");
+    this.plots = h(".plots", { tabIndex: 0, role: "group", ariaLabel: `Timeline. ${KEYS}` }, this.sections, this.area);
+    this.drawer = h("");
+    this.element = h(".timeline",
+      h(".card", h(".head", this.toolbar(), h(".axis", this.when, this.ruler.element), this.feed.status), this.plots), this.drawer);
+    this.element.style.setProperty("--margin", `${MARGIN}px`);
+    listen(this);
+    this.plots.onfocus = this.plots.onblur = () => this.point(this.cursor);
+    new ResizeObserver(() => {
+      if (this.axis && this.element.isConnected && this.area.clientWidth !== this.axis.pixels) requestAnimationFrame(() => this.change({}));
+    }).observe(this.plots);
+  }
+
+  toolbar() {
+    const step = (text, ariaLabel, factor) => h("button", { ariaLabel, title: ariaLabel, onclick: () => this.axis && scale(this, factor) }, text);
+    this.whole = h("button", { onclick: () => this.zoom(null) }, "Whole run");
+    const modes = { zoom: "Drag to zoom", grew: "Drag to see what grew" };
+    return h(".controls",
+      this.canSelect && choice("What a drag does; Shift swaps them", modes, view.drag === "grew" ? "grew" : "zoom", (drag) => remember({ drag: drag === "grew" && drag })),
+      h("span.choice", step("−", "Zoom out", 2), step("+", "Zoom in", 0.5), this.whole),
+      this.told);
+  }
+
+  get dragSelects() {
+    return view.drag === "grew";
+  }
+
+  draw() {
+    const { data } = this;
+    this.axis = new Axis(stretchAt("zoom") ?? [0, Math.max(data.duration, SHORTEST_SECONDS)], this.area);
+    this.whole.disabled = !stretchAt("zoom");
+    // A report holds the rows of a few nodes, and shows one at a time beside a heat map.
+    const asked = data.nodes.find((node) => node.id === view.rows);
+    const shown = data.heat_map ? [asked ?? data.nodes[0]] : data.nodes;
+    const hasSamples = data.heat_map || stretchAt("zoom") || shown.some((node) => node.times.length);
+    this.nodes = reused(this.nodes, hasSamples ? shown.map((node) => node.id) : [], (id) => new NodeRows(id));
+    const nothing = !hasSamples && empty("No samples", data.is_running ? "The first are on their way." : "The job ended too soon, or was run with --no-record.");
+    arrange(this.sections, [data.heat_map && this.heat.element, ...[...this.nodes.values()].map((rows) => rows.element), nothing].filter(Boolean));
+    if (data.heat_map) this.heat.draw(data, [...this.nodes.keys()], this.axis);
+    for (const node of shown) this.nodes.get(node.id)?.draw(node, data.markers, this.axis);
+    this.ruler.draw(data.markers, this.axis);
+    this.shade(this.dragged);
+    this.point(this.cursor !== null && this.axis.has(this.cursor) ? this.cursor : null, this.marker);
+  }
+
+  /** Draws at once with the points at hand, and asks for the right ones when the hand has settled. */
+  change(changes) {
+    remember(changes);
+    if (this.data) this.draw();
+    clearTimeout(this.settling);
+    if (!report) this.settling = setTimeout(() => this.feed.refresh(), SETTLING_MS);
+  }
+
+  zoom(stretch) {
+    const duration = this.data?.duration ?? 0;
+    const span = stretch ? Math.max(SHORTEST_SECONDS, stretch[1] - stretch[0]) : duration;
+    const start = stretch && Math.max(0, Math.min(stretch[0], duration - span));
+    this.change({ zoom: span < duration && rounded([start, start + span]) });
+  }
+
+  openNode(id) {
+    if (report && !this.data.nodes.some((node) => node.id === id)) fill(this.told, "This report has the rows of the first few nodes only.");
+    else this.change({ rows: id, node: id });
+  }
+
+  point(time, marker = null) {
+    const { axis, data } = this;
+    if (!axis) return;
+    Object.assign(this, { cursor: time, marker });
+    this.line.hidden = time === null;
+    if (time !== null) Object.assign(this.line.style, axis.at(time));
+    fill(this.when, time === null ? h("span.faint", "Highest in view") : [h("strong", axis.tell(time)), h("span.faint", date(data.started_at + time, "medium"))]);
+    const where = marker && this.nameOf(marker.node);
+    const hint = this.plots.matches(":focus-visible") && h("span.faint", KEYS);
+    fill(this.told, marker ? [h("strong", labelOf(marker)), ` at ${axis.tell(marker.time)}`, where && ` on ${where}`, marker.text !== marker.label && `: ${marker.text}`] : hint);
+    for (const rows of this.nodes.values()) rows.read(time, axis);
+  }
+
+  /** Only where there are several. */
+  nameOf(id) {
+    const nodes = this.data.heat_map?.nodes ?? this.data.nodes;
+    return nodes.length > 1 && nodes.find((node) => node.id === id)?.name;
+  }
+
+  choose(marker) {
+    if (marker.end !== null) this.select([marker.time, marker.end], marker.node);
+    else if (this.data.heat_map) this.openNode(marker.node);
+  }
+
+  /** A stretch that is being dragged out; or with none, the selected one. */
+  shade(dragged) {
+    this.dragged = dragged;
+    const stretch = dragged ?? stretchAt("grew");
+    this.selection.hidden = !stretch || stretch[1] < this.axis.range[0] || stretch[0] > this.axis.range[1];
+    if (stretch) Object.assign(this.selection.style, this.axis.across(...stretch));
+  }
+
+  select(stretch, node = view.node) {
+    remember({ grew: rounded(stretch), node: this.nameOf(node) && node });
+    this.shade();
+    this.showGrowth();
+    if (stretch) this.drawer.firstChild?.focus({ preventScroll: true });
+  }
+
+  showGrowth() {
+    const stretch = stretchAt("grew");
+    const id = this.nameOf(view.node) ? view.node : this.data.nodes[0]?.id;
+    const onClose = () => {
+      this.select(null);
+      this.plots.focus({ preventScroll: true });
+    };
+    fill(this.drawer, stretch && growthDrawer(this.run, stretch, { id, name: this.nameOf(id) }, this.signal, { onZoom: () => this.zoom(stretch), onClose }));
+  }
+}

@@ -1,0 +1,114 @@
+"""A run as one HTML file: the dashboard's page, with the answers that it would ask the server for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tachograph.dashboard import captures, flames
+from tachograph.dashboard.document import document
+from tachograph.dashboard.log import read_log
+from tachograph.dashboard.overview import explained, overview
+from tachograph.dashboard.processes import process_table
+from tachograph.dashboard.run_list import row_of
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.verdict import Verdict
+from tachograph.errors import TachoError
+from tachograph.record.run import Recording, Run
+from tachograph.targets.runs import recordings_of
+from tachograph.timeline.model import Timeline
+from tachograph.timeline.query import timeline
+
+_PIXELS, _HEAT_MAP_PIXELS = 2000, 600
+_MOST_NODES = 4
+_LOG_LINES = 5000
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """What the API would say at `path`, below the run's, to a request with these parameters among its own."""
+
+    path: str
+    parameters: dict[str, object]
+    answer: object = None
+    refusal: str | None = None
+
+
+def report_html(run: Run, *, logs: bool = True) -> str:
+    """Without `logs`, it has no output, no command line, and nothing that the verdict quotes from them."""
+    recordings = recordings_of(run)
+    verdict = diagnose(run, recordings)
+    row = replace(row_of(run, recordings), folder="")
+    if not logs:
+        row, verdict = replace(row, command=[]), _without_quotes(verdict)
+    drawn = _timeline(run, recordings, verdict)
+    # The node that speaks for the run comes first, and is kept even among very many.
+    detailed = sorted(recordings, key=lambda found: found.place.node != verdict.node)[:_MOST_NODES]
+    kept = [
+        _Kept("", {}, overview(row, detailed)),
+        _Kept("/verdict", {}, explained(verdict)),
+        _Kept("/timeline", {}, drawn),
+        _Kept("/captures", {}, notes := captures.notes(run)),
+        *(_kept(f"/captures/{note.id}", partial(captures.read, run, note.id)) for note in notes),
+    ]
+    for node in (recording.folder.name for recording in detailed):
+        kept += _flame_graphs(run, recordings, node, drawn)
+        kept.append(_kept("/processes", partial(process_table, recordings), node=node))
+        if logs:
+            kept.append(_kept("/log", partial(read_log, recordings, limit=_LOG_LINES), node=node))
+    return _document(run, kept, has_logs=logs)
+
+
+def timeline_html(run: Run) -> str:
+    """The timeline alone, for a notebook."""
+    recordings = recordings_of(run)
+    drawn = _timeline(run, recordings, diagnose(run, recordings))
+    kept = [_Kept("/timeline", {}, drawn)]
+    for node in drawn.nodes[:_MOST_NODES]:
+        kept += _growth_of_findings(run, recordings, node.id, drawn)
+    return _document(run, kept, is_bare=True)
+
+
+def _document(run: Run, kept: list[_Kept], **settings: bool) -> str:
+    report = {"run": run.id, "made_at": time.time(), "kept": kept, **settings}
+    return document(f"{run.name} · Tachograph", {"report": report})
+
+
+def _timeline(run: Run, recordings: list[Recording], verdict: Verdict) -> Timeline:
+    query = partial(timeline, run, recordings, findings=verdict.findings)
+    coarse = query(pixels=_HEAT_MAP_PIXELS)
+    if coarse.heat_map is None:
+        return query(pixels=_PIXELS)
+    return query(pixels=_HEAT_MAP_PIXELS, nodes=[node.id for node in coarse.heat_map.nodes[:_MOST_NODES]])
+
+
+def _flame_graphs(run: Run, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:
+    for at in ("peak", "end"):
+        yield _kept("/held", partial(flames.held, run, recordings), node=node, at=at)
+    second_half = partial(flames.growth, run, recordings, start=drawn.duration / 2, end=drawn.duration)
+    yield from _growth_of_findings(run, recordings, node, drawn)
+    yield replace(_kept("/growth", second_half, node=node), parameters={"node": node, "half": True})
+
+
+def _growth_of_findings(run: Run, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:
+    for marker in drawn.markers:
+        if marker.node == node and marker.kind == "finding" and marker.end is not None:
+            work = partial(flames.growth, run, recordings)
+            yield _kept("/growth", work, node=node, start=marker.time, end=marker.end)
+
+
+def _kept(path: str, work: Callable[..., object], **parameters: object) -> _Kept:
+    try:
+        return _Kept(path, parameters, work(**parameters))
+    except TachoError as error:
+        return _Kept(path, parameters, refusal=str(error))
+
+
+def _without_quotes(verdict: Verdict) -> Verdict:
+    """The rules quote a job's output under the label `error`, and its command only if that did not start."""
+    evidence = {label: text for label, text in verdict.evidence.items() if label != "error"}
+    if verdict.cause == "start_failed":
+        return replace(verdict, summary="Did not start.", evidence={})
+    return replace(verdict, evidence=evidence)

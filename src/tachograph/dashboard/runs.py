@@ -1,0 +1,95 @@
+"""The runs that the server shows, and what it remembers of them between requests."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tachograph.dashboard.run_list import RunRow, row_of
+from tachograph.errors import TachoError
+from tachograph.record import store
+from tachograph.record.run import Recording, Run
+from tachograph.targets.runs import recordings_of
+
+Answer = TypeVar("Answer")
+
+_FRESH_SECONDS = 1.5
+_REST_PER_WORK = 10  # the server may share its cores with the job
+
+
+class UnknownRun(TachoError):
+    pass
+
+
+@dataclass(frozen=True)
+class RunList:
+    runs: list[RunRow]  # newest first
+    skipped: list[str]  # why each unreadable one is left out
+
+
+class _Memory(NamedTuple):
+    state: object
+    good_until: float
+    answer: Any
+
+
+class Runs:
+    def __init__(self, chosen: Run | None = None) -> None:
+        """`chosen` is shown even if its folder is outside the store."""
+        self._chosen = [chosen] if chosen else []
+        self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._pulled_at: dict[str, float] = {}
+        self._memories: dict[object, _Memory] = {}
+
+    def all(self, on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[Run]:
+        chosen = [run for run in self._chosen if run.folder.is_dir()]
+        return list({run.id: run for run in store.all_runs(on_unreadable) + chosen}.values())
+
+    def find(self, reference: str) -> Run:
+        """By id or name. A request never names a folder."""
+        runs = self.all()
+        matching = [run for run in runs if run.id == reference] or [it for it in runs if it.name == reference]
+        if not matching:
+            raise UnknownRun(f"no run has the id or name {reference!r}: it may have been removed")
+        return matching[-1]
+
+    def recordings(self, run: Run) -> list[Recording]:
+        """A page asks several things at once, and one pull from a remote target serves them all."""
+        with self._locks[run.id]:
+            is_stale = time.monotonic() - self._pulled_at.get(run.id, -_FRESH_SECONDS) >= _FRESH_SECONDS
+            recordings = recordings_of(run, refresh=is_stale)
+            if is_stale:
+                self._pulled_at[run.id] = time.monotonic()
+            return recordings
+
+    def listed(self) -> RunList:
+        rows = []
+        problems: list[Exception] = []
+        for run in self.all(problems.append):
+            try:
+                rows.append(self.remembered(row_of, run, recordings_of(run, refresh=False)))
+            except (TachoError, OSError) as error:
+                problems.append(error)
+        return RunList(sorted(rows, key=lambda row: -row.started_at), list(map(str, problems)))
+
+    def remembered(
+        self, work: Callable[[Run, list[Recording]], Answer], run: Run, recordings: list[Recording]
+    ) -> Answer:
+        """Worked out once for a run that has ended, and for a live one in a tenth of the time at most."""
+        running = [recording.is_running for recording in recordings]
+        state = running if any(running) else [_sizes(recording) for recording in recordings]
+        with self._locks[work, run.id]:
+            memory, now = self._memories.get((work, run.id)), time.monotonic()
+            if memory is None or memory.state != state or (any(running) and now > memory.good_until):
+                answer = work(run, recordings)
+                rest = max(_FRESH_SECONDS, _REST_PER_WORK * (time.monotonic() - now))
+                memory = self._memories[work, run.id] = _Memory(state, now + rest, answer)
+            return memory.answer  # type: ignore[no-any-return]
+
+
+def _sizes(recording: Recording) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in recording.folder.iterdir() if file.exists()}

@@ -1,0 +1,57 @@
+"""The server of `tacho ui`."""
+
+from __future__ import annotations
+
+import socket
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import HTMLResponse
+from fastapi.security import HTTPBearer
+
+from tachograph import __version__
+from tachograph.dashboard import api
+from tachograph.dashboard.document import document
+from tachograph.dashboard.guard import Guard
+from tachograph.dashboard.runs import Runs, UnknownRun
+from tachograph.errors import TachoError
+from tachograph.export import prometheus
+
+
+def serve(listener: socket.socket, runs: Runs, token: str) -> None:
+    # No access log, since addresses hold the token.
+    config = uvicorn.Config(
+        Guard(_application(runs), token), log_level="warning", access_log=False, lifespan="off", ws="none"
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def _application(runs: Runs) -> FastAPI:
+    # FastAPI's own pages for the schema would load their scripts from the network.
+    app = FastAPI(
+        title="Tachograph",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the schema; `Guard` does the checking
+    )
+    app.state.runs = runs
+    app.include_router(api.router)
+    app.add_middleware(GZipMiddleware, compresslevel=1)  # it is often reached through a tunnel
+
+    @app.get("/", include_in_schema=False)
+    def page() -> HTMLResponse:
+        return HTMLResponse(document("Tachograph", {}, has_server=True))
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        return Response(prometheus.exposition(runs.all()), media_type=prometheus.CONTENT_TYPE)
+
+    @app.exception_handler(OSError)
+    @app.exception_handler(TachoError)
+    def refuse(request: Request, error: Exception) -> Response:
+        status = 404 if isinstance(error, UnknownRun) else 400 if isinstance(error, TachoError) else 500
+        return api.Answer({"detail": str(error)}, status)
+
+    return app

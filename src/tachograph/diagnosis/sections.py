@@ -1,0 +1,74 @@
+"""A verdict in the order in which people read it, for the terminal and the dashboard alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tachograph.diagnosis.lines import place_of
+from tachograph.diagnosis.verdict import Facts, Finding, Verdict
+from tachograph.units import MIB, format_size, size_flag
+
+_WORTH_NAMING = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str  # empty for the last, which is about the whole run
+    facts: Facts
+
+
+def sections_of(verdict: Verdict) -> list[Section]:
+    """The cause, each finding that it has not already told, and what to ask for next time."""
+    facts = dict(verdict.evidence)
+    if verdict.cause != "oom_kill" and (peak := peak_text(verdict)):
+        facts["peak"] = peak + _largest_holder(verdict)
+    sections = [_section(verdict.summary, facts | {"next": verdict.advice or ""})]
+    for finding in verdict.findings:
+        if not _explains_cause(finding, verdict):
+            where = f" (on {finding.node})" if finding.node != verdict.node else ""
+            sections.append(_section(finding.summary + where, finding.evidence | {"next": finding.advice}))
+    return [*sections, _section("", {"ask for": _flags(verdict), "unseen": "; ".join(verdict.unseen)})]
+
+
+def _section(heading: str, facts: Facts) -> Section:
+    return Section(heading, {label: text for label, text in facts.items() if text})
+
+
+def _explains_cause(finding: Finding, verdict: Verdict) -> bool:
+    if verdict.cause != "oom_kill" or finding.node != verdict.node:
+        return False
+    return finding.advice == verdict.advice or finding.evidence.get("victim", "") == verdict.evidence.get(
+        "victim"
+    )
+
+
+def peak_text(verdict: Verdict) -> str:
+    peak = verdict.peak
+    parts = []
+    if peak.memory:
+        limit = f" of {format_size(peak.memory_limit)}" if peak.memory_limit else ""
+        parts.append(f"memory {format_size(peak.memory)}{limit}")
+    if peak.gpu_memory:
+        parts.append(f"GPU memory {format_size(peak.gpu_memory)}")
+    return ", ".join(parts)
+
+
+def _largest_holder(verdict: Verdict) -> str:
+    if not verdict.holders or verdict.holders[0].bytes < _WORTH_NAMING:
+        return ""
+    line = verdict.holders[0]
+    return (
+        f"\n{format_size(line.bytes)} of it was allocated {'at' if line.file else 'by'} {place_of(line)}, "
+        f"and {format_size(verdict.unexplained or 0)} is unexplained"
+    )
+
+
+def _flags(verdict: Verdict) -> str:
+    """After a failure, only what it lacked: a run cut short does not show its other needs."""
+    wanted, kinds = verdict.suggested, {verdict.cause, *(finding.kind for finding in verdict.findings)}
+    flags = [
+        (wanted.memory and f"--memory {size_flag(wanted.memory)}", {"ok", "oom_kill", "child_oom_kill"}),
+        (wanted.cpus and f"--cpus {wanted.cpus:g}", {"ok", "cpu_throttled"}),
+        (wanted.shm and f"--shm {size_flag(wanted.shm)}", {"ok", "shm_full"}),
+    ]
+    return " ".join(flag for flag, occasions in flags if flag and occasions & kinds)
