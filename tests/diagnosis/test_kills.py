@@ -35,6 +35,14 @@ def test_the_top_process_is_the_victim_when_it_dies_as_the_counter_rises(record)
     assert verdict.evidence["limit"].startswith("16.0 GiB")
 
 
+def test_a_victim_that_dies_between_the_reading_of_its_cgroup_and_its_own(record):
+    record.sample(0.1, 0, others=16 * GIB)
+    record.sample(0.2, 0, cgroup=COUNTED)
+    record.event(0.15, "exit", status=-9, max_rss=15 * GIB)
+    verdict = record.verdict()
+    assert (verdict.cause, verdict.victim.pid) == ("oom_kill", TOP_PID)
+
+
 @pytest.mark.parametrize("killed_at", [5, 10])
 def test_a_neighbours_kill_is_not_the_jobs(record, killed_at):
     for time in range(11):

@@ -61,7 +61,7 @@ def test_a_leak_is_warned_of_and_then_explained(tacho, confine, view):
 @both_views
 def test_a_kill_before_the_first_sample(tacho, confine, view):
     verdict = tacho.verdict_of(
-        ["dd", "if=/dev/zero", "of=/dev/null", "bs=1G"], within=[*confine(memory="50Mi"), *view]
+        ["dd", "if=/dev/zero", "of=/dev/null", "bs=1G"], within=[*confine(memory="80Mi"), *view]
     )
     assert (verdict["cause"], verdict["victim"]["name"]) == ("oom_kill", "dd")
 

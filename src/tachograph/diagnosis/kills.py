@@ -135,6 +135,8 @@ def _from_counter(evidence: Evidence, rise: _Rise, taken: list[ProcessInfo | Non
         Kill(min(rise.end, process.ended or rise.end), True, process, resident, scope, limit, False)
         for was_killed, resident, process in suspects[: rise.kills]
         if _is_likely_victim(evidence, rise, was_killed, resident)
+        # It may have grown, or let go of everything, between two looks. The kernel kept its peak.
+        or (was_killed and process is evidence.top and _is_over_half(evidence.unsampled_peak, rise.before))
     ]
     is_job = _unsampled_victim_is_job(evidence, rise.end)
     kills = kills or [Kill(rise.end, is_job, None, None, scope, limit, False)]
