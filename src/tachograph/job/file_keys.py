@@ -1,0 +1,139 @@
+"""The job file's keys: the one table that the loader and the JSON Schema both follow.
+
+`python -m tachograph.job.file_keys` prints the schema.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tachograph.job.file_kinds import Command, Key, Names, Scalar, Schema, Section, Several
+from tachograph.job.kubernetes import Kubernetes
+from tachograph.job.spec import Job, Plugins, Resources
+
+NO_COMMAND = ("\N{OBJECT REPLACEMENT CHARACTER}",)  # stands in until it is known whether one is given
+
+_job = partial(Job, command=NO_COMMAND)
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+_DECIMAL = r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?"
+
+
+def _any_case(*words: str) -> str:
+    return "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in words)
+
+
+def _checked(check: Callable[[str], object]) -> Scalar:
+    def convert(text: str) -> str:
+        check(text)
+        return text
+
+    return replace(_TEXT, convert=convert)
+
+
+def _toleration(toleration_seconds: int | None = None, **rest: str) -> dict[str, Any]:
+    return rest | ({} if toleration_seconds is None else {"tolerationSeconds": toleration_seconds})
+
+
+def _choice(*words: str) -> Scalar:
+    return Scalar(" or ".join(words), ("string",), "|".join(words))
+
+
+_TEXT = Scalar("text", ("string", "number", "boolean"))
+_SWITCH = Scalar("true or false", ("boolean", "string"), _any_case(*_YES, *_NO), lambda t: t.lower() in _YES)
+_WHOLE = Scalar("a whole number", ("integer", "string"), r"\+?\d{1,15}(\.0*)?", lambda t: int(float(t)))
+_CORES = Scalar("a number of cores, such as 0.5 or 8", ("number", "string"), _DECIMAL, float)
+_PERCENT = Scalar(
+    "a whole percentage, such as 25",
+    ("integer", "string"),
+    r"\+?\d{1,15}(\.0*)? ?%?",
+    lambda text: int(float(text.rstrip("%"))),
+)
+_GPUS = replace(_WHOLE, wanted="a whole number; for a part of one GPU, set gpuMemory or gpuCompute")
+_SIZE = Scalar("a size, such as 32Gi", ("string",))
+_GPU_MEMORY = replace(_SIZE, convert=lambda text: "auto" if text.lower() == "auto" else text)
+_TARGET = Scalar(
+    "local, docker, ssh://[USER@]HOST[:PORT], gce://PROJECT/ZONE/INSTANCE or k8s://[CONTEXT]/NAMESPACE",
+    ("string",),
+    "local|docker|(ssh|gce|k8s)://.*",
+)
+
+_RESOURCES = {
+    "memory": Key(_SIZE, "A real memory limit, such as 32Gi.", ("mem", "ram", "memlimit")),
+    "cpus": Key(_CORES, "A real CPU quota, in cores.", ("cores",)),
+    "shm": Key(_SIZE, "The size of a private /dev/shm.", ("shmsize", "sharedmemory")),
+    "gpus": Key(_GPUS, "How many GPUs, whole unless a part is given.", ("accelerators", "nvidia.com/gpu")),
+    "gpuMemory": Key(_GPU_MEMORY, "Memory of each GPU, such as 20Gi; auto goes by earlier runs.", ("vram",)),
+    "gpuCompute": Key(_PERCENT, "The percentage of each GPU's compute."),
+}
+_PLUGINS = {
+    "collectResources": Key(_SWITCH, "Publish container metrics. On by default."),
+    "collectResourcesDetailed": Key(
+        _SWITCH, "Publish 22 of them instead of 5. Off by default.", ("detailed",)
+    ),
+    "profileMemory": Key(_SWITCH, "Sample which lines hold memory. On by default.", ("heap",)),
+}
+_TOLERATION = {
+    "key": Key(_TEXT, "The taint's key."),
+    "operator": Key(_choice("Equal", "Exists"), "Whether the value must match."),
+    "value": Key(_TEXT, "The taint's value."),
+    "effect": Key(_choice("NoSchedule", "PreferNoSchedule", "NoExecute"), "The taint's effect."),
+    "tolerationSeconds": Key(_WHOLE, "How long to stay on a node after a NoExecute taint appears."),
+}
+_KUBERNETES = {
+    "serviceAccount": Key(_TEXT, "The pods' service account.", ("serviceaccountname",)),
+    "runAsUser": Key(_WHOLE, "The uid that the job runs as."),
+    "nodeSelector": Key(Names(_TEXT), "Labels that a node must have."),
+    "tolerations": Key(Several(Section(_toleration, _TOLERATION)), "Tolerations, as Kubernetes spells them."),
+    "volumes": Key(Several(_TEXT), "Volume claims to mount, as CLAIM:/PATH_INSIDE[:ro]."),
+    "secrets": Key(Several(_TEXT), "Secrets, as NAME for variables or NAME:/PATH_INSIDE for files."),
+    "imagePullSecrets": Key(Several(_TEXT), "Secrets that let the image be pulled."),
+    "recordClaim": Key(_TEXT, "A volume claim that keeps the whole record."),
+}
+_JOB = {
+    "name": Key(_TEXT, "The run's name."),
+    "command": Key(
+        Command(_TEXT), "A list of words, or one string that sh runs.", ("cmd", "run", "args", "script")
+    ),
+    "target": Key(Several(_TARGET), "Where to run. Of several, the first with room is taken.", ("host",)),
+    "image": Key(_TEXT, "The container image to run in.", ("container", "docker")),
+    "nodes": Key(_WHOLE, "How many Kubernetes nodes to run on.", ("numnodes", "replicas")),
+    "env": Key(
+        Names(_TEXT, lambda key, value: _job(env={key: value})),
+        "Variables for the job, which get their values as typed.",
+        ("environment", "variables"),
+    ),
+    "workdir": Key(
+        _TEXT,
+        "The working folder, relative to this file. By default, the current folder.",
+        ("workingdir", "workingdirectory", "cwd"),
+    ),
+    "setup": Key(_TEXT, "Shell commands that run first, in the job's own shell.", ("beforescript",)),
+    "mounts": Key(
+        Several(_checked(lambda text: _job(mounts=text))),
+        "Folders for the container, as FOLDER:/PATH_INSIDE[:ro].",
+        ("volumes",),
+    ),
+    "outputs": Key(
+        Several(_checked(lambda text: _job(outputs=text))),
+        "Paths in the working folder that come back from another machine.",
+        ("artifacts",),
+    ),
+    "resources": Key(Section(Resources, _RESOURCES), "What each node of the job gets.", ("limits",)),
+    "mps": Key(_SWITCH, "Have NVIDIA MPS enforce the GPU share. Off by default."),
+    "plugins": Key(Section(Plugins, _PLUGINS), "What is measured and published."),
+    "record": Key(_SWITCH, "If false, every plugin is off, and only output, status and GPU shares are kept."),
+    "kubernetes": Key(Section(Kubernetes, _KUBERNETES), "What only a Kubernetes target uses.", ("k8s",)),
+}
+JOB = Section(_job, _JOB, spare="x-")
+
+
+def schema() -> Schema:
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Tachograph job", **JOB.schema()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(schema(), indent=2))
