@@ -52,7 +52,7 @@ def daemon():
         docker = [client, "--host", address]
         try:
             until(lambda: subprocess.run([*docker, "info"], capture_output=True).returncode == 0)
-            subprocess.run([*docker, "import", _python_image(folder), IMAGE], check=True, capture_output=True)
+            subprocess.run([*docker, "import", python_image(folder), IMAGE], check=True, capture_output=True)
             yield docker
         finally:
             server.terminate()
@@ -60,7 +60,7 @@ def daemon():
             _remove_cgroups(cgroup)
 
 
-def _python_image(folder):
+def python_image(folder):
     """The system's Python with its libraries."""
     python = Path(needs.program(SYSTEM_PYTHON)).resolve()
     library = Path("/usr/lib", python.name)

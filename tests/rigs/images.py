@@ -15,7 +15,7 @@ _TOOLS = ("cat", "cp", "df", "env", "id", "ls", "mkdir", "mv", "rm", "sleep", "t
 
 
 def write(path):
-    python, tools = Path(docker._python_image(path.parent)).read_bytes(), _tools()
+    python, tools = Path(docker.python_image(path.parent)).read_bytes(), _tools()
     with tarfile.open(path, "w") as archive:
         manifest = [
             _image(archive, PYTHON, [python, tools], Env=["PATH=/usr/bin:/bin"]),
