@@ -1,4 +1,4 @@
-"""Generated GPU nodes, of any length. The real writer makes a few minutes of samples, which are then repeated."""
+"""Generated GPU nodes of any length: a few minutes of samples from the real writer, repeated."""
 
 import os
 import random

@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from tachograph.diagnosis.diagnose import diagnose
+from tachograph.export import frames
 from tachograph.record.events import EventWriter, read_events
-from tachograph.record.metrics import measurements
 from tachograph.record.run import Run
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.sample_writer import SampleWriter
@@ -136,6 +136,6 @@ def test_a_record_with_any_file_cut_short_or_missing_still_gives_a_verdict(tacho
         ):
             path.unlink() if size is None else path.write_bytes(whole[:size])
             causes.add(diagnose(run, run.recordings()).cause)
-            assert all(row.value is not None for row in measurements(run.recordings()[0]))
+            assert frames.whole(run.recordings())["value"].is_finite().all()
         path.write_bytes(whole)
     assert "error" in causes and causes <= {"error", "lost", "running"}

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import csv
-import heapq
-from typing import TextIO
+from typing import BinaryIO
 
-from tachograph.record.metrics import Measurement, measurements
+import polars as pl
+
+from tachograph.export import frames
 from tachograph.record.run import Recording
 
 
-def write_csv(recordings: list[Recording], destination: TextIO, everything: bool) -> None:
-    writer = csv.writer(destination, lineterminator="\n")
-    writer.writerow(Measurement._fields)
-    streams = [measurements(recording, everything) for recording in recordings]
-    for time, node, scope, label, metric, value in heapq.merge(*streams, key=lambda row: row.time):
-        writer.writerow((f"{time:.3f}", _as_text(node), scope, _as_text(label), metric, value))
+def write_csv(recordings: list[Recording], destination: BinaryIO, everything: bool) -> None:
+    whole = pl.col("value").cast(pl.Int64, strict=False)
+    value = (
+        pl.when(whole == pl.col("value"))
+        .then(whole.cast(pl.String))
+        .otherwise(pl.col("value").cast(pl.String))
+    )
+    destination.write(frames.NO_ROWS.write_csv().encode())
+    for part in frames.parts(recordings, everything):
+        cells = part.with_columns(_as_text(pl.col("node", "id")), value=value)
+        destination.write(cells.write_csv(include_header=False, float_precision=3).encode())
 
 
-def _as_text(cell: str) -> str:
+def _as_text(cells: pl.Expr) -> pl.Expr:
     """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return cells.str.replace(r"^[=+\-@\t\r]", "'$0").replace("", None)

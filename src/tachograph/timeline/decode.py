@@ -27,7 +27,7 @@ class Table:
     """An entry for each row of each sample, in order of key and then of time."""
 
     def __init__(self, columns: Sequence[str], numbers: Integers, changes: Integers, ends: Integers) -> None:
-        """`changes` has each changed row's frame, key, mask and first code; `ends`, each frame's block's end."""
+        """`changes` has each changed row's frame, key, mask and first code; `ends`, where blocks end."""
         self._names, self._numbers, self._samples = columns, numbers, len(ends)
         self._decoded: dict[str, Floats] = {}
         changes = changes.take(np.argsort(changes[1] * len(ends) + changes[0]), axis=1)

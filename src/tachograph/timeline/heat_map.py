@@ -50,7 +50,13 @@ def heat_map(
             lines[line] = np.fmax(lines[line], cells) if line in lines else cells
     oddities = _oddities(lines)
     names = {track.id: track.name for track in tracks}
-    faults = {names[marker.node]: marker for marker in reversed(markers) if marker.is_fault}
+    # A job that is doing well has workers end badly too.
+    failed = {track.id for track in tracks if (track.recording.first("exit") or {}).get("status")}
+    faults = {
+        names[marker.node]: marker
+        for marker in reversed(markers)
+        if marker.is_fault and (marker.kind != "exit" or marker.node in failed)
+    }
     ids = {track.name: track.id for track in reversed(tracks)} | {name: faults[name].node for name in faults}
     rows: dict[str, list[HeatRow]] = {name: [] for name in names.values()}
     for line, cells in lines.items():

@@ -43,7 +43,7 @@ def of_findings(tracks: list[Track], findings: Sequence[Finding]) -> Iterator[Ma
     for finding in findings:
         if track := by_name.get(finding.node):
             start, end = track.offset, round(track.end, 3)
-            if getattr(finding, "start", None) is not None and finding.end is not None:
+            if finding.start is not None and finding.end is not None:
                 start, end = finding.start, finding.end
             label = finding.kind.replace("_", " ")
             yield Marker("finding", start, end if end > start else None, track.id, label, finding.summary)

@@ -17,7 +17,7 @@ LOW, VALUE, HIGH = range(3)
 
 
 class Points(NamedTuple):
-    """A series named `STACK/layer` is a layer of the series `STACK`, and takes its value at that one's peak."""
+    """`STACK/name` is a layer of the series `STACK`, and takes its value where that one peaks."""
 
     spans: Floats  # [5, points]
     names: list[str]

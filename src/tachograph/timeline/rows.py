@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tachograph.record.metrics import DETAILED, Unit, unit_of
+from tachograph.record.metrics import COUNTERS, DETAILED, Unit, unit_of
 from tachograph.timeline import signals
 from tachograph.timeline.index import FINEST_SECONDS, grain
 from tachograph.timeline.model import Node, Row, Series, Values
@@ -18,7 +18,6 @@ from tachograph.timeline.signals import JOB, of_gpu
 from tachograph.timeline.track import Track
 
 _MOST_PROCESSES = 12
-_COUNTERS = ("cgroup_oom_kill", "cgroup_cpu_throttled_usec", "cgroup_cpu_nr_throttled")
 
 
 def node(track: Track, start: float, end: float, pixels: int) -> Node:
@@ -62,7 +61,7 @@ class _Drawing:
         found = self.points.get(name)
         if np.isnan(found[HIGH]).all():
             return []
-        is_level = style == "limit" or name in _COUNTERS
+        is_level = style == "limit" or name in COUNTERS
         values = self.listed(found[HIGH if is_level else VALUE], unit)
         low = self.listed(found[LOW], unit) if self.is_thinned and style == "line" else None
         high = self.listed(found[HIGH], unit) if self.is_thinned and style != "limit" else None

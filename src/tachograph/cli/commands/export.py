@@ -4,23 +4,62 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+from pathlib import Path
 
 from tachograph.cli.arguments import add_run
-from tachograph.export.csv_file import write_csv
+from tachograph.errors import TachoError
 from tachograph.record import store
+from tachograph.recorder.voice import say
+from tachograph.targets.runs import recordings_of
+
+_FILES = {".csv": "csv", ".parquet": "parquet", ".json": "perfetto"}
+_TRACKERS = {"mlflow": "RUN_ID", "wandb": "ENTITY/PROJECT/ID"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--format", type=str.lower, choices=["csv"], default="csv")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=[*_FILES.values(), *_TRACKERS],
+        help="default: as FILE's name ends (.parquet, or .json for perfetto), or else csv",
+    )
     parser.add_argument("--all", action="store_true", help="every container metric, published or not")
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, and not to stdout")
+    parser.add_argument("--to", metavar="THEIR_RUN", help="MLflow's run id, or W&B's ENTITY/PROJECT/ID")
 
 
 def execute(arguments: Namespace) -> None:
-    recordings = store.find(arguments.run).recordings()
-    if arguments.output in (None, "-"):
-        write_csv(recordings, sys.stdout, arguments.all)
-        return
-    with open(arguments.output, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        write_csv(recordings, file, arguments.all)
+    chosen = arguments.format or _FILES.get(Path(arguments.output or "").suffix.lower(), "csv")
+    (_send if chosen in _TRACKERS else _write)(chosen, arguments)
+
+
+def _send(tracker: str, arguments: Namespace) -> None:
+    if not arguments.to:
+        raise TachoError(f"say which run of {tracker} to add to: --to {_TRACKERS[tracker]}")
+    if arguments.output or arguments.all:
+        raise TachoError(f"{tracker} gets the published metrics, and no file: leave out -o and --all")
+    from tachograph.export.trackers import to_mlflow, to_wandb
+
+    run = store.find(arguments.run)
+    say((to_mlflow if tracker == "mlflow" else to_wandb)(run, recordings_of(run), arguments.to))
+
+
+def _write(kind: str, arguments: Namespace) -> None:
+    to_stdout = arguments.output in (None, "-")
+    if arguments.to:
+        raise TachoError("--to names a run of another tool: add --format mlflow or --format wandb")
+    if kind == "parquet" and to_stdout and sys.stdout.isatty():
+        raise TachoError("Parquet is not text: name a file with -o")
+    run = store.find(arguments.run)
+    recordings = recordings_of(run)
+    from tachograph.export import csv_file, parquet_file, perfetto
+
+    with nullcontext(sys.stdout.buffer) if to_stdout else open(arguments.output, "wb") as file:
+        if kind == "perfetto":
+            perfetto.write_perfetto(run, recordings, file, arguments.all)
+        else:
+            (csv_file.write_csv if kind == "csv" else parquet_file.write_parquet)(
+                recordings, file, arguments.all
+            )

@@ -1,0 +1,73 @@
+"""The Python interface (docs/python.md). Use it through the `tachograph` package."""
+
+from __future__ import annotations
+
+import html
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.verdict import Verdict
+from tachograph.errors import TachoError
+from tachograph.job.spec import Job
+from tachograph.record import run as stored
+from tachograph.record import store
+from tachograph.targets.runs import recordings_of
+from tachograph.targets.start import start_in_child
+
+if TYPE_CHECKING:
+    import polars
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Shows as the last value of a notebook's cell."""
+
+    html: str = field(repr=False)  # a whole document, which loads nothing from the network
+
+    def _repr_html_(self) -> str:
+        frame = 'title="Timeline" sandbox="allow-scripts" style="width:100%;height:720px;border:0"'
+        return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+@dataclass(frozen=True)
+class Run:
+    """Each method reads the record anew, so a live run is always up to date."""
+
+    id: str
+    name: str
+    folder: Path
+
+    def verdict(self) -> Verdict:
+        """What `tacho why --json` prints."""
+        record = stored.Run.open(self.folder)
+        return diagnose(record, recordings_of(record))
+
+    def metrics(self, *, all: bool = False) -> polars.DataFrame:
+        """What `tacho export` writes. `all` adds the container metrics that the run does not publish."""
+        from tachograph.export import frames
+
+        return frames.whole(recordings_of(stored.Run.open(self.folder)), all)
+
+    def timeline(self) -> Chart:
+        from tachograph.dashboard.report import timeline_html
+
+        return Chart(timeline_html(stored.Run.open(self.folder)))
+
+
+def run(job: Job, *, detach: bool = False) -> Run:
+    """Run a job, and wait for its end unless `detach`. If it fails, its verdict says why: nothing is raised."""
+    if not isinstance(job, Job):
+        raise TachoError(f"{job!r} is not a Job: write tachograph.run(tachograph.Job({job!r}))")
+    return _opened(start_in_child(job, detach))
+
+
+def open(run: str | os.PathLike[str] | None = None) -> Run:
+    """A run by its id, name or folder; by default the latest."""
+    return _opened(store.find(os.path.abspath(run) if isinstance(run, os.PathLike) else run))
+
+
+def _opened(record: stored.Run) -> Run:
+    return Run(record.id, record.name, record.folder.absolute())

@@ -1,0 +1,108 @@
+"""A run's metrics as tables with one row for each known value, a part at a time so that any run fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tachograph.record.run import Recording
+from tachograph.record.tables import Disk, Gpu, Process
+from tachograph.timeline import metrics
+from tachograph.timeline.decode import Floats, Integers, Samples
+
+SCOPES = ("container", "host", "gpu", "process")
+LABELS = dict.fromkeys(("node", "scope", "id", "metric"), pl.String)
+NO_ROWS = pl.DataFrame(schema={"time": pl.Float64, **LABELS, "value": pl.Float64})  # Unix seconds
+
+_SAMPLES_AT_ONCE, _FEWEST_AT_ONCE = 2048, 128
+_ROWS_AT_ONCE = 500_000
+
+
+class _Group(NamedTuple):
+    scope: str
+    ids: dict[int, str]  # by key
+    samples: Integers  # of each entry
+    keys: Integers
+    values: metrics.Metrics
+
+
+def whole(recordings: list[Recording], everything: bool = False) -> pl.DataFrame:
+    return pl.concat([NO_ROWS, *parts(recordings, everything)])
+
+
+def parts(
+    recordings: list[Recording], everything: bool = False, scopes: Collection[str] = SCOPES
+) -> Iterator[pl.DataFrame]:
+    """In order of time. Scope `container` has the published set, unless `everything`."""
+    ends = [each.started_at + (each.samples.last_time or 0) for each in recordings]
+    count = max(_FEWEST_AT_ONCE, _SAMPLES_AT_ONCE / max(1, len(recordings)))
+    span = count * min((each.about["interval"] for each in recordings), default=1)
+    start = min((each.started_at for each in recordings), default=0)
+    while left := [each for each, end in zip(recordings, ends) if end >= start - 1]:
+        end = max(start, min(each.started_at for each in left)) + span
+        current = [each for each in left if each.started_at < end]
+        yield from _merged([(each, start, end) for each in current], everything, scopes)
+        start = end
+
+
+def latest(recording: Recording, scopes: Collection[str]) -> pl.DataFrame:
+    """The values of the last sample."""
+    last = recording.started_at + (recording.samples.last_time or 0)
+    return pl.concat([NO_ROWS, *_merged([(recording, last - 0.0005, math.inf)], False, scopes)])
+
+
+def as_unicode(text: str) -> str:
+    """Names that came from the kernel may hold any bytes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _merged(
+    stretches: list[tuple[Recording, float, float]], everything: bool, scopes: Collection[str]
+) -> Iterator[pl.DataFrame]:
+    labels: list[tuple[str, ...]] = []
+    found: list[tuple[Floats, Integers, Floats]] = []
+    for recording, start, end in stretches:
+        origin, node = recording.started_at, as_unicode(recording.place.node)
+        samples = Samples(recording.samples, start - origin - 1, end - origin + 1)
+        times = origin + samples.times
+        is_wanted = (start <= times) & (times < end)
+        for scope, ids, of_sample, keys, values in _groups(recording, samples, everything, scopes):
+            named = sorted(ids.keys() & set(np.unique(keys).tolist()))
+            table = np.array(list(values.values())).reshape(len(values), len(keys)).T
+            is_kept = is_wanted[of_sample] & np.isin(keys, named)
+            entries, columns = np.nonzero(~np.isnan(table) & is_kept[:, None])
+            series = len(labels) + np.searchsorted(named, keys)[entries] * len(values) + columns
+            found.append((times.round(3)[of_sample[entries]], series, table[entries, columns]))
+            labels += [(node, scope, ids[key], metric) for key in named for metric in values]
+    if not labels:
+        return
+    times, series, amounts = map(np.concatenate, zip(*found))
+    order, names = np.argsort(times, kind="stable"), pl.DataFrame(labels, LABELS, orient="row")
+    for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
+        yield names[series[rows]].with_columns(time=times[rows], value=amounts[rows]).select(NO_ROWS.columns)
+
+
+def _groups(
+    recording: Recording, samples: Samples, everything: bool, scopes: Collection[str]
+) -> Iterator[_Group]:
+    each, zeros = np.arange(len(samples.times)), np.zeros(len(samples.times), np.int64)
+    if "container" in scopes:
+        chosen = metrics.container(samples) if everything else metrics.published(recording, samples)
+        yield _Group("container", {0: ""}, each, zeros, chosen)
+    if "host" in scopes:
+        yield _Group("host", {0: ""}, each, zeros, metrics.host(samples))
+    for scope, table, kind, label, derive in (
+        ("host", Disk, "disk", "mount", metrics.disks),
+        ("gpu", Gpu, "gpu", "uuid", metrics.gpus),
+        ("process", Process, "process", "pid", metrics.processes),
+    ):
+        if scope in scopes:
+            named = (
+                event for event in recording.events if event["event"] == kind and event[label] is not None
+            )
+            ids = {event["id"]: as_unicode(str(event[label])) for event in named}
+            yield _Group(scope, ids, samples[table].samples, samples[table].keys, derive(samples))

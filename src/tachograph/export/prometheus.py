@@ -1,0 +1,101 @@
+"""The present state of the runs, for Prometheus to scrape."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import Metric
+
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.errors import TachoError
+from tachograph.export import frames
+from tachograph.record.metrics import COUNTERS, unit_of
+from tachograph.record.run import Recording, Run
+from tachograph.targets.runs import recordings_of
+from tachograph.units import MINUTE
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_KEPT_SECONDS = 15 * MINUTE  # after its end, so that an alert can fire on how a run ended
+_SCOPES = ("container", "host", "gpu")  # processes come and go, and each would leave series behind
+_ID_LABELS = {"host": "mount", "gpu": "uuid"}
+# Prometheus wants base units, and keeps `_count` for histograms.
+_ENDINGS = (
+    ("_usec$", "_seconds", 1e-6),
+    ("_mw$", "_watts", 1e-3),
+    ("_mhz$", "_hertz", 1e6),
+    ("_temperature$", "_temperature_celsius", 1),
+    ("_utilization$", "_utilization_percent", 1),
+    ("_per_second$", "_bytes_per_second", 1),
+    ("_fd_count$", "_fds", 1),
+)
+_OF_RUNS = {
+    "run_running": "Whether the run is running.",
+    "run_cause": "Always 1. The label says why the run ended.",
+    "run_exit_code": "The job's exit code, or 128 plus the signal that ended it.",
+    "run_duration_seconds": "How long the run has lasted.",
+    "run_peak_memory_bytes": "The most that the job has held on one node.",
+    "sample_timestamp_seconds": "When the values of this recorder were sampled.",
+    "runs_unreadable": "Runs that could not be read for this scrape.",
+}
+
+_Reading = tuple[str, dict[str, str], float | None]
+
+
+class _Scrape(CollectorRegistry):
+    def __init__(self, readings: list[_Reading]) -> None:
+        super().__init__()
+        self._readings = readings
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for metric, labels, value in self._readings:
+            name, scale = _name(metric)
+            kind, ending = ("counter", "_total") if metric in COUNTERS else ("gauge", "")
+            if value is not None:
+                about = _OF_RUNS.get(metric, f"{metric}, as in Tachograph's docs/metrics.md.")
+                family = families.setdefault(name, Metric(name, about, kind))
+                family.add_sample(name + ending, labels, round(value * scale, 6))
+        return families.values()
+
+
+def exposition(runs: Iterable[Run]) -> bytes:
+    readings: list[_Reading] = []
+    unreadable = 0
+    for run in runs:
+        try:
+            readings += list(_of_run(run, recordings_of(run)))
+        except (TachoError, OSError):
+            unreadable += 1
+    return generate_latest(_Scrape([*readings, ("runs_unreadable", {}, unreadable)]))
+
+
+def _of_run(run: Run, recordings: list[Recording]) -> Iterator[_Reading]:
+    since = time.time() - _KEPT_SECONDS
+    if not any(each.is_running or each.last_written_at() > since for each in recordings):
+        return
+    verdict, labels = diagnose(run, recordings, brief=True), {"run": run.id, "name": run.name}
+    yield "run_running", labels, any(each.is_running for each in recordings)
+    yield "run_cause", labels | {"cause": verdict.cause}, 1
+    yield "run_exit_code", labels, verdict.exit_code
+    yield "run_duration_seconds", labels, verdict.duration
+    yield "run_peak_memory_bytes", labels, verdict.peak.memory
+    for recording in recordings:
+        own = labels | {"node": frames.as_unicode(recording.place.node), "recorder": recording.folder.name}
+        values = frames.latest(recording, _SCOPES)
+        yield "sample_timestamp_seconds", own, values["time"].last()  # type: ignore[misc]
+        for _, _, scope, which, metric, value in values.iter_rows():
+            # What an ended run last used is no longer so. What it counted still is.
+            if recording.is_running or metric in COUNTERS:
+                yield metric, own | ({_ID_LABELS[scope]: which} if which else {}), value
+
+
+def _name(metric: str) -> tuple[str, float]:
+    for pattern, ending, scale in _ENDINGS:
+        if re.search(pattern, metric):
+            return "tacho_" + re.sub(pattern, ending, metric), scale
+    is_size = metric not in _OF_RUNS and unit_of(metric) == "bytes"
+    return f"tacho_{metric}{'_bytes' * is_size}", 1
