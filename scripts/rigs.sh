@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 apt() { DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 -qq "$@"; }
 
-packages="busybox-static cpio gcc iproute2 kmod less libc6-dev openssh-server python3 qemu-system-x86 systemd util-linux"
+packages="busybox-static cpio gcc iproute2 kmod less libc6-dev openssh-server openssl python3 qemu-system-x86 systemd util-linux"
 # Docker's own packages conflict with Debian's, so one that is already there is kept.
 command -v dockerd >/dev/null || packages="$packages docker.io"
 apt update

@@ -95,7 +95,7 @@ def test_a_job_file_with_setup_outputs_limits_and_the_detailed_switch(tacho, sit
     """
     (tacho.folder / "job.yaml").write_text(
         f"command: {json.dumps(script(tacho, site, code % DETAILED_VARIABLE))}\n"
-        "setup: export FROM_SETUP=rate:\n"
+        "setup: export FROM_SETUP=rate=\n"
         "env: {RATE: 1e-4}\n"
         "outputs: [results]\n"
         "resources: {memory: 256Mi, cpus: 1.5, shm: 32Mi}\n"
@@ -103,7 +103,7 @@ def test_a_job_file_with_setup_outputs_limits_and_the_detailed_switch(tacho, sit
     )
     done = tacho("run", "-f", "job.yaml", *site.flags)
     assert (done.returncode, done.stdout) == (0, f"true {32 << 20}\n"), done.stderr
-    assert (tacho.folder / "results/deep/model").read_text() == "rate:1e-4"
+    assert (tacho.folder / "results/deep/model").read_text() == "rate=1e-4"
     assert len(containers_metrics(tacho)) == 22
     assert tacho.values("cgroup_cpu_quota_cpus")[-1] == 1.5
 

@@ -104,9 +104,9 @@ class Follower:
 def _live_warnings(recordings: list[Recording]) -> Iterator[str]:
     """What the recorder would have said, had anyone been listening."""
     for recording in recordings:
-        started = (recording.first("start") or {"time": float("inf")})["time"]
-        for event in recording.events:
-            if event["event"] == "warning" and event["time"] >= started:
+        detached = recording.first("gpu_wait", "start")
+        for event in recording.events[recording.events.index(detached) + 1 :] if detached else ():
+            if event["event"] in ("warning", "gpu_share"):
                 yield event["text"]
 
 

@@ -42,21 +42,23 @@ def _pull(run: str, known: dict[str, int], patience: float) -> Iterator[Message]
     from tachograph.targets import mirror, runs
 
     folder = Path(runs_folder(), run)
-    deadline = time.monotonic() + patience
-    is_launching = launching.is_under_way(run)
+    for _ in range(int(patience / _POLL_SECONDS)):
+        time.sleep(_POLL_SECONDS)  # first, or a job that never stops printing would keep us busy
+        if any(known.get(name) != size for name, size in mirror.sizes(folder).items()):
+            break
+    goes_on = launching.is_under_way(run)
     if not (folder / layout.MANIFEST).exists():
-        time.sleep(patience * is_launching)
-        yield Message({"goes_on": is_launching})
+        yield Message({"goes_on": goes_on})
         return
-    while time.monotonic() < deadline and all(known.get(n) == s for n, s in mirror.sizes(folder).items()):
-        time.sleep(_POLL_SECONDS)
     opened = Run.open(folder)
-    recordings = runs.recordings_of(opened)
-    running = {found.folder.name: found.is_being_written() or found.is_running for found in recordings}
-    # A container's own ending is recorded after its recorder's.
-    has_container = any(placement.target != "local" for placement in runs.unfinished(opened))
-    yield Message({"goes_on": is_launching or has_container or any(running.values())})
-    yield from mirror.changes(folder, {name: live or has_container for name, live in running.items()}, known)
+    running = {found.folder.name: True for found in opened.recordings() if found.is_being_written()}
+    if not running:  # only now is it worth reading the events
+        recordings = runs.recordings_of(opened)
+        # A container's own ending is recorded after its recorder's.
+        goes_on |= any(placement.target != "local" for placement in runs.unfinished(opened))
+        running = {found.folder.name: found.is_running or goes_on for found in recordings}
+    yield Message({"goes_on": goes_on or any(running.values())})
+    yield from mirror.changes(folder, running, known)
 
 
 def _ask(run: str, request: dict[str, Any]) -> Iterator[Message]:

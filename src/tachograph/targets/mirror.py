@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -84,3 +85,15 @@ def _write_at(path: Path, offset: int, data: bytes) -> None:
         if file.seek(0, os.SEEK_END) >= offset:  # less only if the other process has dropped it
             file.seek(offset)
             file.write(data)
+
+
+def folders_of(placement: Placement) -> list[Path]:
+    """The recorders' folders that are copies from this target."""
+    marks = placement.run_folder.glob(f"{layout.RECORDERS}/*/{layout.MIRROR}")
+    return [mark.parent for mark in marks if json.loads(mark.read_bytes())["target"] == placement.target]
+
+
+def close(placement: Placement) -> None:
+    """No more will come, so nothing in the copy is running, even if the target has lost the record."""
+    ended = [Message({"recorder": folder.name, "is_running": False}) for folder in folders_of(placement)]
+    apply(placement, ended)

@@ -13,6 +13,7 @@ from tachograph.record import store
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
 from tachograph.recorder import post_mortem, stop
+from tachograph.targets import mirror
 from tachograph.targets.addresses import open_target
 from tachograph.targets.base import Request
 
@@ -30,9 +31,8 @@ def recordings_of(run: Run, refresh: bool = True) -> list[Recording]:
     for recording in recordings:
         target = (recording.mirror or {}).get("target")
         if target and failures.get(target) and recording.is_running:
-            since = time.strftime("%Y-%m-%d %H:%M", time.localtime(recording.last_written_at()))
-            blind = {"event": "blind", "subject": f"anything since {since}", "reason": failures[target]}
-            recording.events.append({"time": 0, **blind})
+            # Not stored, since it will not stay true.
+            recording.events.insert(0, {"time": 0, "event": "out_of_reach", "reason": failures[target]})
     if not recordings and any(failures.values()):
         raise TachoError(f"nothing of {run.name} is here yet, and {next(filter(None, failures.values()))}")
     return recordings
@@ -44,6 +44,7 @@ def unfinished(run: Run) -> list[Placement]:
 
 def pull(placement: Placement, patience: float = 0) -> None:
     if not open_target(placement.target).pull(placement, patience):
+        mirror.close(placement)
         placement.is_complete = True
         placement.save()
 

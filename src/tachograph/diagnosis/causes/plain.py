@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause
 
@@ -12,7 +14,14 @@ def not_started(evidence: Evidence) -> Cause | None:
 
 
 def running(evidence: Evidence) -> Cause | None:
-    return Cause("running", "") if evidence.is_running else None
+    if not evidence.is_running:
+        return None
+    for silence in evidence.events("out_of_reach"):
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(evidence.recording.last_written_at()))
+        return Cause(
+            "running", f"it was last heard from at {when}, and may have ended", {"target": silence["reason"]}
+        )
+    return Cause("running", "")
 
 
 def succeeded(evidence: Evidence) -> Cause | None:

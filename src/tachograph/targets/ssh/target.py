@@ -22,6 +22,7 @@ from tachograph.targets.ssh.connection import Connection, Route
 from tachograph.units import GIB
 
 _MOST_BYTES_SENT = 2 * GIB
+_LAUNCH_SECONDS = 120
 _LAUNCH_RETRY_SECONDS = (0.2, 1, 2, 4, 8, 15)
 
 
@@ -53,7 +54,11 @@ class SshTarget(Target):
             placement.state |= {"folder": name, "source": str(source), "outputs": job.outputs}
             placement.save()
         there = replace(job, target=(), workdir=None)
-        request = {"job": there.as_json(), "options": asdict(options), "folder": name}
+        request = _about(placement, "launch") | {
+            "job": there.as_json(),
+            "options": asdict(options),
+            "folder": name,
+        }
         try:
             self._see_it_start(placement, request)
         except NotStarted:
@@ -68,17 +73,15 @@ class SshTarget(Target):
         for pause in (*_LAUNCH_RETRY_SECONDS, None):
             try:
                 with self._connection() as connection:
-                    for _, said in connection.call(
-                        {**_about(placement, "launch"), **request, "heard": heard}
-                    ):
+                    for _, said in connection.call({**request, "heard": heard}):
                         heard += len(said)
                         os.write(2, said)
                 return
             except Unreachable as error:
                 if pause is None:
                     raise Unreachable(
-                        f"{error}. The job may have started: run this again with --run-id {placement.run_id}, "
-                        "which cannot start it twice"
+                        f"{error}. The job may have started: run this again with "
+                        f"--run-id {placement.run_id}, which cannot start it twice"
                     ) from None
                 if pause == _LAUNCH_RETRY_SECONDS[0]:
                     say(f"{error}; trying again")
@@ -90,7 +93,9 @@ class SshTarget(Target):
             messages = connection.call({**request, "patience": patience})
             goes_on: bool = next(messages).fields["goes_on"]
             mirror.apply(placement, messages)
-        return goes_on
+        # Another process may be between saving the placement and sending the launch.
+        is_new = time.time() - placement.path.stat().st_mtime < _LAUNCH_SECONDS
+        return goes_on or (is_new and not mirror.folders_of(placement))
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
         with self._connection() as connection:

@@ -1,0 +1,220 @@
+"""What only a machine at the other end of a real ssh has: a link, a login and a folder of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.rigs import nvml, sshd
+from tests.rigs.command import until
+
+COUNTER = """\
+import os, time
+for number in range(3000):
+    print(number, "." * (number % 200), flush=True)
+    while number % 1000 == 999 and not os.path.exists(f"go{number}"):
+        time.sleep(0.02)
+"""
+COUNTED = "".join(f"{number} {'.' * (number % 200)}\n" for number in range(3000))
+
+
+@pytest.fixture
+def box(machines, tacho, project):
+    machine = machines()
+    machine.flags = ["--target", machine.introduce(tacho)]
+    return machine
+
+
+def work(box):
+    return until(lambda: next(box.home.glob("hosted/work/*/"), None))
+
+
+def tree(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def read_lines(process, count):
+    return "".join(process.stdout.readline() for _ in range(count))
+
+
+def test_a_cut_link_loses_and_doubles_nothing(tacho, box):
+    run = tacho.start("run", *box.flags, "--", "timeout", "90", "python3", "-c", COUNTER)
+    seen = read_lines(run, 1000)
+    box.link.cut_after = 30_000  # in the middle of the next thousand
+    (work(box) / "go999").touch()
+    seen += read_lines(run, 1000)
+    box.link.cut(stay_down=True)
+    verdict = tacho.why()
+    assert verdict["cause"] == "running" and "last heard" in verdict["summary"]
+    write(work(box), {"go1999": "", "go2999": ""})
+    until(lambda: tacho.recordings(box.home / "hosted")[0].first("exit"))
+    box.link.is_up = True
+    assert seen + run.stdout.read() == COUNTED
+    assert run.wait() == 0 and "in touch again" in run.stderr.read()
+
+
+def test_a_job_outlives_its_client_and_logs_picks_up_with_its_outputs(tacho, box):
+    write(
+        tacho.folder,
+        {"count.py": COUNTER, "job.yaml": "command: timeout 90 python3 count.py\noutputs: [go*]"},
+    )
+    run = tacho.start("run", "-f", "job.yaml", *box.flags, "--on-exit", "cat > verdict.json")
+    read_lines(run, 1000)
+    os.killpg(run.pid, signal.SIGHUP)
+    assert run.wait() == 128 + signal.SIGHUP
+    box.link.cut()
+    write(work(box), {"go999": "", "go1999": "", "go2999": ""})
+    followed = tacho("logs", "-f")
+    assert (followed.returncode, followed.stdout) == (0, COUNTED), followed.stderr
+    assert (tacho.folder / "go2999").exists()
+    assert json.loads((work(box) / "verdict.json").read_text())["cause"] == "ok"
+    box.link.cut(stay_down=True)
+    assert tacho.why()["cause"] == "ok" and tacho("logs").stdout == COUNTED
+    assert "--force" in tacho("rm", tacho.why()["run"]).stderr
+    assert tacho("rm", "--force", tacho.why()["run"]).returncode == 0
+
+
+def test_a_launch_that_is_cut_off_or_repeated_starts_one_job(tacho, box, nvml_library, machines, tmp_path):
+    driver = nvml.Driver(nvml_library, tmp_path / "gpus")
+    busy = machines(env=driver.env)
+    flags = ["--target", busy.introduce(tacho, "busy"), "--gpus", "2"]
+    assert tacho.run(["sleep", "90"], *flags, "--detach", "--name", "first").returncode == 0
+    job = ["--run-id", "once", "--wait", "80s", "--", "sh", "-c", "echo started >> starts; cat starts"]
+    run = tacho.start("run", *flags, *job)
+    assert "first" in read_lines_until(run.stderr, "first")  # it is queued, so the launch is under way
+    busy.link.cut()
+    read_lines_until(run.stderr, "trying again")
+    tacho("stop", "first")
+    assert (run.stdout.read(), run.wait()) == ("started\n", 0)
+    again = tacho("run", *flags, *job)
+    assert (again.returncode, again.stdout) == (0, "started\n") and "not started again" in again.stderr
+    tacho.env["TACHO_HOME"] = str(tmp_path / "a CI runner with no memory of it")
+    assert tacho("run", *flags, *job).stdout == (work(busy) / "starts").read_text() == "started\n"
+
+
+def read_lines_until(stream, text):
+    return next(line for line in stream if text in line)
+
+
+def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_library, tmp_path):
+    boxes = {
+        name: machines(env=nvml.Driver(nvml_library, tmp_path / name).env) for name in ("down", "a", "b")
+    }
+    targets = [word for name, box in boxes.items() for word in ("--target", box.introduce(tacho, name))]
+    boxes["down"].link.cut(stay_down=True)
+    flags = [*targets, "--gpus", "2", "--detach", "--on-exit", "touch ended"]
+    assert [tacho.run(["sleep", "90"], *flags, "--name", name).returncode for name in "123"] == [0, 0, 125]
+    runs = {row["name"]: (row["target"], row["cause"]) for row in json.loads(tacho("ls", "--json").stdout)}
+    assert runs == {"1": ("ssh://a", "running"), "2": ("ssh://b", "running")}
+    assert [len(tacho.recordings(boxes[name].home / "hosted")) for name in "ab"] == [1, 1]
+    assert not (work(boxes["a"]) / "ended").exists()
+    listed = tacho("gpus", *targets, "--json")
+    holders = [(gpu["target"], gpu["shares"][0]["name"]) for gpu in json.loads(listed.stdout)]
+    assert holders == [("ssh://a", "1")] * 2 + [("ssh://b", "2")] * 2 and "ssh://down" in listed.stderr
+
+    waiting = tacho.start("run", *targets, "--gpus", "2", "--wait", "80s", "--", "echo", "my turn")
+    read_lines_until(waiting.stderr, "not on ssh://b")
+    tacho("stop", "2")
+    assert (waiting.stdout.read(), waiting.wait()) == ("my turn\n", 0)
+
+
+def test_only_changes_are_sent_and_what_git_ignores_stays_here(tacho, box):
+    kept = {
+        "train.py": "1",
+        "old.py": "",
+        "ünï cöde/$x 'y'": "",
+        "logs/keep.log": "",
+        "logs/.gitignore": "!keep.log",
+    }
+    ignored = {"data/images": "", "run.log": "", "logs/a.log": "", ".git/HEAD": "", "env/pyvenv.cfg": ""}
+    write(tacho.folder, kept | ignored | {".gitignore": "\ufeff/data/\r\n*.log\r\n"})
+    (tacho.folder / "weights").write_bytes(os.urandom(3_000_000))
+    (tacho.folder / "train.py").chmod(0o755)
+    (tacho.folder / "link").symlink_to("train.py")
+    assert tacho.run(["sh", "-c", "test -x link && touch made-there"], *box.flags).returncode == 0
+    assert tree(work(box)) == sorted([*kept, ".gitignore", "link", "made-there", "weights"])
+
+    (tacho.folder / "old.py").unlink()
+    (tacho.folder / "train.py").write_text("2")
+    (tacho.folder / "weights").touch()  # as a fresh checkout leaves it
+    box.link.sent = 0
+    assert tacho.run(["cat", "train.py"], *box.flags).stdout == "2"
+    assert box.link.sent < 100_000  # so neither the weights nor the recorder went again
+    assert "old.py" not in tree(work(box)) and "made-there" in tree(work(box))
+
+
+def test_results_are_lost_at_neither_end(tacho, box):
+    write(tacho.folder, {"out/model": "old", "out/notes": "old", "job.yaml": "outputs: [out, absent]"})
+    flags = ["-f", "job.yaml", *box.flags]
+    started = tacho.run(["sh", "-c", "echo trained | tee out/model out/notes"], *flags, "--detach")
+    until(lambda: tacho.why()["cause"] == "ok")
+    assert tacho.run(["cat", "out/model"], *box.flags).stdout == "trained\n"
+    time.sleep(0.02)  # past the grain of a file's time
+    write(tacho.folder, {"out/notes": "edited meanwhile"})
+    run_id = started.stdout.strip()
+    assert "no output 'absent'" in tacho("fetch", run_id).stderr
+    assert {path.name: path.read_text() for path in tacho.folder.glob("out/*")} == {
+        "model": "trained\n",
+        "notes": "edited meanwhile",
+        f"notes.{run_id}": "trained\n",
+    }
+
+
+def test_a_home_folder_or_a_huge_one_is_not_sent(tacho, box):
+    write(tacho.folder, {"secret": ""})
+    from_home = tacho.run(["ls"], *box.flags, env=tacho.env | {"HOME": str(tacho.folder)})
+    assert (from_home.returncode, from_home.stdout) == (0, "") and "nothing is sent" in from_home.stderr
+    write(tacho.folder, {"data/set": ""})
+    os.truncate(tacho.folder / "data/set", 3 << 30)
+    huge = tacho.run(["ls"], *box.flags)
+    assert huge.returncode == 125 and "more than 2.0 GiB" in huge.stderr and "in data" in huge.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        (lambda box: box.known_hosts.write_text(""), "not known yet"),
+        (
+            lambda box: box.known_hosts.write_text(f"{sshd.HOST} {sshd.new_key(box.folder / 'other')}"),
+            "has changed",
+        ),
+        (lambda box: box.authorized_keys.write_text(""), "ssh-copy-id"),
+        (lambda box: box.flags.append(box.flags.pop() + "?python=python2.9"), "has no python2.9"),
+    ],
+    ids=["unknown host", "changed host key", "no key", "no Python"],
+)
+def test_a_machine_that_cannot_be_used_says_why_and_leaves_no_run(tacho, box, fault, told):
+    fault(box)
+    done = tacho.run(["true"], *box.flags)
+    assert done.returncode == 125 and told in done.stderr, done.stderr
+    assert not list(tacho.home.glob("runs/*")) and not box.home.exists()
+
+
+def test_a_chatty_login_and_a_failing_setup(tacho, box):
+    (box.folder / "bin/python3").unlink()
+    write(box.folder, {"bin/python3": '#!/bin/sh\nprintf "Welcome!"\nexec /usr/bin/python3 "$@"\n'})
+    (box.folder / "bin/python3").chmod(0o755)
+    write(tacho.folder, {"job.yaml": "setup: source missing.sh\ncommand: echo ran"})
+    done = tacho("run", "-f", "job.yaml", *box.flags)
+    assert (done.returncode, done.stdout) == (125, "") and "setup failed" in done.stderr
+
+
+@pytest.mark.parametrize("target", ["gpu-box", "ssh://", "ssh://box:port", "ssh://box/folder", "sftp://box"])
+def test_a_target_that_is_none(tacho, target):
+    done = tacho.run(["true"], "--target", target, "--dry-run")
+    assert done.returncode == 125 and "ssh://[USER@]HOST[:PORT]" in done.stderr
+
+
+def test_a_dry_run_contacts_nothing(tacho, box):
+    done = tacho.run(["echo", "$HOME"], *box.flags, "--dry-run", stderr=subprocess.STDOUT)
+    assert json.loads(done.stdout)["job"]["command"] == ["echo", "$HOME"]
+    assert box.link.connections == 0 and not tacho.home.exists()
