@@ -16,18 +16,24 @@ from tachograph.record.tables import AnyRow, Cgroup, JobTotals, Peaks, Process, 
 
 Result = TypeVar("Result")
 
+KILLED = 128 + signal.SIGKILL  # as a container's exit code
+
 _MOST_MOMENTS = 20
 
 
 class Evidence:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.is_running = recording.is_running
+        self.is_running = recording.is_running and not recording.first("container_exit")
+        self.container_exit = recording.first("container_exit")
         self.about = recording.about
         self.node = recording.place.node
         self.ending = recording.first(*ENDINGS)
         # The exit code, or minus the signal:
         self.status: int | None = self.ending.get("status") if self.ending else None
+        if self.container_exit and not self.ending:
+            # Any other code may be the recorder's own, or made up by the platform after a reboot.
+            self.status = {0: 0, KILLED: -signal.SIGKILL}.get(self.container_exit["status"])
         self.remembered: dict[object, object] = {}
 
     def events(self, *kinds: str) -> list[Event]:
@@ -37,6 +43,8 @@ class Evidence:
     def exit_code(self) -> int | None:
         if self.ending and self.ending["event"] == "start_failed":
             return 125
+        if self.container_exit and not self.ending:
+            return int(self.container_exit["status"])
         return self.status if self.status is None or self.status >= 0 else 128 - self.status
 
     @property

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tachograph.diagnosis import container
 from tachograph.diagnosis.deaths import failed_the_job, reported_deaths
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.record.events import Event
@@ -35,6 +36,7 @@ class Kill:
     with_group: bool = False  # killed only because another process in its cgroup was
 
     unseen_gain: int = 0  # what an unlogged victim must have taken on after its last sample
+    flagged_by: str | None = None  # Docker or Kubernetes, where its word is all the evidence
 
     @property
     def final_size(self) -> int:
@@ -42,6 +44,8 @@ class Kill:
 
     @property
     def victim_text(self) -> str:
+        if self.process is None and self.flagged_by:
+            return "The record does not show which process the kernel chose."
         if self.process is None:
             return "a process that ended too soon to be sampled"
         holding = "holding" if self.is_logged else "last seen holding"
@@ -51,6 +55,9 @@ class Kill:
     def source_text(self) -> str:
         if self.is_logged:
             return "The kernel log names the victim."
+        if self.flagged_by:
+            guess = " The victim is inferred: it was the largest at the last sample." if self.resident else ""
+            return f"{self.flagged_by} reports an OOM kill in the container.{guess}"
         return "The cgroup's count of OOM kills rose" + (" as this process ended." if self.process else ".")
 
 
@@ -75,7 +82,8 @@ def oom_kills(evidence: Evidence) -> list[Kill]:
             rise.start - _LOG_LAG_SECONDS <= kill.time <= rise.end + _LOG_LAG_SECONDS for kill in logged
         ):
             counted += _from_counter(evidence, rise, [kill.process for kill in counted])
-    return sorted(logged + counted, key=lambda kill: (kill.time, kill.with_group))
+    kills = sorted(logged + counted, key=lambda kill: (kill.time, kill.with_group))
+    return _with_flagged(evidence, kills) if container.flagged_by(evidence) else kills
 
 
 @remembered
@@ -89,7 +97,29 @@ def fatal_kill(evidence: Evidence) -> Kill | None:
         ]
         return chosen[-1] if chosen else of_top
     fatal = [kill for kill in kills if failed_the_job(evidence, kill.time, signal.SIGKILL)]
+    if container.flagged_by(evidence) and not evidence.ending:
+        last = [kill for kill in kills if container.is_at_the_end(evidence, kill.time)]
+        fatal = [kill for kill in last if not kill.with_group] or last
     return of_top or (fatal[-1] if fatal else None)
+
+
+def _with_flagged(evidence: Evidence, kills: list[Kill]) -> list[Kill]:
+    """The flag tells of one more kill only if no counter saw the end, and no other kill accounts for it."""
+    was_counted = evidence.ending and evidence.ending.get("cgroup", {}).get("oom_kill") is not None
+    if was_counted or any(kill.is_job or not container.is_at_the_end(evidence, kill.time) for kill in kills):
+        return kills
+    process, resident = container.likely_victim(evidence)
+    limit, last = container.memory_limit(evidence), evidence.last_sample
+    held = last.row(Cgroup).memory_held or 0
+    # The flag is also set when the host runs out.
+    is_host = _is_host_full(last) and (limit is None or held < limit / 2)
+    if is_host or limit is None or (_is_host_full(last) and held < 0.9 * limit):
+        scope, limit = "host" if is_host else None, None
+    else:
+        scope = "cgroup"
+    gain = max(0, int(0.98 * limit) - held) if limit and held else 0
+    flagged_by = container.flagged_by(evidence)
+    return [Kill(evidence.end, True, process, resident, scope, limit, False, False, gain, flagged_by)]
 
 
 def _from_log(evidence: Evidence, event: Event) -> Kill:

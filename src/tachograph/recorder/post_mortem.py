@@ -22,10 +22,10 @@ def examine(recording: Recording) -> Recording:
     """The recording with the findings added, and stored where possible, since the log does not last."""
     if recording.is_running or recording.first(*ENDINGS, "post_mortem") or not recording.is_on_this_boot:
         return recording
-    start, last = recording.first("start"), recording.samples.last()
+    start = recording.first("start")
     if start is None or not recording.is_here:
         return recording
-    time = max(last.time if last else 0, recording.events[-1]["time"])
+    time = last_moment(recording)
     if procfs.is_alive(start["pid"], start["start_ticks"]):
         recording.events.append({"time": time, "event": "still_alive"})  # not stored: it will not stay true
         return recording
@@ -36,18 +36,26 @@ def examine(recording: Recording) -> Recording:
             with closing(EventWriter(str(recording.folder), "post_mortem")) as writer:
                 for kind, fields in found:
                     writer.queue(time, kind, **fields)
-                if start.get("heap_folder"):
-                    _fold_heap(recording, start["heap_folder"], time)
+                fold_heap(recording)
                 writer.flush()
     return recording
 
 
-def _fold_heap(recording: Recording, heap_folder: str, time: float) -> None:
+def last_moment(recording: Recording) -> float:
+    last = recording.samples.last()
+    return max([last.time if last else 0.0, *(event["time"] for event in recording.events[-1:])])
+
+
+def fold_heap(recording: Recording) -> None:
+    """Store what the dead processes held. Call it where the job's files have the paths that it saw."""
+    heap_folder = (recording.first("start") or {}).get("heap_folder")
+    if not heap_folder:
+        return
     heaps = [heap for heap in read_heaps(heap_folder) if not heap.alive]
     if heaps:
         origin = recording.about["uptime_origin"]
         writer = HeapWriter(str(recording.folder), layout.HEAP_POST_MORTEM, origin, recording.started_at)
-        writer.append(time, heaps, {heap.pid: totals_of(heap, None) for heap in heaps})
+        writer.append(last_moment(recording), heaps, {heap.pid: totals_of(heap, None) for heap in heaps})
     preload.remove(heap_folder)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tachograph.diagnosis.causes.signalled import describe_received
+from tachograph.diagnosis.container import describe_exit
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.tables import Cgroup, JobTotals
@@ -25,11 +26,13 @@ def explain(evidence: Evidence) -> Cause | None:
     cgroup, memory = last.row(Cgroup), last.row(JobTotals).memory
     facts = {}
     advice = "Ask whatever ran it: the scheduler's accounting, the pod's status or the host's journal."
+    if container := describe_exit(evidence):
+        facts["container"] = container
     if cgroup.memory_held and cgroup.memory_max:
         facts["memory"] = (
             f"{format_size(cgroup.memory_held)} of {format_size(cgroup.memory_max)} at the last sample."
         )
-        if cgroup.memory_held >= 0.85 * cgroup.memory_max:
+        if cgroup.memory_held >= 0.85 * cgroup.memory_max and not container:
             facts["memory"] += " That fits an OOM kill of the whole container, but none was recorded."
             advice = "To confirm an OOM kill, look for OOMKilled in the container's status, or read `dmesg`."
     elif memory:

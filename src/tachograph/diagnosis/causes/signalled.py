@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 
+from tachograph.diagnosis.container import describe_exit
 from tachograph.diagnosis.deaths import Death, fatal_death
 from tachograph.diagnosis.evidence import Evidence, signal_name
 from tachograph.diagnosis.kills import oom_kills
@@ -36,6 +37,8 @@ def explain(evidence: Evidence) -> Cause | None:
     related = [event for event in received if event["number"] in (death.signal, signal.SIGTERM)]
     if related:
         facts["signal"] = describe_received(evidence, related[-1])
+    if container := describe_exit(evidence):
+        facts["container"] = container
     if death.signal == signal.SIGKILL:
         facts["memory"] = _why_not_oom(evidence)
     advice = _ADVICE.get(death.signal) or (None if related and related[-1]["sender_name"] else _USUAL_ADVICE)
@@ -64,6 +67,12 @@ def _obeyed(evidence: Evidence, received: list[Event]) -> Death | None:
 
 
 def _why_not_oom(evidence: Evidence) -> str:
+    if (ended := evidence.container_exit) and not evidence.ending:
+        if ended["oom_killed"]:
+            return (
+                f"{ended['by']} reports an OOM kill, but there was an earlier one that would account for it."
+            )
+        return f"{ended['by']} reports no OOM kill."
     if any(evidence.end - kill.time < 10 for kill in oom_kills(evidence)):
         return "There was an OOM kill in the same cgroup around then, but nothing shows it was this process."
     has_counter = any(cgroup.oom_kill is not None for _, cgroup in evidence.cgroup_readings[-1:])
