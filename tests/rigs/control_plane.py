@@ -1,6 +1,5 @@
 """A real Kubernetes control plane, with RBAC and Pod Security admission, in a network of its own."""
 
-import ctypes
 import json
 import os
 import subprocess
@@ -12,11 +11,11 @@ from pathlib import Path
 from tachograph.cluster.api import Api, ApiError
 from tests import needs
 from tests.rigs.command import until
+from tests.rigs.network import Network
 
 PROGRAMS = Path(__file__).parents[2] / ".rigs" / "kubernetes" / "bin"
 # The address of the `kubernetes` Service, so that pods reach the server with no kube-proxy.
 ADDRESS = "10.96.0.1"
-_CLONE_NEWNET = 0x40000000
 _CONTROLLERS = (
     "daemonset,endpointslice,garbagecollector,job,namespace,podgc,resource-claim-controller,resourcequota,"
     "root-ca-cert-publisher,serviceaccount,ttl-after-finished,clusterrole-aggregation,"
@@ -30,16 +29,9 @@ def program(name):
 
 @contextmanager
 def running(consumable_capacity=True, only_api=False):
-    needs.root()
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="control-plane-")))
-        setup = f"ip link set lo up; ip address add {ADDRESS}/32 dev lo; echo ready; exec cat"
-        network = subprocess.Popen(
-            ["unshare", "--net", "sh", "-ec", setup], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        cleanup.enter_context(network)
-        assert network.stdout.readline() == b"ready\n"
-        plane = ControlPlane(folder, network.pid)
+        plane = ControlPlane(folder, Network())
         cleanup.callback(plane.stop_all)
         with plane.entered():
             plane.boot(consumable_capacity, only_api)
@@ -49,9 +41,9 @@ def running(consumable_capacity=True, only_api=False):
 class ControlPlane:
     """It can be reached only inside `entered()`."""
 
-    def __init__(self, folder, network_pid):
+    def __init__(self, folder, network):
         self.folder = folder
-        self.network_pid = network_pid
+        self.network = network
         self.kubeconfig = folder / "admin.kubeconfig"
         self._commands = {}
         self._servers = {}
@@ -64,12 +56,8 @@ class ControlPlane:
     @contextmanager
     def entered(self):
         """Moves this thread into the cluster's network, and so the threads and processes that it starts."""
-        with open("/proc/thread-self/ns/net") as outside, open(f"/proc/{self.network_pid}/ns/net") as inside:
-            _join(inside)
-            try:
-                yield self
-            finally:
-                _join(outside)
+        with self.network.entered():
+            yield self
 
     def kubectl(self, *arguments, input=None):
         options = ("--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "kubectl")
@@ -175,6 +163,7 @@ class ControlPlane:
             self._stop(name)
 
     def boot(self, consumable_capacity, only_api):
+        subprocess.run(["ip", "address", "add", f"{ADDRESS}/32", "dev", "lo"], check=True)
         token = os.urandom(16).hex()
         (self.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         self._write_kubeconfig(self.kubeconfig, token, "default")
@@ -239,8 +228,3 @@ _API_SERVER_FLAGS = (
     *("--audit-policy-file=audit.json", "--audit-log-path=audit.log"),
     "--kubelet-preferred-address-types=InternalIP",
 )
-
-
-def _join(network):
-    if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "setns")

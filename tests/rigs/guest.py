@@ -37,25 +37,24 @@ exec switch_root /guest /bin/busybox sh -c 'bash /mnt/script >/mnt/transcript 2>
 
 def run(script, shared, seconds):
     """Runs a bash script as the guest's root, and returns what it printed."""
+    subprocess.run(command(script, shared), stdin=subprocess.DEVNULL, timeout=seconds, check=True)
+    return (shared / "transcript").read_text()
+
+
+def command(script, shared, memory_mib=MEMORY_MIB, nic="none"):
     needs.root()
     qemu = needs.program("qemu-system-x86_64")
     image = next(KERNEL.glob("boot/vmlinuz-*"), None) or needs.missing("a guest kernel: run `make rigs`")
     (shared / "script").write_text(script)
     exports = ("mount_tag=host,path=/,readonly=on,multidevs=remap", f"mount_tag=shared,path={shared}")
-    subprocess.run(
-        [
-            # Emulated, since nested KVM is not to be relied on.
-            *(qemu, "-accel", "tcg", "-m", str(MEMORY_MIB), "-nodefaults", "-nic", "none", "-no-reboot"),
-            *("-display", "none", "-serial", f"file:{shared}/console"),
-            *("-kernel", image, "-initrd", _initrd(shared, image.name.removeprefix("vmlinuz-"))),
-            *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cgroup_no_v1=all"),
-            *(word for export in exports for word in ("-virtfs", f"local,security_model=none,{export}")),
-        ],
-        stdin=subprocess.DEVNULL,
-        timeout=seconds,
-        check=True,
-    )
-    return (shared / "transcript").read_text()
+    return [
+        # Emulated, since nested KVM is not to be relied on.
+        *(qemu, "-accel", "tcg", "-m", str(memory_mib), "-nodefaults", "-nic", nic, "-no-reboot"),
+        *("-display", "none", "-serial", f"file:{shared}/console"),
+        *("-kernel", image, "-initrd", _initrd(shared, image.name.removeprefix("vmlinuz-"))),
+        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cgroup_no_v1=all"),
+        *(word for export in exports for word in ("-virtfs", f"local,security_model=none,{export}")),
+    ]
 
 
 def _initrd(shared, version):

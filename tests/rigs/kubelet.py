@@ -15,9 +15,9 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests import needs
 from tests.rigs import control_plane, guest, images, nvidia_cdi, nvml
 from tests.rigs.command import until
+from tests.rigs.network import Network
 
 NODE = "guest"
 GPUS = 2
@@ -38,26 +38,26 @@ def running():
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             until(note.exists, _BOOT_SECONDS)
-            folder, network_pid = json.loads(note.read_text())
+            folder, network = json.loads(note.read_text())
         else:
             note.unlink(missing_ok=True)
             with control_plane.running() as plane:
-                cluster = Cluster(plane.folder, plane.network_pid)
+                cluster = Cluster(plane.folder, plane.network)
                 with cluster.entered():
                     cluster.boot_node(plane)
-                note.with_suffix(".draft").write_text(json.dumps([str(plane.folder), plane.network_pid]))
+                note.with_suffix(".draft").write_text(json.dumps([str(plane.folder), plane.network.path]))
                 note.with_suffix(".draft").replace(note)
                 try:
                     yield cluster
                 finally:
                     note.unlink()
             return
-    yield Cluster(Path(folder), network_pid)
+    yield Cluster(Path(folder), Network(network))
 
 
 class Cluster(control_plane.ControlPlane):
-    def __init__(self, folder, network_pid):
-        super().__init__(folder, network_pid)
+    def __init__(self, folder, network):
+        super().__init__(folder, network)
         self.shared = folder / "shared"  # the guest's /mnt
         self.shared.mkdir(exist_ok=True)
         self.driver = nvml.Driver(self.shared, self.shared / "nvml-state")
@@ -116,6 +116,8 @@ class Cluster(control_plane.ControlPlane):
         shutil.copy(self.folder / "certs" / "apiserver.crt", self.shared)
         kubeconfig = self.kubeconfig.read_text().replace(f"{self.folder}/certs", "/mnt")
         (self.shared / "kubeconfig").write_text(kubeconfig)
+
+    def _qemu(self):
         settings = {
             "RIGS": _RIGS,
             "NODE": NODE,
@@ -127,28 +129,15 @@ class Cluster(control_plane.ControlPlane):
             "SHELL_PORT": _SHELL_PORT,
         }
         header = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in settings.items())
-        (self.shared / "script").write_text(header + Path(__file__).with_name("kubelet-guest.sh").read_text())
+        script = header + Path(__file__).with_name("kubelet-guest.sh").read_text()
+        nic = "tap,ifname=guest,script=no,downscript=no,model=virtio-net-pci"
         (self.shared / "transcript").touch()
-
-    def _qemu(self):
-        image = next(guest.KERNEL.glob("boot/vmlinuz-*"), None) or needs.missing("a guest kernel")
-        exports = (
-            "mount_tag=host,path=/,readonly=on,multidevs=remap",
-            f"mount_tag=shared,path={self.shared}",
-        )
-        return [
-            *(needs.program("qemu-system-x86_64"), "-accel", "tcg", "-m", str(_MEMORY_MIB), "-smp", "2"),
-            *("-nodefaults", "-no-reboot", "-display", "none", "-serial", f"file:{self.shared}/console"),
-            *("-nic", "tap,ifname=guest,script=no,downscript=no,model=virtio-net-pci"),
-            *("-kernel", image, "-initrd", guest._initrd(self.shared, image.name.removeprefix("vmlinuz-"))),
-            *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cgroup_no_v1=all"),
-            *(word for export in exports for word in ("-virtfs", f"local,security_model=none,{export}")),
-        ]
+        return [*guest.command(script, self.shared, _MEMORY_MIB, nic), "-smp", "2"]
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), running() as up:
         kubectl = f"{control_plane.PROGRAMS}/kubectl --kubeconfig {up.kubeconfig}"
-        print(f"nsenter --net=/proc/{up.network_pid}/ns/net {kubectl}", flush=True)
+        print(f"nsenter --net={up.network.path} {kubectl}", flush=True)
         signal.pause()

@@ -28,12 +28,15 @@ def _coming_back():
 class Network:
     """Lasts while this object, or any process in it, does."""
 
-    def __init__(self):
+    def __init__(self, path=None):
+        """A new one, or the one that has this `path` in another process."""
         needs.root()
         with _coming_back():
-            _check(_libc.unshare(_NEW_NETWORK))
-            subprocess.run([needs.program("ip"), "link", "set", "lo", "up"], check=True)
-            self._handle = open("/proc/thread-self/ns/net")  # noqa: SIM115
+            if path is None:
+                _check(_libc.unshare(_NEW_NETWORK))
+                subprocess.run([needs.program("ip"), "link", "set", "lo", "up"], check=True)
+            self._handle = open(path or "/proc/thread-self/ns/net")  # noqa: SIM115
+        self.path = f"/proc/{os.getpid()}/fd/{self._handle.fileno()}"
 
     @contextmanager
     def entered(self):

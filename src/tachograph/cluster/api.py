@@ -49,7 +49,7 @@ class Api:
     def from_kubeconfig(cls, path: str | None = None, context: str | None = None) -> Api:
         settings = Configuration()
         try:
-            config.load_kube_config(path, context, settings)
+            config.load_kube_config(path, context, settings)  # type: ignore[no-untyped-call]
         except config.ConfigException as error:
             raise TachoError(f"cannot use the kubeconfig: {error} Check `kubectl config view`.") from None
         return cls(settings)
@@ -58,7 +58,7 @@ class Api:
     def from_pod(cls) -> Api:
         settings = Configuration()
         try:
-            config.load_incluster_config(settings)
+            config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
         except config.ConfigException as error:
             raise TachoError(f"this is no pod with a service account: {error} Name a kubeconfig.") from None
         return cls(settings)

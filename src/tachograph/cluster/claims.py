@@ -12,6 +12,11 @@ DEVICE_CLASS = DRIVER
 RESOURCE_API = "resource.k8s.io/v1"
 MEMORY_STEP = MIB
 
+# In a prepared container, this holds its share as `Grant.as_json` gives it.
+GRANT_VARIABLE = "TACHO_GPU_GRANT"
+# The reasons of the agent's events about a pod.
+OVER_SHARE_REASON, STOPPED_REASON = "GpuOverShare", "GpuShareExceeded"
+
 _MOST_REQUESTS = 32  # in one claim
 
 

@@ -1,0 +1,153 @@
+"""Warns, and then stops, the pods that stay over their share of a GPU's memory, whoever launched them."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from tachograph.agent.claims import Claim, Claims
+from tachograph.agent.lifetime import Lifetime, log
+from tachograph.agent.monitor import Monitor, Reading
+from tachograph.cluster.api import Api, ApiError
+from tachograph.cluster.claims import DRIVER, OVER_SHARE_REASON, STOPPED_REASON
+from tachograph.gpus import mps, pids, watchdog
+from tachograph.gpus.grant import Grant
+from tachograph.gpus.inventory import Gpu
+
+# Kubelet's cgroupfs driver writes the UID with dashes, and its systemd driver with underscores.
+_POD_CGROUP = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
+
+
+class _Tenant:
+    """The pods that answer for one amount on one GPU. Pods may share a claim, and a pod may have several."""
+
+    def __init__(self, uuid: str, claims: list[Claim], grace: float) -> None:
+        portions = [portion for claim in claims for portion in claim.grant.gpus if portion.uuid == uuid]
+        memory, is_whole = sum(p.memory or 0 for p in portions), any(p.whole for p in portions)
+        self.watchdog = watchdog.Watchdog(
+            Grant((portions[0]._replace(memory=memory, whole=is_whole),)), grace
+        )
+        self.namespace = claims[0].namespace
+        self.mps_pipe = claims[0].grant.mps_pipe
+        self.pods: dict[str, str] = {}
+        self.terminated_at: float | None = None
+        self.checked_for_mps: set[int] = set()
+
+
+class Enforcer:
+    def __init__(self, api: Api, node: str, claims: Claims, grace: float, lifetime: Lifetime) -> None:
+        self._api = api
+        self._node = node
+        self._claims = claims
+        self._grace = grace
+        self._lifetime = lifetime
+        self._tenants: dict[tuple[str, ...], _Tenant] = {}
+        self._strangers: set[str] = set()
+        self._has_warned_of_pids = False
+
+    def run(self, monitor: Monitor) -> NoReturn:
+        seen = None
+        while True:
+            if seen is not (seen := monitor.latest):
+                self._check(seen)
+            self._lifetime.pause()
+
+    def _check(self, reading: Reading) -> None:
+        pod_of = {pid: _pod_of(pid) for gpu in reading.gpus.values() for pid in gpu.memory_by_pid or ()}
+        self._learn_of(filter(None, pod_of.values()))
+        tenants = {}
+        for gpu in reading.gpus.values():
+            for claims in _sharing_pods(c for c in self._claims.prepared.values() if gpu.uuid in c.uuids):
+                key = (gpu.uuid, *sorted(claim.uid for claim in claims))
+                tenant = tenants[key] = self._tenants.get(key) or _Tenant(gpu.uuid, claims, self._grace)
+                tenant.pods = {uid: name for claim in claims for uid, name in claim.pods.items()}
+                own = {pid for pid in gpu.memory_by_pid or () if pod_of[pid] in tenant.pods}
+                self._hold(tenant, gpu, own, reading.time)
+        self._tenants = tenants
+
+    def _learn_of(self, pods: Iterable[str]) -> None:
+        """A pod that is new on a GPU may have joined a claim that was already prepared."""
+        strangers = set(pods).difference(*(claim.pods for claim in self._claims.prepared.values()))
+        with suppress(ApiError):
+            if strangers - self._strangers:
+                self._claims.refresh()
+            self._strangers = strangers
+
+    def _hold(self, tenant: _Tenant, gpu: Gpu, own: set[int], now: float) -> None:
+        if not self._has_warned_of_pids and not pids.are_ours(gpu.memory_by_pid or ()):
+            self._has_warned_of_pids = True
+            log.error("shares are not enforced, since the driver's pids are not this pod's: give it hostPID")
+        self._confirm_mps(tenant, own)
+        breaches = tenant.watchdog.check(now, {gpu.uuid: watchdog.memory_of(own, gpu.memory_by_pid)})
+        if not (breaches and breaches[0].must_stop):
+            tenant.terminated_at = None
+            for breach in breaches:
+                self._tell(tenant, OVER_SHARE_REASON, breach.text)
+        elif tenant.terminated_at is None:
+            tenant.terminated_at = now
+            self._tell(tenant, STOPPED_REASON, breaches[0].text)
+            _signal(tenant, own, signal.SIGTERM)
+        elif now - tenant.terminated_at >= self._grace:
+            _signal(tenant, own, signal.SIGKILL)
+
+    def _confirm_mps(self, tenant: _Tenant, own: set[int]) -> None:
+        new, tenant.checked_for_mps = own - tenant.checked_for_mps, own
+        if new and tenant.mps_pipe and (outside := new.difference(mps.clients(tenant.mps_pipe) or ())):
+            text = f"the node's pids {sorted(outside)} have not joined MPS, so it sets them no limits"
+            self._tell(tenant, "GpuOutsideMps", text)
+
+    def _tell(self, tenant: _Tenant, reason: str, text: str) -> None:
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        for uid, name in tenant.pods.items():
+            log.warning("pod %s/%s: %s", tenant.namespace, name, text)
+            pod = {"apiVersion": "v1", "kind": "Pod", "namespace": tenant.namespace, "name": name, "uid": uid}
+            event = {
+                "metadata": {"generateName": "tacho-agent-"},
+                "involvedObject": pod,
+                "source": {"component": DRIVER, "host": self._node},
+                "type": "Warning",
+                "reason": reason,
+                "message": text,
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+            with suppress(ApiError):  # the log has it
+                self._api.create(f"/api/v1/namespaces/{tenant.namespace}/events", event)
+
+
+def _sharing_pods(claims: Iterable[Claim]) -> list[list[Claim]]:
+    groups: list[list[Claim]] = []
+    for claim in claims:
+        linked = [group for group in groups if any(other.pods.keys() & claim.pods for other in group)]
+        groups = [group for group in groups if group not in linked]
+        groups.append([claim, *(other for group in linked for other in group)])
+    return groups
+
+
+def _signal(tenant: _Tenant, own: Collection[int], number: int) -> None:
+    if tenant.mps_pipe:
+        mps.detach_clients(tenant.mps_pipe, own)
+    for pid in own:
+        try:
+            if _pod_of(pid) in tenant.pods:  # it may have ended since the reading, and its pid be another's
+                os.kill(pid, number)
+        except ProcessLookupError:
+            pass
+        except PermissionError:
+            log.error(
+                "cannot signal pid %s: give the agent the capability KILL, and no AppArmor profile", pid
+            )
+
+
+def _pod_of(pid: int) -> str | None:
+    with suppress(OSError):
+        if found := _POD_CGROUP.search(Path(f"/proc/{pid}/cgroup").read_text(errors="replace")):
+            return found[1].replace("_", "-")
+    return None

@@ -1,0 +1,67 @@
+"""The agent's threads end together: at a signal, or when one of them fails."""
+
+from __future__ import annotations
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from tachograph.cluster.api import ApiError
+
+Result = TypeVar("Result")
+
+log = logging.getLogger("tacho agent")
+
+_POLL_SECONDS = 0.2
+_LONGEST_PAUSE = 10
+
+
+class Ended(Exception):
+    """The agent has been told to stop."""
+
+
+class Lifetime:
+    def __init__(self) -> None:
+        self._end: Exception | None = None
+
+    def end(self, error: Exception | None = None) -> None:
+        """Takes no lock, so a signal handler may call it."""
+        self._end = self._end or error or Ended()
+
+    def pause(self, seconds: float = _POLL_SECONDS) -> None:
+        """Raises what ended the agent, if anything has."""
+        deadline = time.monotonic() + seconds
+        while self._end is None and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_SECONDS))
+        if self._end:
+            raise self._end
+
+    def spawn(self, work: Callable[[], object]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.end(error)
+
+        # A daemon, since a call into the GPU driver may never return.
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def persist(self, attempt: Callable[[], Result], through_refusals: bool = False) -> Result:
+        """Tries until the API server answers, or with `through_refusals`, until it agrees."""
+        pause, complaint, lenient_until = _POLL_SECONDS, None, 0.0
+        while True:
+            try:
+                return attempt()
+            except ApiError as error:
+                if error.is_passing:  # a server that has just come back refuses all until it has read RBAC
+                    lenient_until = time.monotonic() + 3 * _LONGEST_PAUSE
+                elif not through_refusals and time.monotonic() > lenient_until:
+                    raise
+                if complaint != (complaint := str(error)):
+                    log.warning("%s; trying again", complaint)
+            # Unevenly, or every node would return to a restarted server at once.
+            self.pause(random.uniform(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,91 @@
+"""The agent's life: from its start, whichever way it ends, it leaves no GPU on offer."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from tachograph.agent import cdi, plugin
+from tachograph.agent.claims import Claims
+from tachograph.agent.enforcer import Enforcer
+from tachograph.agent.lifetime import Ended, Lifetime, log
+from tachograph.agent.monitor import Monitor
+from tachograph.agent.publisher import Publisher
+from tachograph.cluster.api import Api, ApiError
+from tachograph.cluster.support import check_version
+from tachograph.errors import TachoError
+from tachograph.gpus import state
+
+
+class Settings(NamedTuple):
+    node: str
+    kubeconfig: str | None
+    kubelet_folder: Path
+    cdi_folders: list[Path]
+    interval: float
+    grace: float
+    mps_pipe: str | None
+
+
+def serve(settings: Settings) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    lifetime = Lifetime()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: lifetime.end())
+    api = Api.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else Api.from_pod()
+    publisher = Publisher(api, settings.node, lifetime)
+    with ExitStack() as held:
+        try:
+            held.enter_context(_alone(plugin.own_folder(settings.kubelet_folder)))
+            _run(settings, api, publisher, lifetime)
+        except _NotAlone:
+            raise  # the slices are the other agent's
+        except Ended:
+            publisher.withdraw()
+            log.info("stopped, and withdrew this node's GPUs")
+        except Exception as error:
+            lifetime.end(error)
+            try:
+                publisher.withdraw()
+            except ApiError as refusal:
+                log.error("could not withdraw this node's GPUs: %s", refusal)
+            raise
+
+
+def _run(settings: Settings, api: Api, publisher: Publisher, lifetime: Lifetime) -> NoReturn:
+    folder = plugin.own_folder(settings.kubelet_folder)
+    os.environ[state.VARIABLE] = str(folder)  # so that a GPU's fault is remembered across restarts
+    specs = cdi.Specs(settings.cdi_folders)
+    monitor = Monitor(specs, settings.interval, lifetime)
+    monitor.start()
+    claims = Claims(api, folder / "claims", specs, monitor, settings.mps_pipe)
+    # Running pods are served and held to their shares even while the API server is away.
+    lifetime.spawn(lambda: Enforcer(api, settings.node, claims, settings.grace, lifetime).run(monitor))
+    with plugin.serving(settings.kubelet_folder, claims, lifetime):
+        for warning in lifetime.persist(lambda: check_version(api)):
+            log.warning(warning)
+        lifetime.persist(claims.refresh)
+        publisher.run(monitor.offered)
+
+
+class _NotAlone(TachoError):
+    pass
+
+
+@contextmanager
+def _alone(folder: Path) -> Iterator[None]:
+    if not folder.parent.is_dir():
+        raise TachoError(f"there is no {folder.parent}: name kubelet's own folder with --kubelet-folder")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _NotAlone("another agent is running on this node: stop that one first") from None
+        yield

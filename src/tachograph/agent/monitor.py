@@ -1,0 +1,81 @@
+"""Reads the GPUs again and again, and decides which of them are fit to be offered."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple, NoReturn
+
+from tachograph.agent import cdi, devices
+from tachograph.agent.lifetime import Lifetime, log
+from tachograph.cluster.api import Object
+from tachograph.errors import TachoError
+from tachograph.gpus import faults, inventory
+from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.nvml import NoGpus, Nvml
+
+_HUNG_AFTER_INTERVALS = 30
+_FIRST_READING_SECONDS = 120
+
+
+class Reading(NamedTuple):
+    time: float
+    gpus: dict[str, Gpu]  # by device name
+    offered: list[Object]
+
+
+class Monitor:
+    def __init__(self, specs: cdi.Specs, interval: float, lifetime: Lifetime) -> None:
+        self._specs = specs
+        self._interval = interval
+        self._lifetime = lifetime
+        self._is_hung = False
+        self.latest = Reading(0, {}, [])
+
+    def start(self) -> None:
+        """Returns once there is a reading."""
+        self._lifetime.spawn(self._run)
+        deadline = time.monotonic() + _FIRST_READING_SECONDS
+        while not self.latest.time:
+            if time.monotonic() > deadline:
+                raise TachoError("the NVIDIA driver does not answer: check `nvidia-smi` on the node")
+            self._lifetime.pause(0.02)
+
+    def offered(self) -> list[Object]:
+        is_hung = time.monotonic() - self.latest.time > _HUNG_AFTER_INTERVALS * self._interval
+        if is_hung and not self._is_hung:
+            log.error("the NVIDIA driver has stopped answering, so no GPU is offered until it does")
+        self._is_hung = is_hung
+        return [] if is_hung else self.latest.offered
+
+    def _run(self) -> NoReturn:
+        try:
+            nvml = Nvml()
+        except NoGpus as error:
+            raise TachoError(
+                f"{error}: run the agent only on GPU nodes, under NVIDIA's container runtime"
+            ) from None
+        if not self._specs.nvidia_devices():
+            raise TachoError(f"there is no CDI specification of {cdi.NVIDIA_KIND}: {cdi.REMEDY}")
+        nvml.listen_for_xids()
+        while True:
+            for device, xid in nvml.new_xids():
+                faults.note(device.uuid, xid)
+            injectable = self._specs.nvidia_devices()
+            found = (self._judge(gpu, injectable) for gpu in inventory.read(nvml, faults.noted()))
+            gpus = {devices.name_of(gpu): gpu for gpu in found}
+            offered = [devices.describe(gpu) for gpu in gpus.values() if gpu.healthy]
+            self.latest = Reading(time.monotonic(), gpus, offered)
+            self._lifetime.pause(self._interval)
+
+    def _judge(self, gpu: Gpu, injectable: set[str]) -> Gpu:
+        before = self.latest.gpus.get(devices.name_of(gpu))
+        if before and before.memory_capacity:
+            # Shares were cut from that figure, so neither a failed reading nor the driver's reserve moves it.
+            gpu = gpu._replace(memory_capacity=before.memory_capacity, memory_total=before.memory_total)
+        if gpu.healthy and gpu.compute_mode == "prohibited":
+            gpu = gpu._replace(fault="its compute mode is Prohibited")
+        if gpu.healthy and gpu.uuid not in injectable:
+            gpu = gpu._replace(fault=f"no CDI specification has a device named by its UUID: {cdi.REMEDY}")
+        if gpu.fault and gpu.fault != (before and before.fault):
+            log.error("%s (%s) is not offered: %s", gpu.label, gpu.uuid, gpu.fault)
+        return gpu

@@ -1,0 +1,142 @@
+"""Keeps one ResourceSlice in the cluster for each GPU that this node offers."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from tachograph.agent.lifetime import Lifetime, log
+from tachograph.cluster.api import Api, ApiError, Object
+from tachograph.cluster.claims import DRIVER, RESOURCE_API
+from tachograph.cluster.support import CAPACITY_IS_DROPPED
+
+SLICES = f"/apis/{RESOURCE_API}/resourceslices"
+
+_NODES = "/api/v1/nodes"
+_WITHDRAWAL_SECONDS = 20  # within the pod's grace period
+_LEFT_BEHIND = (
+    "the API server is away, so the GPUs stay on offer until kubelet or the next agent deletes them"
+)
+
+
+class Publisher:
+    def __init__(self, api: Api, node: str, lifetime: Lifetime) -> None:
+        self._api = api
+        self._node = node
+        self._lifetime = lifetime
+        self._on_node = f"spec.nodeName={node}"
+        self._is_due = False
+        # What the server made of each slice that it was sent. Sending that again would change nothing.
+        self._written: dict[str, tuple[Object, Object]] = {}
+        self._rival: str | None = None
+
+    def run(self, offered: Callable[[], list[Object]]) -> NoReturn:
+        """Acts when the offer, the node or its slices change, and otherwise sends nothing."""
+        published: list[Object] = []
+
+        def publish() -> None:
+            nonlocal published
+            self._is_due, published = False, offered()
+            self._reconcile(published)
+
+        self._lifetime.persist(publish)  # at the start, a refusal means a faulty installation
+        self._lifetime.spawn(partial(self._follow, SLICES, self._on_node))
+        self._lifetime.spawn(partial(self._follow, _NODES, f"metadata.name={self._node}"))
+        while True:
+            self._lifetime.pause()
+            if self._is_due or offered() != published:
+                self._lifetime.persist(publish, through_refusals=True)
+
+    def withdraw(self) -> None:
+        patience = Lifetime()  # the agent's own has ended
+        timer = threading.Timer(_WITHDRAWAL_SECONDS, patience.end, [ApiError(_LEFT_BEHIND)])
+        timer.daemon = True
+        timer.start()
+        selector = f"{self._on_node},spec.driver={DRIVER}"
+        patience.persist(lambda: self._api.delete(SLICES, fieldSelector=selector))
+
+    def _follow(self, path: str, selector: str) -> NoReturn:
+        def watch() -> None:
+            try:
+                version = self._api.get(path, fieldSelector=selector)["metadata"]["resourceVersion"]
+                self._is_due = True
+                for _ in self._api.watch(path, version, fieldSelector=selector):
+                    self._is_due = True
+            except ApiError:
+                self._written = {}  # the server may come back with other feature gates
+                raise
+
+        while True:
+            self._lifetime.persist(watch, through_refusals=True)
+            self._lifetime.pause()
+
+    def _reconcile(self, devices: list[Object]) -> None:
+        node = self._api.get(f"{_NODES}/{self._node}")
+        on_node = self._api.get(SLICES, fieldSelector=self._on_node)["items"]
+        if self._rival != (rival := _rival(node, on_node)) and rival:
+            log.error("publishing nothing, since %s also hands out this node's GPUs: remove it here", rival)
+        self._rival = rival
+        stored = {found["metadata"]["name"]: found for found in on_node if found["spec"]["driver"] == DRIVER}
+        wanted = [] if rival else [_slice(node, device) for device in devices]
+        for name in stored.keys() - {one["metadata"]["name"] for one in wanted}:
+            self._api.delete(SLICES, fieldSelector=f"metadata.name={name}")  # no error if it is gone
+            log.info("withdrew %s", name)
+        answers = [self._store(one, stored.get(one["metadata"]["name"])) for one in wanted]
+        if any(answer and _is_shareable(one) > _is_shareable(answer) for one, answer in zip(wanted, answers)):
+            log.warning("%s. Until then, each claim gets a whole GPU.", CAPACITY_IS_DROPPED)
+
+    def _store(self, wanted: Object, stored: Object | None) -> Object | None:
+        """What the server kept, if it had to be written."""
+        name = wanted["metadata"]["name"]
+        if stored is None:
+            answer = self._api.create(SLICES, wanted)
+        elif _gist(stored) == _gist(wanted) or self._written.get(name) == (wanted, _gist(stored)):
+            return None
+        else:
+            pool = stored["spec"]["pool"]
+            update = {
+                "metadata": stored["metadata"] | wanted["metadata"],
+                "spec": wanted["spec"] | {"pool": pool | {"generation": pool["generation"] + 1}},
+            }
+            answer = self._api.replace(f"{SLICES}/{name}", update)
+        self._written[name] = (wanted, _gist(answer))
+        log.info("published %s", name)
+        return answer
+
+
+def _slice(node: Object, device: Object) -> Object:
+    """A slice and a pool for each GPU.
+
+    The scheduler of 1.34 shares only a slice's first device. And it passes over a pool while that is being
+    rewritten, so in a common pool one GPU's fault would hide the others.
+    """
+    name = node["metadata"]["name"]
+    prefix = name[:180].rstrip(".-")
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+    return {
+        "metadata": {"name": f"{prefix}-tacho-{device['name']}", "ownerReferences": [owner]},
+        "spec": {
+            "driver": DRIVER,
+            "nodeName": name,
+            "pool": {"name": f"{prefix}/{device['name']}", "generation": 1, "resourceSliceCount": 1},
+            "devices": [device],
+        },
+    }
+
+
+def _gist(one: Object) -> Object:
+    return {"devices": one["spec"].get("devices"), "owners": one["metadata"].get("ownerReferences")}
+
+
+def _is_shareable(one: Object) -> bool:
+    return "allowMultipleAllocations" in one["spec"]["devices"][0]
+
+
+def _rival(node: Object, slices: list[Object]) -> str | None:
+    """The scheduler keeps separate books for each of these, and would give a GPU out twice."""
+    for resource, amount in node["status"].get("allocatable", {}).items():
+        if resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-")) and amount != "0":
+            return f"NVIDIA's device plugin ({resource})"
+    return "NVIDIA's DRA driver" if any(one["spec"]["driver"] == "gpu.nvidia.com" for one in slices) else None

@@ -1,0 +1,22 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.rigs import agent
+
+
+@pytest.fixture(scope="session")
+def installed(shared_control_plane):
+    with shared_control_plane.entered() as cluster:
+        agent.install(cluster)
+
+
+@pytest.fixture
+def new_node(cluster, installed, nvml_library):
+    with ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(agent.node(cluster, nvml_library, **options))
+
+
+@pytest.fixture
+def node(new_node):
+    return new_node()
