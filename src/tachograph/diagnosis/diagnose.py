@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from tachograph.diagnosis import causes, findings
+from tachograph.diagnosis import causes, findings, gpus
 from tachograph.diagnosis.blame import blame
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
@@ -24,7 +24,7 @@ _OPENINGS = {
     "stopped": "Stopped after {}",
     "lost": "Recorded for {}",
     "crash": "Crashed after {}",
-    **dict.fromkeys(("evicted", "oom_kill", "signal", "time_limit"), "Killed after {}"),
+    **dict.fromkeys(("evicted", "gpu_share_exceeded", "oom_kill", "signal", "time_limit"), "Killed after {}"),
 }
 _ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oom_kill")
 
@@ -42,7 +42,7 @@ def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verd
     evidence, cause = speaker = min(nodes, key=_precedence)
     duration = max(
         node.evidence.recording.started_at - recordings[0].started_at + node.evidence.end for node in nodes
-    )
+    ) - min(gpus.seconds_queued(node.evidence) for node in nodes)
     facts = dict(cause.evidence)
     failed = [node for node in nodes if node.cause.kind not in ("ok", "running")]
     if len(nodes) > 1 and failed:
@@ -50,6 +50,8 @@ def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verd
         count = f"{len(failed)} of {counted(len(nodes), 'recorder')} saw the job fail"
         facts["node"] = f"{count}, first on {first.evidence.node}: {first.cause.reason}."
     opening = _OPENINGS.get(cause.kind, "Failed after {}").format(format_duration(duration))
+    if gpus.is_queued(evidence):
+        opening = f"Queued for {format_duration(duration)}"
     verdict = Verdict(
         run=run.id,
         name=run.name,
@@ -143,7 +145,7 @@ def _unseen(evidence: Evidence) -> list[str]:
     gaps = [f"{event['subject']} ({event['reason']})" for event in evidence.events("blind")]
     gaps += [f"part of the heap (pid {note['pid']}: {note['text']})" for note in evidence.events("heap_note")]
     has_no_sampler = any(warning["topic"] == "sampler" for warning in evidence.events("warning"))
-    unsampled = evidence.end - evidence.last_sample.time
+    unsampled = evidence.end - evidence.last_sample.time if evidence.top else 0
     if evidence.about["watching"]:
         gaps.append(WATCHED_OUTPUT)
     if not evidence.about["record"]:

@@ -22,6 +22,17 @@ def grant(evidence: Evidence) -> Grant:
     return next(map(Grant.from_json, evidence.events("gpu_share")), Grant(()))
 
 
+def is_queued(evidence: Evidence) -> bool:
+    has_left_the_queue = evidence.ending or evidence.events("start", "gpu_share")
+    return evidence.is_running and bool(evidence.events("gpu_wait")) and not has_left_the_queue
+
+
+def seconds_queued(evidence: Evidence) -> float:
+    """Before a job that did start."""
+    starts = evidence.events("start")
+    return float(starts[0]["time"]) if starts and evidence.events("gpu_wait") else 0.0
+
+
 def was_used(evidence: Evidence, key: int, time: float) -> bool | None:
     """Whether the job was on that GPU just before then; None where the driver's pids cannot tell."""
     counts = [sample.row(Gpu, key).job_processes for sample in evidence.between(time - 10, time)]

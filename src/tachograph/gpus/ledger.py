@@ -168,7 +168,8 @@ def _last_entry(path: str, fd: int, uid: int) -> tuple[Entry | None, bool]:
 def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry:
     grant, processes = Grant.from_json(content["grant"]), content["processes"] if is_here else []
     request = Request(*map(content["request"].get, ("count", "memory", "compute", "mps")))
-    amounts = [amount for each in (request, *grant.gpus) for amount in (each.memory, each.compute)]
+    amounts = [request.memory, request.compute]
+    amounts += [amount for portion in grant.gpus for amount in (portion.memory, portion.compute)]
     numbers = [request.count, *(pid for pid, _ in processes), *(each for each in amounts if each is not None)]
     texts = [content["name"], content["run"], *content["allowed"], *(portion.uuid for portion in grant.gpus)]
     if not (

@@ -19,7 +19,7 @@ from tachograph.gpus.nvml import NoGpus, Nvml
 from tachograph.gpus.visible import visible
 from tachograph.units import format_duration
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.4
 _SETTLING_SECONDS = 2
 _NOTHING = Grant(())
 

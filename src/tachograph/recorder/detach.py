@@ -5,26 +5,28 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 
 from tachograph.recorder import linux, voice
 from tachograph.recorder.plan import START_FAILED, Plan
 
 
-def announce_run(name: str, run_id: str) -> None:
-    voice.say(f"{name} is running. See `tacho logs -f {name}` and `tacho why {name}`.")
+def announce_run(name: str, run_id: str, is_queued: bool = False) -> None:
+    state = "queued" if is_queued else "running"
+    voice.say(f"{name} is {state}. See `tacho logs -f {name}` and `tacho why {name}`.")
     os.write(1, os.fsencode(run_id) + b"\n")
 
 
-def detach(plan: Plan) -> Callable[[], None]:
+def detach(plan: Plan) -> Callable[..., None]:
     """Returns in a new session. The caller's process exits once the returned function has been called."""
     started, announce = os.pipe()
     if os.fork():
         os.close(announce)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        if not os.read(started, 1):
+        if not (news := os.read(started, 1)):
             os._exit(START_FAILED)
         if plan.announce:
-            announce_run(plan.name, os.path.basename(plan.run_folder))
+            announce_run(plan.name, os.path.basename(plan.run_folder), is_queued=news == b"q")
         os._exit(0)
     os.setsid()
     # Stderr stays ours until the job has started, for the reason why it could not.
@@ -35,10 +37,17 @@ def detach(plan: Plan) -> Callable[[], None]:
         os.dup2(null, stream)
     voice.speak_to(stderr)
 
-    def on_started() -> None:
+    has_announced = False
+
+    def on_started(is_queued: bool = False) -> None:
+        nonlocal has_announced
+        if has_announced:
+            return
+        has_announced = True
         voice.speak_to(2)
         os.close(stderr)
-        os.write(announce, b".")
+        with suppress(BrokenPipeError):  # the caller has left
+            os.write(announce, b"q" if is_queued else b".")
         os.close(announce)
 
     return on_started

@@ -20,7 +20,7 @@ def main() -> None:
         plan = Plan(**json.load(source))
     inheritance = Inheritance()
     linux.set_title(f"tacho {'run' if plan.watch_pid is None else 'watch'} {plan.name}")
-    on_started = detach(plan) if plan.detach else lambda: None
+    on_started = detach(plan) if plan.detach else lambda is_queued=False: None
     session = Session(plan, inheritance)
     if plan.watch_pid is None:
         code = Supervisor(session, on_started).run()

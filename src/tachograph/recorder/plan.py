@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     detach: bool = False
     announce: bool = True  # once detached, print the run's id
     on_exit: str | None = None
+    is_one_of_several: bool = False  # of targets: if the job cannot start here, its run is not over
 
     @property
     def launch_command(self) -> list[str]:

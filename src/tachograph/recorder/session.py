@@ -94,7 +94,7 @@ class Session:
                 self.journal.event("blind", subject="the heap", reason=str(error), warned=True)
         return env
 
-    def follow(self, pid: int, helpers: list[int], **readings: Any) -> None:
+    def follow(self, pid: int, helpers: list[int], **readings: Any) -> dict[str, Any]:
         """Announce the job's top process."""
         top, own = procfs.stat_of(pid), procfs.stat_of(os.getpid())
         start = {
@@ -108,6 +108,7 @@ class Session:
         }
         self.journal.event("start", **start, **readings)
         self._order(json.dumps(start).encode() + b"\n")
+        return start
 
     def sampler_died(self) -> None:
         self.sampler_pid = None
@@ -130,6 +131,8 @@ class Session:
         is_readable = self.journal.close(_STORE_SECONDS)
         if not is_readable:
             say("the store does not answer, so the record may be incomplete")
+        if self.plan.is_one_of_several and ending["event"] == "start_failed":
+            return
         outcome = {
             "run_folder": self.plan.run_folder,
             "name": self.plan.name,

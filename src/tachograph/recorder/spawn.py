@@ -22,6 +22,15 @@ _REMEDIES = {
 }
 
 
+class Interrupted(TachoError):
+    """A signal came while the job was waiting for its GPUs."""
+
+    def __init__(self, received: signal.struct_siginfo) -> None:
+        name = signal.Signals(received.si_signo).name
+        super().__init__(f"{name} ended the wait for a GPU, and the job never started")
+        self.received = received
+
+
 class Inheritance:
     """Takes over signals and the standard descriptors, and remembers how they were."""
 
@@ -78,6 +87,13 @@ class Inheritance:
 
 def _cannot_start(command: list[str], code: int) -> TachoError:
     return TachoError(f"cannot start {command[0]!r}: {os.strerror(code)}. {_REMEDIES.get(code, '')}".strip())
+
+
+def raise_signal(number: int) -> None:
+    """One of those that we keep blocked."""
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
 
 
 def fork_helper(work: Callable[[], None]) -> int:

@@ -8,6 +8,7 @@ import time
 from contextlib import closing, suppress
 
 from tachograph.errors import TachoError
+from tachograph.gpus import mps
 from tachograph.record import machine
 from tachograph.record.events import Event, EventWriter
 from tachograph.record.run import Recording
@@ -24,7 +25,7 @@ def stop(recording: Recording, grace: float) -> None:
         raise TachoError(
             f"the job runs on {recording.place.node}, in another machine or container: run `tacho stop` there"
         )
-    start = recording.first("start")
+    start = recording.first("start") or recording.first("gpu_wait")
     if start is None:
         raise TachoError("the job is still starting: try again in a moment")
     supervisor = {start["supervisor"]: start["supervisor_start_ticks"]}
@@ -34,17 +35,21 @@ def stop(recording: Recording, grace: float) -> None:
     with suppress(OSError), closing(EventWriter(str(recording.folder), "stop")) as writer:
         writer.queue(machine.uptime() - recording.about["uptime_origin"], "stop", grace=grace)
         writer.flush()
-    _terminate(recording, start, grace)
+    if start["event"] == "gpu_wait":
+        send(supervisor, signal.SIGTERM)
+    else:
+        known = {process.pid: process.start_ticks for process in recording.processes.values()}
+        terminate(start, known, grace, (recording.first("gpu_share") or {}).get("mps_pipe"))
     send(supervisor, signal.SIGCONT)
 
 
-def _terminate(recording: Recording, start: Event, grace: float) -> None:
+def terminate(start: Event, alive: dict[int, int], grace: float, mps_pipe: str | None) -> None:
+    """`alive` has the start times of the processes already known to be the job's."""
     top = start["pid"]
     has_supervisor = procfs.is_alive(start["supervisor"], start["supervisor_start_ticks"])
     tree = ProcessTree(
         top, start["start_ticks"], start["supervisor"] if has_supervisor else None, start["helpers"]
     )
-    alive = {process.pid: process.start_ticks for process in recording.processes.values()}
     warned: set[int] = set()
     deadline = time.monotonic() + grace
     while True:
@@ -58,11 +63,24 @@ def _terminate(recording: Recording, start: Event, grace: float) -> None:
             raise TachoError(f"pids {sorted(alive)} outlast SIGKILL: they are stuck in a driver or a mount")
         # Workers are spared at first, so that the job can still use them to save its work.
         due = {pid: alive[pid] for pid in ({top} if top in alive else alive.keys()) - warned}
+        if mps_pipe and not warned:
+            mps.detach_clients(mps_pipe, [pid for pid in alive if not _handles_sigterm(pid)])
+            deadline = time.monotonic() + grace
         send(due, signal.SIGTERM, signal.SIGCONT)
         warned.update(due)
         if time.monotonic() >= deadline:
+            if mps_pipe:
+                mps.detach_clients(mps_pipe, alive)
+                mps_pipe, deadline = None, time.monotonic()
             send(alive, signal.SIGKILL)
         time.sleep(_POLL_SECONDS)
+
+
+def _handles_sigterm(pid: int) -> bool:
+    """Then it may yet need its GPU, to save its work."""
+    status = procfs.KernelFile(f"/proc/{pid}/status", keep_open=False).read()
+    caught = (status.partition(b"\nSigCgt:")[2].split() or [b"0"])[0]
+    return bool(int(caught, 16) >> signal.SIGTERM - 1 & 1)
 
 
 def send(processes: dict[int, int], *numbers: int) -> None:

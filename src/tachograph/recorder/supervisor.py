@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tachograph.errors import TachoError
 from tachograph.record.events import Event
@@ -20,10 +20,13 @@ from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.probes.shm import read_shm
 from tachograph.recorder.relay import Relay
 from tachograph.recorder.session import Session
-from tachograph.recorder.spawn import WATCHED_SIGNALS
+from tachograph.recorder.spawn import WATCHED_SIGNALS, Interrupted, raise_signal
 from tachograph.recorder.standby import Standby
 from tachograph.recorder.voice import say
 from tachograph.units import format_size
+
+if TYPE_CHECKING:
+    from tachograph.recorder.share import JobShare
 
 _SENT_BY_KERNEL = 0x80
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -34,13 +37,14 @@ _TASKS_NEEDED = 10  # our own threads and processes, and a few for the job
 
 
 class Supervisor:
-    def __init__(self, session: Session, on_started: Callable[[], None]) -> None:
+    def __init__(self, session: Session, on_started: Callable[..., None]) -> None:
         self._session = session
         self._journal = session.journal
         self._on_started = on_started
         self._channels: list[Channel] = []
         self._relays: list[Relay] = []
         self._standby: Standby | None = None
+        self._share: JobShare | None = None
         self._job = 0
         self._status: int | None = None
         self._job_is_suspended = False
@@ -54,16 +58,19 @@ class Supervisor:
         plan, limits = self._session.plan, None
         try:
             limits = Limits(plan.memory, plan.cpus)
+            if plan.gpus or plan.granted:
+                self._take_share()
             if plan.shm:
                 private_shm.mount(plan.shm)
             self._cgroup = CgroupReader(limits.located)
             self._start(limits)
         except TachoError as error:
-            say(str(error))
-            self._journal.event("start_failed", reason=str(error))
-            ending: Event = {"event": "start_failed", "reason": str(error)}
+            ending = self._fail_to_start(error)
         else:
             ending = {"event": "exit", "status": self._wait()}
+        with self._harmlessly():
+            if self._share:
+                self._share.release()
         with self._harmlessly():
             self._session.stop_sampler()
         with self._harmlessly():
@@ -81,6 +88,24 @@ class Supervisor:
         except Exception as error:
             self._journal.warn("supervisor", f"part of the record is lost ({error!r}); the job goes on")
 
+    def _take_share(self) -> None:
+        from tachograph.recorder.share import JobShare  # here, so that other jobs do not wait for it
+
+        self._share = JobShare(self._session)
+        self._share.take(on_queued=lambda: self._on_started(is_queued=True))
+
+    def _fail_to_start(self, error: TachoError) -> Event:
+        details: Event = {"reason": str(error)}
+        if isinstance(error, Interrupted):
+            self._note(error.received)
+            details["interrupted"] = True
+        else:
+            say(str(error))
+            if self._share and self._share.found_no_room:
+                details["no_room"] = True
+        self._journal.event("start_failed", **details)
+        return {"event": "start_failed", **details}
+
     def _start(self, limits: Limits) -> None:
         session = self._session
         with self._harmlessly():
@@ -93,16 +118,24 @@ class Supervisor:
         self._warn_of_lower_limit(cgroup)
         readings = self._readings(cgroup)
         streams = {stream: channel.job_end for channel in self._channels for stream in channel.streams}
+        share = self._share
+
+        def prepare() -> None:
+            limits.enter()
+            if share:
+                share.pass_on()
+
         try:
-            self._job = session.inheritance.spawn(
-                session.plan.launch_command, session.job_environment(), streams, limits.enter
-            )
+            env = session.job_environment() | (share.variables if share else {})
+            self._job = session.inheritance.spawn(session.plan.launch_command, env, streams, prepare)
         finally:
             for channel in self._channels:
                 os.close(channel.job_end)
-        helpers = [pid for pid in (session.sampler_pid, self._standby and self._standby.pid) if pid]
+        ours = (session.sampler_pid, self._standby and self._standby.pid, share and share.keeper_pid)
         with self._harmlessly():
-            session.follow(self._job, helpers, **readings)
+            start = session.follow(self._job, [pid for pid in ours if pid], **readings)
+            if share:
+                share.follow(start)
         self._on_started()
 
     def _start_helpers(self, limits: Limits) -> None:
@@ -180,6 +213,8 @@ class Supervisor:
                     self._session.sampler_died()
                 elif self._standby and pid == self._standby.pid:
                     self._standby.pid = 0
+                elif self._share and pid == self._share.keeper_pid:
+                    self._share.keeper_died()
 
     def _pass_on(self, received: signal.struct_siginfo) -> None:
         number = received.si_signo
@@ -228,7 +263,7 @@ class Supervisor:
             relay.catch_up()
             relay.caught_up.wait(1)
         if signal.SIGCONT not in signal.sigpending():
-            _raise(number)
+            raise_signal(number)
 
     def _end_relays(self) -> None:
         for relay in self._relays:
@@ -243,16 +278,10 @@ class Supervisor:
             os.waitpid(self._standby.pid, 0)
 
     def _exit_code(self) -> int:
-        if self._status is None:
-            return START_FAILED
-        if self._status == -signal.SIGINT and self._had_ctrl_c:
+        if self._status in (None, -signal.SIGINT) and self._had_ctrl_c:
             # A shell breaks out of a loop only for a command that died of the Ctrl-C. It reports 130.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            _raise(signal.SIGINT)
+            raise_signal(signal.SIGINT)
+        if self._status is None:
+            return START_FAILED
         return self._status if self._status >= 0 else 128 - self._status
-
-
-def _raise(number: int) -> None:
-    signal.raise_signal(number)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-    signal.pthread_sigmask(signal.SIG_BLOCK, [number])

@@ -99,6 +99,7 @@ def _plan(options: Options, run_id: str | None, name: str | None) -> Plan:
         interval=options.interval,
         detach=options.detach,
         on_exit=options.on_exit,
+        is_one_of_several=options.is_one_of_several,
     )
 
 

@@ -15,11 +15,12 @@ from tachograph.cli.verdict_text import printable
 from tachograph.errors import TachoError
 from tachograph.gpus.allocator import IDLE_BYTES
 from tachograph.gpus.grant import Request
-from tachograph.targets.start import gpus_of
+from tachograph.targets.start import gpus_of, members_of
 from tachograph.units import format_duration, format_size
 
 Row = dict[str, Any]
 
+_MOST_AT_ONCE = 16
 _GPU_HEADINGS = ("GPU", "UUID", "MODEL", "CC", "HEALTH", "MEMORY", "USED", "LEFT", "COMPUTE LEFT")
 _SHARE_HEADINGS = ("GPU", "USER", "RUN", "SINCE", "MEMORY", "USED", "COMPUTE", "")
 
@@ -32,16 +33,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    targets = list(dict.fromkeys(arguments.target or ["local"]))
-    with ThreadPoolExecutor(len(targets)) as pool:
-        answers = [pool.submit(gpus_of, target) for target in targets]
+    given = list(dict.fromkeys(arguments.target or ["local"]))
+    targets: list[str] = []
     rows, unreachable = [], []
-    for target, answer in zip(targets, answers):
+    for target in given:
         try:
-            rows += [{"target": target} | row if len(targets) > 1 else row for row in answer.result()]
+            targets += [member for member in members_of(target) if member not in targets]
         except (TachoError, OSError) as error:
             unreachable.append(f"cannot list the GPUs of {target}: {error}")
-    if len(unreachable) < len(targets):
+    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        answers = [pool.submit(gpus_of, target) for target in targets]
+    are_several = len(given) > 1 or len(targets) > 1
+    for target, answer in zip(targets, answers):
+        try:
+            rows += [{"target": target} | row if are_several else row for row in answer.result()]
+        except (TachoError, OSError) as error:
+            unreachable.append(f"cannot list the GPUs of {target}: {error}")
+    if any(answer.exception() is None for answer in answers):
         if arguments.json:
             print(json.dumps(rows, indent=2), flush=True)
         else:

@@ -8,6 +8,8 @@ from tachograph.diagnosis.causes import (
     evicted,
     fd_limit,
     gpu_fault,
+    gpu_share_exceeded,
+    gpu_wait,
     lost,
     oom_kill,
     pid_limit,
@@ -19,8 +21,10 @@ from tachograph.diagnosis.causes import (
 )
 
 RULES = (
+    gpu_wait.explain,
     plain.not_started,
     plain.running,
+    gpu_share_exceeded.explain,
     stopped.explain,
     evicted.explain,
     time_limit.explain,

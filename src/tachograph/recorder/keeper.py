@@ -1,0 +1,119 @@
+"""The helper that takes the job's GPU share, and holds it for as long as the job lives."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+from contextlib import closing, suppress
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.gpus import mps, shares
+from tachograph.gpus.grant import Grant, NoRoom, Request
+from tachograph.gpus.ledger import Claim
+from tachograph.gpus.notice import notice
+from tachograph.gpus.nvml import Nvml
+from tachograph.gpus.variables import variables
+from tachograph.gpus.watchdog import grace_in
+from tachograph.record import layout
+from tachograph.record.events import EventWriter
+from tachograph.recorder import linux, procfs
+from tachograph.recorder.session import Session
+from tachograph.recorder.voice import speak_to
+
+
+class Keeper:
+    """`orders` gives one line about the job once it has started, and an empty one when it has ended."""
+
+    def __init__(self, session: Session, claim: Claim | None, orders: int, answers: int) -> None:
+        self._session = session
+        self._plan = session.plan
+        self._claim = claim
+        self._orders = orders
+        self._answers = answers
+        self._supervisor = os.getppid()
+        self._nvml: Nvml | None = None
+
+    def run(self) -> None:
+        self._leave_the_callers_reach()
+        try:
+            grace = grace_in(self._plan.env)
+            grant = self._take()
+        except TachoError as error:
+            self._answer(refusal=str(error), no_room=isinstance(error, NoRoom))
+            return
+        except EOFError:
+            return
+        added = variables(grant, self._plan.env)
+        self._answer(grant=grant.as_json(), variables=added, notice=notice(grant, added, grace))
+        with open(self._orders, "rb", buffering=0, closefd=False) as lines:
+            start = lines.readline()
+        if start.strip():
+            self._keep(grant, grace, json.loads(start))
+        # With no word at all, the supervisor died, and a job that it had just started may have the lock.
+        if start and self._claim:
+            self._claim.release()
+        if self._claim and grant.mps_pipe and os.getppid() != self._supervisor:
+            mps.stop_if_unused()
+
+    def _leave_the_callers_reach(self) -> None:
+        os.setsid()
+        linux.set_title("tacho-gpu-share")
+        held = self._claim.descriptors() if self._claim else ()
+        linux.close_all_except(2, self._orders, self._answers, *held)
+        speak_to(2)
+        for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
+            os.open(os.devnull, os.O_RDWR)
+
+    def _take(self) -> Grant:
+        plan = self._plan
+        if not self._claim:
+            return Grant.from_json(plan.granted or {})
+        self._claim.follow(self._supervisor)
+        request = Request(**plan.gpus or {})
+        share = shares.take(request, plan.name, "", plan.env, self._on_queued, self._pause, self._claim)
+        self._nvml = share.nvml
+        return share.grant
+
+    def _on_queued(self, why: str) -> None:
+        stat = procfs.stat_of(self._supervisor)
+        ticks = stat and stat.start_ticks
+        self._event("gpu_wait", text=why, supervisor=self._supervisor, supervisor_start_ticks=ticks)
+        self._answer(queued=why)
+
+    def _pause(self, seconds: float) -> None:
+        if select.select([self._orders], [], [], seconds)[0]:
+            raise EOFError
+        self._answer(awake=True)
+        if self._session.folder:
+            with suppress(OSError):  # the heartbeat, which the supervisor gives only once the job runs
+                os.utime(os.path.join(self._session.folder, layout.ALIVE))
+
+    def _keep(self, grant: Grant, grace: float, start: dict[str, Any]) -> None:
+        if self._claim:
+            with suppress(TachoError):  # the disk has just filled: the lock will have to do
+                self._claim.follow(start["pid"])
+        from tachograph.recorder.guard import Guard  # here, so that the job does not wait for it
+
+        guard = Guard(grant, grace, start, self._nvml, self._event)
+        listening = [self._orders]
+        while listening or procfs.is_alive(start["pid"], start["start_ticks"]):
+            if select.select(listening, [], [], guard.period)[0]:
+                if os.read(self._orders, 1):
+                    return
+                listening = []
+            if self._claim:
+                with suppress(TachoError):
+                    self._claim.refresh()
+            guard.look(lambda: self._answer(stopping=True))
+
+    def _answer(self, **message: Any) -> None:
+        with suppress(OSError):
+            layout.write_whole(self._answers, json.dumps(message).encode() + b"\n")
+
+    def _event(self, kind: str, **fields: Any) -> None:
+        if self._session.folder:
+            with suppress(OSError), closing(EventWriter(self._session.folder, "share")) as writer:
+                writer.queue(self._session.shared.now(), kind, **fields)
+                writer.flush()

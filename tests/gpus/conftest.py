@@ -1,0 +1,103 @@
+import json
+import os
+import signal
+from contextlib import suppress
+
+import pytest
+
+from tachograph.record.tables import Gpu
+from tests.rigs.command import is_alive, until
+
+# It waits for a line, and then runs it.
+SHELL = ["sh", "-c", 'echo $$ "$CUDA_VISIBLE_DEVICES"; read -r line; eval "$line"']
+
+
+class Job:
+    """A run whose job is a shell that waits to be told what to do."""
+
+    def __init__(self, machine, name, flags, **options):
+        self._machine = machine
+        self.name = name
+        self.process = machine.tacho.start(
+            "run", "--no-heap", "--name", name, *flags, "--", *SHELL, **options
+        )
+
+    def started(self):
+        line = self.process.stdout.readline()
+        assert line, self.process.stderr.read()
+        pid, uuids = line.split()
+        self.pid, self.uuids = int(pid), uuids.split(",")
+        return self
+
+    def event(self, kind, **fields):
+        return until(
+            lambda: next((each for each in self.events(kind) if fields.items() <= each.items()), None)
+        )
+
+    def events(self, kind):
+        runs = self._machine.tacho.home.glob("runs/*/manifest.json")
+        folders = {path.parent for path in runs if json.loads(path.read_text())["name"] == self.name}
+        recordings = [each for each in self._machine.tacho.recordings() if each.folder.parents[1] in folders]
+        return [event for recording in recordings for event in recording.events if event["event"] == kind]
+
+    def tell(self, line):
+        self.process.stdin.write(line + "\n")
+        self.process.stdin.flush()
+
+    def end(self, line="true"):
+        """What tacho said."""
+        return self.process.communicate(line + "\n", timeout=60)[1]
+
+    def kill_tacho(self):
+        start = self.event("start")
+        kill(*reversed(start["helpers"]), start["supervisor"])
+
+
+def kill(*pids):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    until(lambda: not any(map(is_alive, pids)))
+
+
+class Machine:
+    def __init__(self, tacho, driver):
+        self.tacho = tacho
+        self.driver = driver
+        for name in [name for name in tacho.env if name.startswith(("CUDA_", "PYTORCH_", "XLA_", "TF_"))]:
+            del tacho.env[name]
+        tacho.env["CUDA_MPS_PIPE_DIRECTORY"] = str(tacho.folder / "mps")
+
+    def hold(self, name, *flags, **options):
+        return Job(self, name, flags, **options).started()
+
+    def queue(self, name, *flags, **options):
+        job = Job(self, name, [*flags, "--wait", "90s"], **options)
+        job.event("gpu_wait")
+        return job
+
+    def ask(self, *flags, command=("printenv", "CUDA_VISIBLE_DEVICES"), **options):
+        return self.tacho.run(command, "--no-record", *flags, **options)
+
+    def environment(self, *flags):
+        done = self.ask(*flags, command=["env", "-0"])
+        assert done.returncode == 0, done.stderr
+        return dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry), done.stderr
+
+    def gpus(self):
+        done = self.tacho("gpus", "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def await_job_memory(self, size):
+        """Until the latest run's record shows it."""
+        recordings = self.tacho.recordings
+        until(lambda: (last := recordings()[-1].samples.last()) and last.row(Gpu).job_memory == size)
+
+    def holders(self):
+        return [[share["name"] for share in gpu["shares"]] for gpu in self.gpus()]
+
+
+@pytest.fixture
+def machine(tacho, driver):
+    return Machine(tacho, driver)

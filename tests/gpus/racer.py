@@ -1,0 +1,81 @@
+"""One user's side of the race: `racer.py FOLDER SEED REQUESTS AT_ONCE`.
+
+Each request is the real recorder, forked from here to spare the start of a Python. Jobs write to one log
+when they start and before they end, so its order shows who ran together, whatever the ledger says.
+"""
+
+import json
+import os
+import random
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import pynvml  # noqa: F401
+
+from tachograph.recorder import guard, keeper, linux, main, share  # noqa: F401
+from tachograph.recorder.plan import Plan
+
+JOB = 'echo "+ $0 $CUDA_VISIBLE_DEVICES" >> log; sleep $1; echo "- $0" >> log'
+
+
+def log(line):
+    with open("log", "a") as file:
+        file.write(line + "\n")
+
+
+def record(name, dice):
+    request = {
+        "count": dice.choice([1, 1, 1, 2]),
+        "memory": dice.choice([None, 10 << 30, 25 << 30, 45 << 30]),
+        "compute": dice.choice([None, 30, 60]),
+        "mps": False,
+        "wait": dice.choice([None, None, 2]),
+    }
+    log(f"? {name} {json.dumps(request)}")
+    job, env = ["sh", "-c", JOB, name, f"{dice.uniform(0, 0.3):.2f}"], {"PATH": os.defpath}
+    plan = Plan(f"{os.getcwd()}/{name}", name, job, env, ["true"], gpus=request, record=False)
+    sys.argv[1] = str(linux.memory_file(json.dumps(plan._asdict()).encode()))
+    main.main()
+
+
+def request(name, dice):
+    """Returns once every process of the run has gone."""
+    linux.adopt_orphans()
+    victims, delay = dice.choice(["none", "none", "none", "supervisor", "tacho", "all"]), dice.uniform(0, 0.4)
+    if not (supervisor := os.fork()):
+        os.setsid()
+        record(name, dice)
+    if victims != "none":
+        time.sleep(delay)
+        doomed = [supervisor] + (helpers_of(supervisor) if victims != "supervisor" else [])
+        if victims == "all":
+            log(f"- {name}")
+            doomed.append(-supervisor)
+        for pid in doomed:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    log(f"= {name} {os.waitstatus_to_exitcode(os.waitpid(supervisor, 0)[1])}")
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
+def helpers_of(supervisor):
+    helpers = []
+    with suppress(OSError), open(f"/proc/{supervisor}/task/{supervisor}/children") as children:
+        for child in children.read().split():
+            with open(f"/proc/{child}/comm") as name:
+                helpers += [int(child)] * name.read().startswith(("tacho-", "job-standby"))
+    return helpers
+
+
+folder, seed, requests, at_once = sys.argv[1], *map(int, sys.argv[2:])
+os.chdir(folder)
+for number in range(requests + at_once):
+    if number >= at_once:
+        assert os.wait()[1] == 0
+    if number < requests and not os.fork():
+        request(f"{seed}-{number}", random.Random(seed * 1000 + number))
+        os._exit(0)

@@ -1,0 +1,124 @@
+import pytest
+
+from tachograph.gpus.grant import Grant, Portion
+from tachograph.gpus.variables import variables
+from tachograph.gpus.watchdog import Watchdog
+from tachograph.units import GIB, MIB
+from tests import needs
+from tests.rigs import nvml
+from tests.rigs.command import is_alive, python, until
+from tests.rigs.confinement import OWN_PIDS
+
+QUARTER = Grant((Portion("GPU-a", 80 * GIB, 21 * GIB, 25),))
+SHORT_GRACE = ("--env", "TACHO_GPU_GRACE=200ms")
+
+
+def test_frameworks_are_fitted_to_the_share_and_the_user_is_told(machine):
+    env, said = machine.environment("--gpu-memory", "21Gi", "--gpu-compute", "25")
+    assert env["PYTORCH_ALLOC_CONF"] == "per_process_memory_fraction:0.25"
+    assert env["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.25"
+    assert (env["TF_PER_DEVICE_MEMORY_LIMIT_MB"], env["TF_FORCE_GPU_ALLOW_GROWTH"]) == ("20480", "true")
+    assert "stays over for 10 s" in said and "not enforced without MPS" in said
+    assert "XLA_PYTHON_CLIENT_MEM_FRACTION" not in machine.environment("--gpus", "1")[0]
+
+
+@pytest.mark.parametrize(
+    ("own", "value", "ours"),
+    [
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION", ".1", "XLA_PYTHON_CLIENT_MEM_FRACTION"),
+        ("XLA_CLIENT_MEM_FRACTION", ".1", "XLA_PYTHON_CLIENT_MEM_FRACTION"),
+        ("TF_FORCE_GPU_ALLOW_GROWTH", "false", "TF_FORCE_GPU_ALLOW_GROWTH"),
+        ("PYTORCH_ALLOC_CONF", "per_process_memory_fraction:0.1", "PYTORCH_ALLOC_CONF"),
+        ("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True", "PYTORCH_ALLOC_CONF"),
+    ],
+)
+def test_the_users_own_setting_stands(own, value, ours):
+    assert variables(QUARTER, {}).keys() - variables(QUARTER, {own: value}).keys() == {ours}
+
+
+def test_the_grace_starts_afresh_after_a_dip_or_an_unknown_reading():
+    watchdog = Watchdog(QUARTER, grace=10)
+    readings = {0: 21, 1: 22, 10: 22, 11: 20, 12: 22, 21: None, 22: 22, 31: 22, 32: 23}
+    told = {
+        now: breach.must_stop
+        for now, size in readings.items()
+        for breach in watchdog.check(now, {"GPU-a": size and size * GIB})
+    }
+    assert told == {1: False, 32: True}
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-record"]])
+def test_the_job_whose_processes_add_up_to_too_much_is_stopped_alone(machine, driver, flags):
+    modest = machine.hold("modest", "--gpu-memory", "40Gi", *SHORT_GRACE)
+    greedy = machine.hold("greedy", "--gpu-memory", "10Gi", *SHORT_GRACE, *flags)
+    greedy.tell("trap 'exit 0' TERM; sleep 60 & echo $!; wait")
+    worker = int(greedy.process.stdout.readline())
+    for pid, size in ((modest.pid, 40 * GIB), (greedy.pid, 6 * GIB), (worker, 6 * GIB)):
+        driver.set(process=(pid, size))
+    said = greedy.process.communicate(timeout=60)[1]
+    assert said.index("will be stopped if") < said.index("stopping it")
+    verdict = machine.tacho.why("greedy")
+    assert verdict["cause"] == "gpu_share_exceeded" and verdict["evidence"]["held"].startswith("12.0 GiB")
+    assert verdict["suggested"]["gpu_memory"] is None
+    assert not is_alive(worker) and machine.holders() == [["modest"]]
+    assert "over its share" not in modest.end() and modest.process.returncode == 0
+
+
+def test_it_is_stopped_even_after_its_supervisor_has_died(machine, driver):
+    job = machine.hold("orphan", "--gpu-memory", "1Gi", *SHORT_GRACE)
+    until(lambda: machine.gpus()[0]["shares"][0]["pid"] == job.pid)
+    job.event("start")
+    job.process.kill()
+    driver.set(process=(job.pid, 2 * GIB))
+    until(lambda: not is_alive(job.pid) and not list(driver.shares.iterdir()))
+    assert machine.tacho.why()["cause"] == "gpu_share_exceeded"
+
+
+@pytest.mark.parametrize("listed", ["a host pid", "the job's pid, by chance", "no size"])
+def test_it_is_never_stopped_on_a_guess(machine, driver, listed):
+    needs.root()
+    job = machine.hold(
+        "contained", "--gpu-memory", "1Gi", *SHORT_GRACE, within=[] if listed == "no size" else OWN_PIDS
+    )
+    size = nvml.SIZE_UNKNOWN if listed == "no size" else 50 * GIB
+    driver.set(used_mib=50 * 1024, process=(987_654 if listed == "a host pid" else job.pid, size))
+    job.event("warning", topic="gpu_unwatched")
+    said = job.end()
+    assert job.process.returncode == 0 and "will not be stopped" in said and "over its share" not in said
+
+
+def test_in_a_container_whose_pids_the_driver_uses_it_is_stopped(machine, driver):
+    needs.root()
+    own_devices = 'mount -t tmpfs dev /mnt; cp -a /dev/null /mnt; mount --bind /mnt /dev; exec "$@"'
+    within = [*OWN_PIDS, "sh", "-ec", own_devices, "-"]
+    job = machine.hold("contained", "--gpu-memory", "1Gi", *SHORT_GRACE, within=within)
+    job.tell("exec sleep 60 9> /dev/nvidiactl")
+    driver.set(process=(job.pid, 2 * GIB))
+    assert job.process.wait(50) == 143 and machine.tacho.why()["cause"] == "gpu_share_exceeded"
+
+
+def test_a_job_that_strays_onto_another_gpu_is_told(machine, driver):
+    driver.set(count=2)
+    job = machine.hold("stray", "--gpus", "1", *SHORT_GRACE)
+    driver.set(1, process=(job.pid, GIB))
+    assert nvml.uuid(1) in job.event("warning", topic="gpu_strayed")["text"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "own", "others", "detail", "filled"),
+    [
+        (["--gpu-memory", "20Gi"], 18, 50, "", "Its share of 20.0 GiB"),
+        (["--gpu-memory", "20Gi"], 1, 0, " GPU 0 has 80 GiB of which 61.00 GiB is free.", "Its share"),
+        (["--gpu-memory", "20Gi"], 5, 74, "", "A neighbour"),
+        (["--gpus", "1"], 77, 2, "", "The job itself"),
+        ([], 9, 30, "", "The GPU had room"),
+    ],
+)
+def test_cuda_oom_says_what_ran_out(machine, driver, flags, own, others, detail, filled):
+    process = machine.tacho.start("run", "--no-heap", *flags, *python("raise RuntimeError(input())"))
+    pid = machine.tacho.started()["pid"]
+    driver.set(used_mib=(own + others) * GIB // MIB, process=(pid, own * GIB))
+    machine.await_job_memory(own * GIB)
+    process.communicate(f"CUDA out of memory. Tried to allocate 4.00 GiB.{detail}\n")
+    verdict = machine.tacho.why()
+    assert verdict["cause"] == "cuda_oom" and verdict["evidence"]["filled"].startswith(filled)
