@@ -86,6 +86,7 @@ _TOLERATION = {
 _KUBERNETES = {
     "serviceAccount": Key(_TEXT, "The pods' service account.", ("serviceaccountname",)),
     "runAsUser": Key(_WHOLE, "The uid that the job runs as."),
+    "fsGroup": Key(_WHOLE, "The group that owns the pods' volumes."),
     "nodeSelector": Key(Names(_TEXT), "Labels that a node must have."),
     "tolerations": Key(Several(Section(_toleration, _TOLERATION)), "Tolerations, as Kubernetes spells them."),
     "volumes": Key(Several(_TEXT), "Volume claims to mount, as CLAIM:/PATH_INSIDE[:ro]."),

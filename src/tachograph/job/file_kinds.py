@@ -63,6 +63,9 @@ class Command:
         if node.items is None:
             return self.word.read(node, name)
         words = [self.word.read(item, f"a word of {name}") for item in node.items]
+        for item in node.items:
+            if item.is_plain and not item.text:
+                raise Mistake(item.line, f'a word of {name} is empty: take it out, or write ""')
         gaps = [right.span[0] - left.span[1] for left, right in zip(node.items, node.items[1:])]
         for left, right, gap in zip(node.items, node.items[1:], gaps):
             joined = f"{left.text},{right.text}"

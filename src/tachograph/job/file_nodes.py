@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner
 
 MOST_DEPTH = 16
 MOST_VALUES = 10_000
@@ -44,8 +45,10 @@ class Node:
 
 def parse(text: str) -> Node | None:
     """None where there is nothing but comments."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _TabScanner
     try:
-        return _Composer(YAML(typ="safe", pure=True).parse(text)).document()
+        return _Composer(yaml.parse(text)).document()
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Mistake(line, f"there is a control character, U+{error.character:04X}: take it out") from None
@@ -55,9 +58,24 @@ def parse(text: str) -> Node | None:
         raise Mistake(1, f"this is not YAML 1.2 ({error}): check its directives and escapes") from None
 
 
+class _TabScanner(Scanner):
+    """YAML allows a tab anywhere but in indentation. The library allows none outside quotes and brackets."""
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.reader.peek() == "\t":
+            text, at = self.reader.buffer, self.reader.pointer
+            blank = re.compile(r"[ \t]+([#\n\0]?)").match(text, at)
+            assert blank
+            if not blank[1] and not text[at - self.reader.column : at].strip(" "):
+                return
+            self.reader.forward(blank.start(1) - at)
+            super().scan_to_next_token()
+
+
 @dataclass
 class _Composer:
-    """The library's own would follow any depth of nesting, and reads no further than it is asked to."""
+    """Stops at a limit without parsing the rest, which the library's own cannot."""
 
     stream: Iterator[Any]
     anchors: dict[str, Node] = field(default_factory=dict)
@@ -117,9 +135,13 @@ def _check_limits(node: Node, level: int, line: int) -> None:
 
 
 def _scalar(event: Any, line: int) -> Node:
-    text, is_plain = event.value, not event.style and not event.tag
+    # JSON writers escape an emoji as two halves.
+    text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    is_plain = not event.style and not event.tag
     if is_plain and text.startswith(tuple(_CURLY_QUOTES)):
         raise Mistake(line, f"{text[0]} is a word processor's quote, which YAML keeps as text: write \" or '")
+    if is_plain and re.match(r"[\u2013\u2014]\w", text):
+        raise Mistake(line, f"{text[0]} is a word processor's dash, which is no flag's: write - or --")
     span = (event.start_mark.index, event.end_mark.index)
     return Node(line, text, is_plain=is_plain, span=span, characters=len(text))
 
@@ -153,6 +175,11 @@ def _explained(error: MarkedYAMLError, text: str) -> Mistake:
     line = mark.line + 1
     if "escape" in problem:
         fix = "a backslash is special between double quotes, so use single ones"
+    elif typed.startswith("```"):
+        problem, fix = "this is Markdown's fence", "take out the lines with ```"
+    elif odd := re.search(r"^.*?(?:^ *|:)\xa0", text[: mark.index + 1], re.MULTILINE):
+        line = text.count("\n", 0, odd.start()) + 1
+        problem, fix = "there is a no-break space", "use ordinary spaces"
     elif "\t" in typed:
         problem, fix = "there is a tab", "use spaces"
     elif "quoted scalar" in context:
