@@ -58,7 +58,7 @@ class Run:
 
 
 def run(job: Job, *, detach: bool = False) -> Run:
-    """Run a job, and wait for its end unless `detach`. If it fails, its verdict says why: nothing is raised."""
+    """Run a job, and wait for its end unless `detach`. Its failure is in its verdict, and is not raised."""
     if not isinstance(job, Job):
         raise TachoError(f"{job!r} is not a Job: write tachograph.run(tachograph.Job({job!r}))")
     return _opened(start_in_child(job, detach))

@@ -17,7 +17,8 @@ from tachograph.record.run import Recording
 def write_parquet(recordings: list[Recording], destination: BinaryIO, everything: bool) -> None:
     # Polars appends to no file, so the parts are stored and then streamed into one.
     with tempfile.TemporaryDirectory(prefix="tacho-") as folder:
-        paths, whole = [], Path(folder, "whole")
+        paths: list[Path] = []
+        whole = Path(folder, "whole")
         for part in chain([frames.NO_ROWS], frames.parts(recordings, everything)):
             paths.append(Path(folder, str(len(paths))))
             part.write_parquet(paths[-1], compression="lz4")

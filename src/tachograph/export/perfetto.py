@@ -21,6 +21,8 @@ _USUAL = (
 )
 _GAP_RESOLUTION = 1 / 4000  # of the run
 
+_Slice = tuple[str, str, float, float | None, str]  # kind, label, start, end and text
+
 
 def write_perfetto(run: Run, recordings: list[Recording], destination: BinaryIO, everything: bool) -> None:
     origin, verdict = recordings[0].started_at if recordings else run.created_at, diagnose(run, recordings)
@@ -31,7 +33,7 @@ def write_perfetto(run: Run, recordings: list[Recording], destination: BinaryIO,
     for number, track in enumerate(tracks, 1):
         own = [*markers.faults(track), *markers.routine(track, 0, track.end)]
         own += [finding for finding in findings if finding.node == track.id]
-        slices = [(each.kind, each.label, each.time, each.end, each.text) for each in own]
+        slices: list[_Slice] = [(each.kind, each.label, each.time, each.end, each.text) for each in own]
         points = track.points(0, track.end, max(1, track.end * _GAP_RESOLUTION), is_detailed=False)
         slices += [("gap", "no samples", gap.start, gap.end, "") for gap in track.gaps(points, 0, track.end)]
         for event in _events(number, track.name, slices):
@@ -42,9 +44,7 @@ def write_perfetto(run: Run, recordings: list[Recording], destination: BinaryIO,
     destination.write(b"\n]}\n")
 
 
-def _events(
-    number: int, node: str, slices: list[tuple[str, str, float, float | None, str]]
-) -> Iterator[dict[str, Any]]:
+def _events(number: int, node: str, slices: list[_Slice]) -> Iterator[dict[str, Any]]:
     yield {"ph": "M", "pid": number, "name": "process_name", "args": {"name": frames.as_unicode(node)}}
     threads: dict[str, int] = {}
     for kind, label, start, end, text in slices:

@@ -22,7 +22,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _KEPT_SECONDS = 15 * MINUTE  # after its end, so that an alert can fire on how a run ended
 _SCOPES = ("container", "host", "gpu")  # processes come and go, and each would leave series behind
 _ID_LABELS = {"host": "mount", "gpu": "uuid"}
-# Prometheus wants base units, and keeps `_count` for histograms.
+# Prometheus wants base units, keeps `_count` for histograms, and takes `_d` for days.
 _ENDINGS = (
     ("_usec$", "_seconds", 1e-6),
     ("_mw$", "_watts", 1e-3),
@@ -31,6 +31,7 @@ _ENDINGS = (
     ("_utilization$", "_utilization_percent", 1),
     ("_per_second$", "_bytes_per_second", 1),
     ("_fd_count$", "_fds", 1),
+    ("_state_d$", "_state_disk_wait", 1),
 )
 _OF_RUNS = {
     "run_running": "Whether the run is running.",

@@ -73,7 +73,7 @@ def to_wandb(run: Run, recordings: list[Recording], path: str) -> str:
         with wandb.init(
             entity=entity, project=project, id=run_id, resume="must", settings=settings
         ) as theirs:
-            if theirs.summary.get("tacho/run") == run.id:
+            if theirs.summary.get("tacho/run") == run.id:  # type: ignore[no-untyped-call]
                 return f"the W&B run {path} already has {run.name}"
             theirs.define_metric("tacho/*", step_metric=_CLOCK)
             for seconds, keys, amounts in (

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -157,6 +158,6 @@ def _numbers(data: NDArray[np.uint8]) -> tuple[Integers, Integers]:
     return numbers, last_bytes
 
 
-def _running_sums(changes: NDArray[np.number], restarts: NDArray[np.bool_]) -> NDArray[np.number]:
+def _running_sums(changes: NDArray[Any], restarts: NDArray[np.bool_]) -> Any:
     sums = np.cumsum(changes)
     return sums - (sums - changes)[restarts][np.cumsum(restarts) - 1]

@@ -76,7 +76,7 @@ def heat_map(
 def _lines(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_Line, Floats]]:
     def share(part: str, whole: str) -> NDArray[np.floating]:
         total = points.get(whole)[HIGH]
-        return 100 * points.get(part)[HIGH] / np.where(total > 0, total, np.nan)
+        return np.asarray(100 * points.get(part)[HIGH] / np.where(total > 0, total, np.nan))
 
     means, peaks = {}, {}
     for key, gpu in sorted(track.gpus.items()):
