@@ -53,7 +53,8 @@ def test_arguments_arrive_unchanged_with_or_without_dashes(tacho):
 def test_the_environment_is_the_callers(tacho):
     env = {"TACHO_HOME": str(tacho.home), "PATH": os.environ["PATH"], "LANG": "C", "ODD": "a=b\nc"}
     printed = tacho.run(["env", "-0"], "--env", "EXTRA=1=2", "--no-heap", env=env).stdout
-    assert dict(entry.split("=", 1) for entry in printed.split("\0")[:-1]) == env | {"EXTRA": "1=2"}
+    added = {"EXTRA": "1=2", "TACHO_MARKS": str(tacho.recordings()[0].folder / "marks")}
+    assert dict(entry.split("=", 1) for entry in printed.split("\0")[:-1]) == env | added
 
 
 def test_modules_in_the_working_folder_do_not_reach_the_recorder(tacho):

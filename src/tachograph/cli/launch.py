@@ -48,7 +48,8 @@ def run_and_exit(job: Job, options: Options) -> NoReturn:
 def _checked(job: Job, options: Options) -> Job:
     if job.workdir and not os.path.isdir(job.workdir):
         raise TachoError(f"the working folder {job.workdir} does not exist: correct `workdir`")
-    if not job.resources.gpu_count and (job.mps or options.wait is not None):
+    has_scheduler = any(url.startswith("k8s://") for url in job.target)
+    if not job.resources.gpu_count and (job.mps or (options.wait is not None and not has_scheduler)):
         raise TachoError("--mps and --wait are about GPU shares: ask for one with --gpus or --gpu-memory")
     for url in addresses.of_job(job):
         addresses.open_target(url).check(job, options)

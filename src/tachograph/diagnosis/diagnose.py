@@ -84,6 +84,7 @@ def _precedence(node: _Node) -> tuple[int, float]:
 
 def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdict:
     found: list[Finding] = []
+    unseen: list[str] = []
     suggestions, blames = [], []
     for node in sorted(nodes, key=lambda node: node is not speaker):
         evidence, cause = node
@@ -99,6 +100,8 @@ def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdi
             own[own.index(told)] = replace(told, evidence=told.evidence | blames[-1].facts)
         offset = evidence.recording.started_at - nodes[0].evidence.recording.started_at
         found += [_later(finding, offset) for finding in own]
+        unseen += _unseen(evidence)
+        evidence.forget_samples()
     return replace(
         verdict,
         findings=found,
@@ -106,7 +109,7 @@ def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdi
         unexplained=blames[0].unexplained,
         culprits=[line for each in blames for line in each.culprits],
         suggested=Suggested(*map(_highest, zip(*suggestions))),
-        unseen=list(dict.fromkeys(gap for node in nodes for gap in _unseen(node.evidence))),
+        unseen=list(dict.fromkeys(unseen)),
     )
 
 

@@ -89,6 +89,12 @@ class Evidence:
     def _times(self) -> list[float]:
         return [sample.time for sample in self.samples]
 
+    def forget_samples(self) -> None:
+        """They are read again if asked for. Those of a hundred nodes together would fill a gigabyte."""
+        for name in ("samples", "samples_alive", "cgroup_readings", "shm_readings"):
+            self.__dict__.pop(name, None)
+        self.remembered.clear()
+
     def at(self, time: float) -> Sample:
         """The latest sample at or before `time`."""
         index = bisect_right(self._times, time)

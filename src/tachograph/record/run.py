@@ -121,13 +121,13 @@ class Recording:
     @cached_property
     def is_running(self) -> bool:
         if self.mirror:
-            return bool(self.mirror["is_running"]) and not self.first(*ENDINGS)
+            return bool(self.mirror["is_running"]) and not self.first(*ENDINGS, "container_exit")
         # The lock comes first: a recorder writes its ending before it lets go.
         locked = self._is_locked()
         if locked is False:
             self.__dict__.pop("events", None)
             return False
-        if self.first(*ENDINGS, "post_mortem"):
+        if self.first(*ENDINGS, "container_exit", "post_mortem"):
             return False
         if locked:
             return True

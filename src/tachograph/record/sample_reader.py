@@ -68,7 +68,7 @@ class SampleFile:
                 return
 
     def __iter__(self) -> Iterator[Sample]:
-        for _, offset, _ in self._keys:
+        for _, offset, _ in self.key_frames:
             yield from self._block(offset)
 
     def last(self) -> Sample | None:
@@ -78,31 +78,31 @@ class SampleFile:
 
     def between(self, start: float, end: float) -> list[Sample]:
         """The samples of a stretch, and the one before it."""
-        times = [time for time, _, _ in self._keys]
-        blocks = self._keys[max(0, bisect_right(times, start) - 1) : bisect_right(times, end)]
+        times = [time for time, _, _ in self.key_frames]
+        blocks = self.key_frames[max(0, bisect_right(times, start) - 1) : bisect_right(times, end)]
         samples = [sample for _, offset, _ in blocks for sample in self._block(offset) if sample.time <= end]
         return samples[max(0, sum(sample.time <= start for sample in samples) - 1) :]
 
     def outline(self, moments: Sequence[float] = ()) -> list[Sample]:
         """Every sample of a short run. Of a long one: its start, its end, the samples around each
         of `moments`, and a spread of key frames between, so that reading takes a bounded time."""
-        if len(self._data) <= _OUTLINE_BYTES or not self._keys:
+        if len(self._data) <= _OUTLINE_BYTES or not self.key_frames:
             return list(self)
-        count = len(self._keys)
-        times = [time for time, _, _ in self._keys]
+        count = len(self.key_frames)
+        times = [time for time, _, _ in self.key_frames]
         whole = {0, 1, *range(count - 5, count)}
         for moment in moments:
             whole.update(bisect_right(times, moment + shift) - 1 for shift in (-3, 0, 3))
-        affordable = max(_OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self._keys))
+        affordable = max(_OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self.key_frames))
         spread = random.Random(0).sample(range(count), min(count, affordable))
         return [
             sample
             for index in sorted(whole.union(spread).intersection(range(count)))
-            for sample in islice(self._block(self._keys[index][1]), None if index in whole else 1)
+            for sample in islice(self._block(self.key_frames[index][1]), None if index in whole else 1)
         ]
 
     @cached_property
-    def _keys(self) -> list[tuple[float, int, int]]:
+    def key_frames(self) -> list[tuple[float, int, int]]:
         return list(self._find_keys(0))
 
     def _find_keys(self, offset: int) -> Iterator[tuple[float, int, int]]:

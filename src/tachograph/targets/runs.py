@@ -75,7 +75,7 @@ def ask(run: Run, request: Request) -> list[Any]:
 def signal_run(run: Run, number: int) -> None:
     """As if it had been sent to a `tacho run` beside the job."""
     for recording in run.recordings():
-        if recording.is_here and (start := recording.first("start")):
+        if recording.is_here and (start := recording.first("start") or recording.first("gpu_wait")):
             stop.send({start["supervisor"]: start["supervisor_start_ticks"]}, number)
     ask(run, {"kind": "signal", "number": number})
 

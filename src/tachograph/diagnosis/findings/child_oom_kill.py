@@ -14,6 +14,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         kill
         for kill in oom_kills(evidence)
         if kill.is_job and not kill.with_group and (kill.process is None or kill.process is not evidence.top)
+        if kill.process or not kill.flagged_by  # a platform's flag alone does not show that it was a child
     ]
     if not kills:
         return None
