@@ -1,12 +1,16 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench suites rigs
+.PHONY: demo test test-kubelet lint bench suites rigs
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tacho demo
 
 test: .venv/ready
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 4 --dist loadfile -m "not kubelet"
+
+# One emulated machine serves them all, so they run in turn.
+test-kubelet: .venv/ready
+	.venv/bin/pytest -m kubelet
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -18,6 +22,10 @@ bench: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[bench]'
 	.venv/bin/python -m benchmarks.recorder_cost
 	.venv/bin/python benchmarks/heap_cost.py --seeds 2 --repeats 3
+	.venv/bin/python -m benchmarks.timeline_cost
+	.venv/bin/python -m benchmarks.share_cost
+	.venv/bin/python -m benchmarks.ssh_cost
+	.venv/bin/python -m benchmarks.agent_cost
 
 # CPython's and NumPy's own tests, with and without the heap sampler.
 suites: .venv/ready

@@ -3,11 +3,13 @@ from contextlib import ExitStack
 import pytest
 
 from tests.rigs import network, sshd
-from tests.targets.sites.local import local_site  # noqa: F401
-from tests.targets.sites.ssh import gpu_machine, ssh_site  # noqa: F401
+from tests.targets.sites.docker import *  # noqa: F403
+from tests.targets.sites.gce import *  # noqa: F403
+from tests.targets.sites.local import *  # noqa: F403
+from tests.targets.sites.ssh import *  # noqa: F403
 
 
-@pytest.fixture(params=["local", "ssh"])
+@pytest.fixture(params=["local", "docker", "ssh", "ssh_docker", "gce"])
 def site(request, project):
     """Each target in turn, with `tacho` ready to reach it."""
     return request.getfixturevalue(f"{request.param}_site")
