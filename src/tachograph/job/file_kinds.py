@@ -147,11 +147,11 @@ class Section:
             name: {"description": key.description} | _or_null(key.kind.schema())
             for name, key in self.keys.items()
         }
-        spare = {"patternProperties": {f"^{self.spare}": {}}} if self.spare else {}
+        spare: Schema = {"patternProperties": {f"^{self.spare}": {}}} if self.spare else {}
         return {"type": "object", "properties": properties, **spare, "additionalProperties": False}
 
     def _likely(self, typed: str) -> str:
-        fixes = {}
+        fixes: dict[str, str] = {}
         for name, key in self.keys.items():
             if isinstance(key.kind, Section):
                 for inner, its in key.kind.keys.items():

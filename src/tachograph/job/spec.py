@@ -181,7 +181,7 @@ class Job:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Job:
-        parts = {
+        parts: dict[str, Any] = {
             "resources": Resources(**fields["resources"]),
             "plugins": Plugins(**fields["plugins"]),
             "kubernetes": Kubernetes(**fields["kubernetes"]),

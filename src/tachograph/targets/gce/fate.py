@@ -1,0 +1,114 @@
+"""What Google's own log says became of the instance under a job, added to the copy of the job's record."""
+
+from __future__ import annotations
+
+import json
+import signal
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.record import layout
+from tachograph.record.events import Event
+from tachograph.record.placement import Placement
+from tachograph.record.run import ENDINGS, Recording, Run
+from tachograph.targets import mirror
+from tachograph.targets.gce import api
+from tachograph.targets.gce.address import Address
+
+# Not target.jsonl, which a container on the instance has a copy of here.
+_EVENTS = "compute_engine" + layout.EVENTS_SUFFIX
+_EVICTIONS = {
+    "compute.instances.preempted": "Compute Engine preempted {}",
+    "compute.instances.hostError": "the host of {} failed",
+    "compute.instances.terminateOnHostMaintenance": "Compute Engine stopped {} for maintenance of its host",
+}
+_OTHER_ENDS = {
+    "stop": "{} was stopped",
+    "delete": "{} was deleted",
+    "reset": "{} was reset",
+    "compute.instances.guestTerminate": "{} shut itself down",
+}
+_SHUTDOWN_SECONDS = 45  # how far the log's entry may trail the job's last sign of life
+
+
+class Absence(NamedTuple):
+    """Why the rest of a record cannot be had."""
+
+    reason: str
+    is_for_good: bool = False
+
+
+def has_ended(address: Address, placement: Placement) -> bool:
+    """Whether the instance went down under the job, though it may be up again."""
+    return any(_first_end(address, placement, recording) for recording in _recordings(placement))
+
+
+def record(address: Address, placement: Placement, absence: Absence | None) -> None:
+    """Replaces what an earlier call found."""
+    for recording in _recordings(placement):
+        path, event = recording.folder / _EVENTS, _event(address, placement, recording, absence)
+        if event:
+            line = json.dumps({"time": _last_heard(recording), **event})
+            layout.write_atomically(str(path), f"{line}\n".encode())
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _event(
+    address: Address, placement: Placement, recording: Recording, absence: Absence | None
+) -> Event | None:
+    ending = recording.first(*ENDINGS)
+    # A shutdown sends SIGTERM first, so a job may have recorded an end that was not its own.
+    if ending and not recording.first("signal") and ending.get("status") != -signal.SIGTERM:
+        return None
+    end, heard_at = _first_end(address, placement, recording), recording.started_at + _last_heard(recording)
+    if end and (ending or not absence):  # the record is whole, so what came long after it is not its concern
+        silence = _SHUTDOWN_SECONDS + (0 if ending else recording.about["interval"])
+        end = end if api.seconds_of(end.insert_time) - heard_at <= silence else None
+    notes = []
+    if absence and not ending:
+        notes.append(
+            f"The job was running when last heard from, at {_clock(heard_at)}, and may have ended since"
+        )
+        if not absence.is_for_good:
+            notes.append(
+                f"Once the instance is up, `tacho fetch {placement.run_id}` brings the rest of its record"
+            )
+    reason = absence and absence.reason
+    if end:
+        kind, when = end.operation_type, _clock(api.seconds_of(end.insert_time))
+        if kind in _EVICTIONS:
+            detail = ". ".join([f"The operation {kind} at {when}", *notes]) + "."
+            reason = _EVICTIONS[kind].format(address.instance)
+            return {"event": "evicted", "by": "Compute Engine", "reason": reason, "detail": detail}
+        who = f" by {end.user}" if end.user not in ("", "system") else ""
+        reason = f"{_OTHER_ENDS[kind].format(address.instance)} at {when}{who}"
+    if reason and not ending:
+        return {"event": "blind", "subject": "the job's end", "reason": ". ".join([reason, *notes])}
+    return None
+
+
+def _first_end(address: Address, placement: Placement, recording: Recording) -> Any:
+    # Then the verdict claims nothing. A job that has a status of its own does not wait on Google for it.
+    with suppress(TachoError if recording.first(*ENDINGS) else api.Refused):
+        for operation in api.operations_on(address, placement.state["instance_id"]):
+            is_end = operation.operation_type in _EVICTIONS | _OTHER_ENDS and not operation.error.errors
+            if is_end and api.seconds_of(operation.insert_time) >= recording.started_at:
+                return operation
+    return None
+
+
+def _recordings(placement: Placement) -> list[Recording]:
+    folders = mirror.folders_of(placement)
+    return [found for found in Run.open(placement.run_folder).recordings() if found.folder in folders]
+
+
+def _last_heard(recording: Recording) -> float:
+    last = recording.samples.last()
+    return float(max([last.time if last else 0, *(event["time"] for event in recording.events)]))
+
+
+def _clock(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -1,0 +1,87 @@
+"""A key that the instance accepts for one login, and that is taken out again whatever happens."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.recorder.voice import say
+from tachograph.targets.gce import instances, metadata_keys, os_login_keys
+from tachograph.targets.gce.address import Address
+from tachograph.units import MINUTE
+
+_LIFE_MINUTES = 10
+_KEEPERS = {"metadata": metadata_keys, "os-login": os_login_keys}
+
+
+class LentKey(NamedTuple):
+    user: str
+    private_file: Path
+
+
+@contextmanager
+def lend(address: Address, instance: instances.Instance) -> Iterator[LentKey]:
+    keeper = "os-login" if os_login_keys.is_enabled(address, instance) else "metadata"
+    with tempfile.TemporaryDirectory(prefix="tacho-key-") as folder:
+        key = _generate(Path(folder, "key"))
+        deputy = _appoint_deputy(address.url, keeper, key, folder)
+        user, outcome = None, b""
+        try:
+            try:
+                user = _KEEPERS[keeper].add(address, key, time.time() + _LIFE_MINUTES * MINUTE)
+                yield LentKey(user, Path(folder, "key"))
+            finally:
+                try:
+                    _KEEPERS[keeper].remove(address, key, is_in_doubt=user is None)
+                    outcome = b"removed\n"
+                except TachoError as error:
+                    say(f"{error}. It expires in {_LIFE_MINUTES} minutes, and a later use takes it out")
+        finally:
+            assert deputy.stdin
+            with suppress(OSError), deputy.stdin:
+                deputy.stdin.write(outcome)
+            if outcome:
+                deputy.wait()
+
+
+def _generate(path: Path) -> str:
+    try:
+        command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(path)]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
+    except FileNotFoundError:
+        raise TachoError("there is no `ssh-keygen` program here: install OpenSSH's client") from None
+    except subprocess.CalledProcessError as error:
+        raise TachoError(f"ssh-keygen could not make a key: {error.stderr.strip()}") from None
+    return path.with_suffix(".pub").read_text().strip()
+
+
+def _appoint_deputy(url: str, keeper: str, key: str, folder: str) -> subprocess.Popen[bytes]:
+    """A shell that waits to hear that the key is out, and sees to it if its input ends first.
+
+    A signal handler would not do: logins happen on any thread of any program, and SIGKILL has none.
+    """
+    code = (
+        f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import _deputize; _deputize(*sys.argv[1:5])"
+    )
+    command = [sys.executable, "-c", code, url, keeper, key, folder, *map(os.path.abspath, sys.path)]
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read removed || exec "$@"', "tacho-key-deputy", *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def _deputize(url: str, keeper: str, key: str, folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    _KEEPERS[keeper].remove(Address.parse(url), key, is_in_doubt=True)
