@@ -8,7 +8,7 @@ from functools import cache
 from itertools import cycle
 
 from tachograph.record import layout
-from tachograph.record.sample_reader import SampleFile, _numbers
+from tachograph.record.sample_reader import SampleFile, _first_number
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, SampleWriter, _put
 from tachograph.record.tables import Cgroup, Gpu, Host, JobTotals, Neighbours, Peaks, Process, Shm
 from tachograph.units import GIB, MIB
@@ -86,7 +86,7 @@ def _tables(now, processes, gpus, dice):
 
 def _without_time(body):
     time = bytearray()
-    _put(time, next(_numbers(body)))
+    _put(time, _first_number(body))
     return body[len(time) :]
 
 

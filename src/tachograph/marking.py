@@ -24,13 +24,14 @@ def mark(text: object) -> None:
     It never raises. Marks that come faster than the limits in docs/python.md are dropped.
     """
     global _allowed_at, _stuck
+    now = time.monotonic()
+    if now < _allowed_at:
+        return
+    _allowed_at = max(_allowed_at, now - (_BURST - 1) / _PER_SECOND) + 1 / _PER_SECOND
+    path = os.environ.get(VARIABLE)
+    if not path or (_stuck and _stuck[0] == os.getpid() and _stuck[1].locked()):
+        return
     try:
-        now = time.monotonic()
-        if now < _allowed_at or not (path := os.environ.get(VARIABLE)):
-            return
-        _allowed_at = max(_allowed_at, now - (_BURST - 1) / _PER_SECOND) + 1 / _PER_SECOND
-        if _stuck and _stuck[0] == os.getpid() and _stuck[1].locked():
-            return
         words = " ".join(str(text)[:MOST_CHARACTERS].split())
         # It starts with a newline, so that a line which a full disk cut short cannot swallow it.
         line = f"\n{time.clock_gettime(time.CLOCK_BOOTTIME):.3f} {words}\n".encode(errors="replace")
@@ -38,9 +39,10 @@ def mark(text: object) -> None:
         writing = _thread.allocate_lock()
         writing.acquire()
         _thread.start_new_thread(_append, (path, line, writing))
-        _stuck = None if writing.acquire(timeout=_PATIENCE_SECONDS) else (os.getpid(), writing)
     except Exception:
-        pass
+        return
+    # Outside the `try`, which would swallow what the job's own signal handlers raise meanwhile.
+    _stuck = None if writing.acquire(timeout=_PATIENCE_SECONDS) else (os.getpid(), writing)
 
 
 def _append(path: str, line: bytes, writing: _thread.LockType) -> None:

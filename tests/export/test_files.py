@@ -30,7 +30,7 @@ def test_csv_parquet_and_the_frame_have_the_same_rows_in_order_of_time(tacho, fo
     assert frame["time"].is_sorted() and not frame.drop("value").is_duplicated().any()
     counts = dict(frame.filter(node="node-a", id="")["metric"].value_counts().rows())
     assert [counts[name] for name in CORE] == [1500] * 5
-    # A rate needs the sample before it, in whichever part that was. The generated counters restart three times.
+    # A rate needs the sample before, in whichever part that was. The generated counters restart thrice.
     assert counts["host_cpu_percent"] == 1500 - 1 - 3
 
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from typing import NamedTuple
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -89,8 +89,7 @@ def test_a_file_system_may_claim_more_than_an_int64_holds(tmp_path):
 
 
 def test_tables_and_columns_of_a_later_release_are_passed_over(tmp_path):
-    later = NamedTuple("Later", [("new", int)])  # noqa: UP014
-    wider = NamedTuple("Gpu", [("new", int), ("utilization", int)])
+    later, wider = namedtuple("Later", "new"), namedtuple("Gpu", "new utilization")
     writer = SampleWriter(str(tmp_path / "samples"), [later, wider])
     for time in range(5):
         writer.append(time, {later: {3: later(time)}, wider: {0: wider(time * 9, time)}})

@@ -51,7 +51,6 @@ def test_one_sample_of_full_memory_shows_at_every_zoom_and_gaps_stay_empty(tmp_p
         gpu, host, _ = next(each.rows for each in heat.nodes if each.name == "spiking")
         assert heat.nodes[0].name == "spiking"
         assert (max(filter(None, gpu.values)), max(filter(None, host.values))) == (100, 99)
-        if len(heat.times) > 10:
-            empty = [time for time, value in zip(heat.times, host.values) if value is None]
-            assert empty == [time for time in heat.times if time in empty and 395 < time < 505]
-            assert all(time in empty for time in heat.times if 410 < time < 490)
+        empty = {time for time, value in zip(heat.times, host.values) if value is None}
+        half = (heat.times[1] - heat.times[0]) / 2
+        assert empty == {time for time in heat.times if 399 + half < time <= 500 - half}

@@ -51,9 +51,7 @@ class SampleFile:
     def last_time(self) -> float | None:
         """Much cheaper than `last`."""
         offset = self._last_key()
-        return (
-            None if offset is None else sum(next(_numbers(body), 0) for body in self._bodies(offset)) / 1000
-        )
+        return None if offset is None else sum(map(_first_number, self._bodies(offset))) / 1000
 
     def blocks(self, start: float, end: float) -> Iterator[list[bytes]]:
         """The bodies of each key frame and its followers, from a sample before a stretch to one after it."""
@@ -93,7 +91,9 @@ class SampleFile:
         whole = {0, 1, *range(count - 5, count)}
         for moment in moments:
             whole.update(bisect_right(times, moment + shift) - 1 for shift in (-3, 0, 3))
-        affordable = max(_OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self.key_frames))
+        affordable = max(
+            _OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self.key_frames)
+        )
         spread = random.Random(0).sample(range(count), min(count, affordable))
         return [
             sample
@@ -110,7 +110,7 @@ class SampleFile:
         offset -= 1
         while (offset := self._data.find(KEY_MARK, offset + 1)) >= 0:
             if body := next(self._bodies(offset), None):
-                yield next(_numbers(body), 0) / 1000, offset, len(body)
+                yield _first_number(body) / 1000, offset, len(body)
 
     def _last_key(self) -> int | None:
         offset = len(self._data)
@@ -175,6 +175,16 @@ class SampleFile:
             if table:
                 after[table] = rows
         return after
+
+
+def _first_number(data: bytes) -> int:
+    number = shift = 0
+    for byte in data:
+        number |= (byte & 127) << shift
+        if byte < 128:
+            break
+        shift += 7
+    return number
 
 
 def _numbers(data: bytes) -> Iterator[int]:

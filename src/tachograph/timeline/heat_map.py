@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from tachograph.timeline import signals
 from tachograph.timeline.decode import Floats
-from tachograph.timeline.index import FINEST_SECONDS
+from tachograph.timeline.index import FINEST_SECONDS, grain
 from tachograph.timeline.model import GpuMeasure, HeatMap, HeatNode, HeatRow, Marker, RowKind
 from tachograph.timeline.points import COUNT, FIRST, HIGH, LAST, VALUE, Points
 from tachograph.timeline.signals import of_gpu
 from tachograph.timeline.track import Track
 
-_PIXELS_PER_COLUMN = 4
+_MOST_PIXELS_PER_COLUMN = 10
 _FEWEST_COLUMNS = 40  # below this, reading the samples of every node is worth its cost
 _STANDS_OUT = 10  # percentage points
 _SUBJECTS = {
@@ -39,11 +39,11 @@ def heat_map(
     tracks: list[Track], start: float, end: float, pixels: int, measure: GpuMeasure, markers: list[Marker]
 ) -> HeatMap:
     """Recorders on one machine share its rows."""
-    span = end - start
-    step = span / math.ceil(pixels / _PIXELS_PER_COLUMN)
-    if span >= _FEWEST_COLUMNS * FINEST_SECONDS:
+    # A column is as wide as the points of one level of the index, so that no more are read than are shown.
+    step = grain((end - start) / max(pixels / _MOST_PIXELS_PER_COLUMN, _FEWEST_COLUMNS))
+    if end - start >= _FEWEST_COLUMNS * FINEST_SECONDS:
         step = max(step, FINEST_SECONDS)
-    edges = np.linspace(start, end, int(span / step + 1e-9) + 1)
+    edges = step * np.arange(start // step, math.ceil(end / step) + 1)
     lines: dict[_Line, Floats] = {}
     for track in tracks:
         for line, cells in _lines(track, track.points(start, end, step, is_detailed=False), edges):
@@ -59,9 +59,9 @@ def heat_map(
     }
     ids = {track.name: track.id for track in reversed(tracks)} | {name: faults[name].node for name in faults}
     rows: dict[str, list[HeatRow]] = {name: [] for name in names.values()}
-    for line, cells in lines.items():
-        if line.kind == measure or line.device is None:
-            rows[line.node].append(HeatRow(line.kind, line.label, _listed(cells)))
+    shown = [line for line in lines if line.kind == measure or line.device is None]
+    for line, values in zip(shown, _listed(np.array([lines[line] for line in shown]))):
+        rows[line.node].append(HeatRow(line.kind, line.label, values))
 
     def rank(name: str) -> tuple[float, float]:
         return faults[name].time if name in faults else math.inf, -oddities.get(name, (0, ""))[0]
@@ -74,25 +74,20 @@ def heat_map(
 
 
 def _lines(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_Line, Floats]]:
-    def share(part: str, whole: str) -> NDArray[np.floating]:
-        total = points.get(whole)[HIGH]
-        return np.asarray(100 * points.get(part)[HIGH] / np.where(total > 0, total, np.nan))
-
-    means, peaks = {}, {}
+    busy: dict[_Line, str] = {}
+    shares: dict[_Line, tuple[str, str]] = {}
     for key, gpu in sorted(track.gpus.items()):
-        line = _Line(track.name, "gpu_utilization", f"GPU {key}", str(gpu["uuid"]))
-        means[line] = points.get(of_gpu(key, "utilization"))[VALUE]
-        peaks[line._replace(kind="gpu_memory")] = share(
-            of_gpu(key, "memory_used"), of_gpu(key, "memory_total")
-        )
-    peaks[_Line(track.name, "host_memory", "Host memory", None)] = share(
-        signals.HOST_USED, signals.HOST_TOTAL
-    )
+        label, device = f"GPU {key}", str(gpu["uuid"])
+        busy[_Line(track.name, "gpu_utilization", label, device)] = of_gpu(key, "utilization")
+        line = _Line(track.name, "gpu_memory", label, device)
+        shares[line] = of_gpu(key, "memory_used"), of_gpu(key, "memory_total")
+    shares[_Line(track.name, "host_memory", "Host memory", None)] = signals.HOST_USED, signals.HOST_TOTAL
     if signals.LIMIT in points.names:
-        line = _Line(track.name, "container_memory", "Container memory", None)
-        peaks[line] = share(signals.HELD, signals.LIMIT)
-    values = np.array([*means.values(), *peaks.values()])
-    yield from zip([*means, *peaks], _cells(track, points, values, len(means), edges - track.offset))
+        shares[_Line(track.name, "container_memory", "Container memory", None)] = signals.HELD, signals.LIMIT
+    parts, wholes = (np.array([points.get(name)[HIGH] for name in names]) for names in zip(*shares.values()))
+    percents = 100 * parts / np.where(wholes > 0, wholes, np.nan)
+    values = np.array([*(points.get(name)[VALUE] for name in busy.values()), *percents])
+    return zip([*busy, *shares], _cells(track, points, values, len(busy), edges - track.offset))
 
 
 def _cells(track: Track, points: Points, values: NDArray[np.floating], means: int, edges: Floats) -> Floats:
@@ -105,10 +100,14 @@ def _cells(track: Track, points: Points, values: NDArray[np.floating], means: in
     latest = np.searchsorted(first, edges[:-1]) - 1
     holds = (latest >= 0) & (np.append(first[1:] - last[:-1], np.inf)[latest] <= track.longest_wait)
     holds |= (latest >= 0) & (last[latest] >= edges[:-1])
-    cells[:, holds] = values[:, latest[holds]]
     inside = slice(np.searchsorted(last, edges[0]), np.searchsorted(first, edges[-1], "right"))
-    columns = (np.searchsorted(edges, (first + last)[inside] / 2) - 1).clip(0, len(edges) - 2)
+    columns = (np.searchsorted(edges, (first + last)[inside] / 2, "right") - 1).clip(0, len(edges) - 2)
     starts = np.flatnonzero(np.diff(columns, prepend=-1))
+    holds[columns] = False
+    cells[:, holds] = values[:, latest[holds]]
+    if len(starts) == len(columns):
+        cells[:, columns] = values[:, inside]
+        return cells
     weights = ~np.isnan(values[:means, inside]) * count[inside]
     sums = np.add.reduceat(np.fmax(values[:means, inside], 0) * weights, starts, axis=1)
     counts = np.add.reduceat(weights, starts, axis=1)
@@ -148,9 +147,9 @@ def _oddities(lines: dict[_Line, Floats]) -> dict[str, tuple[float, str]]:
     return {node: (score, text) for score, node, text in sorted(found)}
 
 
-def _listed(cells: Floats) -> list[int | None]:
+def _listed(cells: Floats) -> list[list[int | None]]:
     is_unknown = np.isnan(cells)
-    listed: list[int | None] = np.where(is_unknown, 0, cells).round().astype(np.int64).tolist()
-    for place in np.flatnonzero(is_unknown).tolist():
-        listed[place] = None
+    listed: list[list[int | None]] = np.where(is_unknown, 0, cells).round().astype(np.int64).tolist()
+    for row, column in np.argwhere(is_unknown).tolist():
+        listed[row][column] = None
     return listed

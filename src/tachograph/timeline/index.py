@@ -21,7 +21,7 @@ from tachograph.timeline.tiles import Source, Tile
 
 FINEST_SECONDS = 8
 
-_VERSION = 1  # of the tiles' layout and of the series in them
+_VERSION = 2  # of the tiles' layout and of the series in them
 _GROWTH = 4
 _TILE_POINTS = 512
 _SAMPLES_AT_ONCE = 4096
@@ -70,7 +70,7 @@ class Index:
         width = _width(level)
         start, end = number * _TILE_POINTS * width, (number + 1) * _TILE_POINTS * width
         path = self._folder / f"v{_VERSION}-{level}-{number}"
-        old = tiles.load(path, None if is_detailed else signals.is_overview)
+        old = tiles.load(path, is_detailed)
         if old and self._file.fingerprint(old.source.size) != old.source.fingerprint:
             old = None
         if old and (old.source.size == self._source.size or old.source.last_time >= end):
@@ -81,8 +81,7 @@ class Index:
             or self._source.size - old.source.size >= _WORTH_SAVING_BYTES
         )
         if is_kept and not is_detailed:
-            whole = self._tile(level, number, True)
-            return whole.only(set(filter(signals.is_overview, whole.names)))
+            return signals.overview(self._tile(level, number, True))
         since = max(start, old.source.last_time // width * width) if old else start
         kept = old.points.during(start, since) if old else NOTHING
         fresh = (

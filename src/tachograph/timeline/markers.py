@@ -94,6 +94,8 @@ def _gpu_errors(track: Track) -> Iterator[Marker]:
 
 
 def _exits(track: Track, is_fault: bool) -> Iterator[Marker]:
+    if is_fault and not any(event.get("status") for event in track.recording.events):
+        return
     for key, process in Evidence(track.recording).processes.items():
         status = process.status
         if process.ended is not None and bool(status) == is_fault:

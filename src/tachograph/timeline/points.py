@@ -39,7 +39,11 @@ class Points(NamedTuple):
         return Points(self.spans, [self.names[place] for place in places], self.series[places])
 
     def largest_layers(self, stack: str, count: int) -> list[str]:
-        layers = [place for place, name in enumerate(self.names) if name.startswith(stack + "/")]
+        layers = [
+            place
+            for name, place in sorted(zip(self.names, range(len(self.names))))
+            if name.startswith(stack + "/")
+        ]
         peaks = np.fmax.reduce(self.series[layers, HIGH], axis=1, initial=0)
         return [self.names[layers[rank]] for rank in np.argsort(-peaks, kind="stable")[:count] if peaks[rank]]
 

@@ -20,6 +20,8 @@ JOB = "job"  # its layers are named by process id
 # In any one stretch of the index. The rest still count towards the job's total.
 MOST_PROCESSES = 48
 
+_OF_ALL_GPUS = ("utilization", "memory_used", "memory_total")
+
 
 def of_gpu(key: int, column: str) -> str:
     return f"gpu:{key}:{column}"
@@ -27,7 +29,15 @@ def of_gpu(key: int, column: str) -> str:
 
 def is_overview(name: str) -> bool:
     """Whether the heat map needs it."""
-    return name.startswith(("gpu:", "host:")) or name in (HELD, LIMIT)
+    return (
+        name.endswith(_OF_ALL_GPUS)
+        if name.startswith("gpu:")
+        else name in (HOST_USED, HOST_TOTAL, HELD, LIMIT)
+    )
+
+
+def overview(found: Points) -> Points:
+    return found.only(set(filter(is_overview, found.names)))
 
 
 def read(recording: Recording, samples: Samples, is_detailed: bool = True) -> Points:
@@ -36,7 +46,7 @@ def read(recording: Recording, samples: Samples, is_detailed: bool = True) -> Po
     values = {
         of_gpu(key, column): gpus.of_key(gpus[column], key)
         for key in np.unique(gpus.keys).tolist()
-        for column in ("utilization", "memory_used", "memory_total", "job_memory")
+        for column in (*_OF_ALL_GPUS, *["job_memory"] * is_detailed)
     }
     values |= {
         HOST_USED: metrics.host_memory_used(samples[Host]),

@@ -6,12 +6,14 @@ import json
 import os
 import threading
 import zlib
-from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tachograph.record import layout
+from tachograph.timeline import signals
 from tachograph.timeline.points import Points
 
 _MOST_BYTES_UNSAVED = 128 * 1024**2
@@ -34,39 +36,46 @@ class Tile(NamedTuple):
     points: Points
 
 
-def load(path: Path, wanted: Callable[[str], bool] | None = None) -> Tile | None:
-    """Each series has a checksum of its own, so that those which are not wanted cost nothing."""
+def load(path: Path, is_detailed: bool) -> Tile | None:
+    """What the heat map needs comes first in the file, with a checksum of its own, and can be read alone."""
     with _unsaved_lock:
         if path in _unsaved:
             _unsaved[path] = tile = _unsaved.pop(path)
-            return Tile(tile.source, tile.points.only(set(filter(wanted, tile.points.names))))
+            return tile if is_detailed else Tile(tile.source, signals.overview(tile.points))
     try:
         with path.open("rb") as file:
             checksum, header = file.readline().split(b" ", 1)
             source, count, parts = json.loads(_checked(header, int(checksum)))
-            start, (_, _, size, spans_checksum) = file.tell(), parts.pop(0)
-            spans = np.frombuffer(_checked(file.read(size), spans_checksum), "<f8").reshape(5, count)
-            parts = [part for part in parts if not wanted or wanted(part[0])]
-            series = np.empty((len(parts), 3, count), np.float32)
-            for place, (_, offset, size, checksum) in enumerate(parts):
-                data = _checked(os.pread(file.fileno(), size, start + offset), checksum)
-                series[place] = np.frombuffer(data, "<f4").reshape(3, -1)
+            parts = parts if is_detailed else parts[:3]
+            spans, *blobs = [_checked(file.read(size), checksum) for _, size, checksum in parts]
     except (OSError, ValueError):
         return None
-    return Tile(Source(*source), Points(spans, [part[0] for part in parts], series))
+    groups = [
+        np.frombuffer(blob, "<f4").reshape(len(part[0]), 3, -1)
+        for part, blob in zip(parts[1:], blobs)
+        if blob
+    ]
+    series = [np.broadcast_to(group, (len(group), 3, count)) for group in groups]
+    found = Points(
+        np.frombuffer(spans, "<f8").reshape(5, count),
+        [name for names, _, _ in parts for name in names],
+        np.concatenate([np.empty((0, 3, count), np.float32), *series]),
+    )
+    return Tile(Source(*source), found)
 
 
 def save(path: Path, tile: Tile) -> None:
     """Replaces the file in one step, so that readers and other writers need no lock."""
     spans, names, series = tile.points
-    blobs = [spans.astype("<f8").tobytes()]
-    blobs += [
-        (each[:, :1] if (each == each[:, :1]).all() else each).astype("<f4").tobytes() for each in series
-    ]
-    offsets = np.cumsum([0, *map(len, blobs)]).tolist()
-    parts = [(name, at, len(blob), zlib.crc32(blob)) for name, at, blob in zip(["", *names], offsets, blobs)]
+    is_overview = np.array([signals.is_overview(name) for name in names], bool)
+    is_constant = (series == series[:, :, :1]).all(axis=(1, 2))
+    groups: list[tuple[list[str], bytes]] = [([], spans.astype("<f8").tobytes())]
+    for section in (is_overview, ~is_overview):
+        for chosen, values in ((section & ~is_constant, series), (section & is_constant, series[:, :, :1])):
+            groups.append((list(compress(names, chosen)), values[chosen].astype("<f4").tobytes()))
+    parts = [(own, len(blob), zlib.crc32(blob)) for own, blob in groups]
     header = json.dumps([tile.source, spans.shape[1], parts]).encode() + b"\n"
-    is_saved = _write(path, b"".join([b"%d " % zlib.crc32(header), header, *blobs]))
+    is_saved = _write(path, b"".join([b"%d " % zlib.crc32(header), header, *(blob for _, blob in groups)]))
     with _unsaved_lock:
         _unsaved.pop(path, None)
         if not is_saved:
@@ -85,7 +94,8 @@ def _write(path: Path, content: bytes) -> bool:
         for folder in (index, path.parent):
             folder.mkdir(0o700, exist_ok=True)
         try:
-            draft.write_bytes(content)
+            with open(layout.open_private(str(draft)), "wb") as file:
+                file.write(content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
