@@ -37,6 +37,7 @@ def main():
         for number in range(SHARES):
             gpu = number % GPUS
             holder = tacho.start("run", "--env", f"CUDA_VISIBLE_DEVICES={gpu}", *HOLDER)
+            cleanup.callback(holder.communicate, "\n")
             driver.set(gpu, process=(int(holder.stdout.readline()), GIB))
         assert sum(len(gpu["shares"]) for gpu in json.loads(tacho("gpus", "--json").stdout)) == SHARES
         pairs = [(delay(tacho), delay(tacho, "--gpu-memory", "4Gi")) for _ in range(ROUNDS)]

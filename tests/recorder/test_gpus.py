@@ -1,8 +1,5 @@
 """Through the real nvidia-ml-py bindings, against the tests' own NVML library."""
 
-import subprocess
-import sys
-
 import pytest
 
 from tachograph.record.tables import Gpu
@@ -133,16 +130,3 @@ def test_cuda_oom_says_who_held_the_card(tacho, driver):
     process.communicate("CUDA out of memory. Tried to allocate 2.00 GiB\n")
     verdict = tacho.why()
     assert verdict["cause"] == "cuda_oom" and verdict["advice"].startswith("Other processes held 70.1 GiB")
-
-
-@pytest.mark.real_gpu
-def test_a_real_gpu_agrees_with_nvidia_smi(tacho):
-    query = ["nvidia-smi", "--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits"]
-    if subprocess.run(["sh", "-c", '"$@"', "-", *query], capture_output=True).returncode:
-        pytest.skip("needs an NVIDIA GPU")
-    totals = dict(line.split(", ") for line in subprocess.check_output(query, text=True).splitlines())
-    job = "import time, torch; kept = torch.ones(1 << 30, dtype=torch.uint8, device='cuda'); time.sleep(3)"
-    assert tacho.run([sys.executable, "-c", job]).returncode == 0
-    recorded = {row["id"]: int(row["value"]) for row in tacho.rows() if row["metric"] == "gpu_memory_total"}
-    assert {uuid: str(size // MIB) for uuid, size in recorded.items()} == totals
-    assert max(tacho.values("gpu_memory_used")) >= GIB

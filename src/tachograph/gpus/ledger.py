@@ -12,6 +12,7 @@ import os
 import pwd
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tachograph.gpus import pids, state
@@ -37,7 +38,10 @@ class Entry(NamedTuple):
     allowed: list[str]
     portions: tuple[Portion, ...]
     mps_pipe: str | None
-    pids: list[int]  # its processes that are alive here; the job's descend from them
+    processes: dict[int, int]  # start times by pid; the job's processes descend from these
+
+    def living_pids(self) -> list[int]:
+        return [pid for pid, start_ticks in self.processes.items() if pids.is_alive(pid, start_ticks)]
 
     @property
     def user(self) -> str:
@@ -140,9 +144,11 @@ def entries() -> list[Entry]:
             is_locked = False
         except BlockingIOError:
             is_locked = True
-        entry, is_foreign = _last_entry(path, fd, status.st_uid)
+        size = os.fstat(fd).st_size  # as it is now that we know about the lock
+        tail = os.pread(fd, min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
+        entry, is_foreign = _last_entry(path, status.st_uid, tail)
         silence = abs(time.time() - status.st_mtime)
-        if entry and (is_locked or entry.pids):
+        if entry and (is_locked or entry.living_pids()):
             # One who is suspended in the queue must not hold up the rest.
             if entry.stage != WAITING or silence < _SILENT_SECONDS:
                 standing.append(entry)
@@ -151,26 +157,26 @@ def entries() -> list[Entry]:
     return sorted(standing, key=lambda entry: (entry.arrived, entry.path))
 
 
-def _last_entry(path: str, fd: int, uid: int) -> tuple[Entry | None, bool]:
+@lru_cache(maxsize=1024)  # a request reads them all at least twice, and few change
+def _last_entry(path: str, uid: int, tail: bytes) -> tuple[Entry | None, bool]:
     """And whether its pids are another container's, so that we cannot tell if they live."""
-    size = os.fstat(fd).st_size
-    for line in reversed(os.pread(fd, min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES)).split(b"\n")):
+    for line in reversed(tail.split(b"\n")):
         try:
-            content = json.loads(line)
+            content = json.loads(line.decode())
             is_this_boot = content["boot_id"] == pids.boot_id()
             is_here = is_this_boot and content["pid_namespace"] == pids.namespace()
             return _entry(path, uid, content, is_here), is_this_boot and not is_here
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             continue
     return None, False
 
 
 def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry:
-    grant, processes = Grant.from_json(content["grant"]), content["processes"] if is_here else []
+    grant, processes = Grant.from_json(content["grant"]), dict(content["processes"] if is_here else [])
     request = Request(*map(content["request"].get, ("count", "memory", "compute", "mps")))
     amounts = [request.memory, request.compute]
     amounts += [amount for portion in grant.gpus for amount in (portion.memory, portion.compute)]
-    numbers = [request.count, *(pid for pid, _ in processes), *(each for each in amounts if each is not None)]
+    numbers = [request.count, *processes, *(each for each in amounts if each is not None)]
     texts = [content["name"], content["run"], *content["allowed"], *(portion.uuid for portion in grant.gpus)]
     if not (
         all(type(number) is int and 0 < number < _LARGEST for number in numbers)
@@ -190,5 +196,5 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry
         content["allowed"],
         grant.gpus,
         grant.mps_pipe,
-        [pid for pid, start_ticks in processes if pids.is_alive(pid, start_ticks)],
+        processes,
     )

@@ -46,7 +46,7 @@ def describe(gpu: inventory.Gpu, entries: list[ledger.Entry]) -> dict[str, Any]:
         "shares": [
             _who(entry)
             | {
-                "pid": entry.pids[-1] if entry.pids else None,
+                "pid": next(reversed(entry.living_pids()), None),
                 "whole": bool(portion.whole),
                 "memory": portion.memory,
                 "compute": portion.compute,

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 LOST = "the driver can no longer reach it"
@@ -199,6 +202,21 @@ class Nvml:
                 for device in self.devices:
                     if _address(device.handle) == _address(event.device):
                         yield device, event.eventData
+
+
+def import_bindings_quickly() -> None:
+    """For a process with one thread, on which a job is waiting.
+
+    Half of the bindings' import goes on `ctypes.util`, for a function that they never call.
+    """
+    if "ctypes.util" not in sys.modules:
+        deferred = sys.modules["ctypes.util"] = ModuleType("ctypes.util")
+        vars(deferred)["find_library"] = lambda name: import_module("ctypes.util").find_library(name)
+        try:
+            with suppress(ImportError):  # then `Nvml` has the say
+                import_module("pynvml")
+        finally:
+            del sys.modules["ctypes.util"]
 
 
 def _by_pid(processes: Any) -> dict[int, int | None]:

@@ -22,7 +22,7 @@ def holdings(gpu: Gpu, entries: list[Entry]) -> list[Holding]:
     by_pid = gpu.memory_by_pid
     if not held or by_pid is None or not pids.are_ours(by_pid):
         return [Holding(entry, portion, None) for entry, portion in held]
-    owners = {pid: entry.path for entry, _ in held for pid in entry.pids}
+    owners = {process: entry.path for entry, _ in held for process in entry.processes.items()}
     sizes: dict[str, list[int | None]] = {}
     for pid, size in by_pid.items():
         if ancestor := pids.first_ancestor_among(pid, owners):
@@ -41,6 +41,6 @@ def room(gpu: Gpu, held: list[Holding]) -> Room:
 def _use(entry: Entry, sizes: list[int | None], gpu: Gpu) -> int | None:
     if None in sizes:
         return None
-    if not sizes and gpu.memory_by_pid and not any(map(pids.stat_of, entry.pids)):
+    if not sizes and gpu.memory_by_pid and not any(map(pids.stat_of, entry.processes)):
         return None  # its processes are hidden from us
     return sum(filter(None, sizes))

@@ -33,7 +33,7 @@ def is_alive(pid: int, start_ticks: int) -> bool:
         os.kill(pid, 0)
     except PermissionError:  # another user's, hidden by the mount option hidepid
         return True
-    except OSError:
+    except (OSError, OverflowError):
         pass
     return False
 
@@ -61,16 +61,15 @@ def are_ours(listed: Iterable[int]) -> bool:
     return are_the_hosts() or all(_has_driver_open(pid) for pid in listed if pid)
 
 
-def first_ancestor_among(pid: int, among: Collection[int]) -> int | None:
-    """A process counts as its own ancestor."""
+def first_ancestor_among(pid: int, among: Collection[tuple[int, int]]) -> tuple[int, int] | None:
+    """Each is a pid and its start time. A process counts as its own ancestor."""
     seen = set()
-    while pid not in among:
+    while pid not in seen and (stat := stat_of(pid)):
+        if (pid, stat.start_ticks) in among:
+            return pid, stat.start_ticks
         seen.add(pid)
-        stat = stat_of(pid)
-        if stat is None or stat.parent in seen:
-            return None
         pid = stat.parent
-    return pid
+    return None
 
 
 def _has_driver_open(pid: int) -> bool:

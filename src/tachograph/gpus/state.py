@@ -74,4 +74,5 @@ def discard(path: str) -> None:
 
 def plain(text: str) -> str:
     """Someone else's words, made safe for a terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:200])
+    text = text[:200]
+    return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)

@@ -13,7 +13,7 @@ from tachograph.gpus import mps, shares
 from tachograph.gpus.grant import Grant, NoRoom, Request
 from tachograph.gpus.ledger import Claim
 from tachograph.gpus.notice import notice
-from tachograph.gpus.nvml import Nvml
+from tachograph.gpus.nvml import Nvml, import_bindings_quickly
 from tachograph.gpus.variables import variables
 from tachograph.gpus.watchdog import grace_in
 from tachograph.record import layout
@@ -71,6 +71,7 @@ class Keeper:
         if not self._claim:
             return Grant.from_json(plan.granted or {})
         self._claim.follow(self._supervisor)
+        import_bindings_quickly()
         request = Request(**plan.gpus or {})
         share = shares.take(request, plan.name, "", plan.env, self._on_queued, self._pause, self._claim)
         self._nvml = share.nvml
