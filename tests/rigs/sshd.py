@@ -28,8 +28,8 @@ class Link:
     """Carries connections to the server, and counts what is sent to it."""
 
     def __init__(self, server_port):
-        self.is_up, self.sent, self.connections = True, 0, 0
-        self.cut_after = None  # this many more bytes from the server
+        self.is_up, self.sent, self.received, self.connections = True, 0, 0, 0
+        self.cut_when = None  # asked before each piece from the server is passed on
         self._server_port, self._sockets = server_port, []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -64,11 +64,10 @@ class Link:
         with suppress(OSError):
             while data := source.recv(65536):
                 self.sent += len(data) * is_outward
-                if not is_outward and self.cut_after is not None:
-                    self.cut_after -= len(data)
-                    if self.cut_after < 0:
-                        self.cut_after = None
-                        return self.cut()
+                self.received += len(data) * (not is_outward)
+                if not is_outward and self.cut_when and self.cut_when(self.received):
+                    self.cut_when = None
+                    return self.cut()
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

@@ -162,7 +162,7 @@ def test_a_gpu_share_is_held_for_as_long_as_the_job_runs(tacho, site):
         return [(gpu["uuid"], share["name"], share["memory"]) for gpu in gpus for share in gpu["shares"]]
 
     assert shares() == [(given, "part", 20 << 30)]
-    refused = tacho.run([site.python, "-c", "pass"], *site.flags, "--gpus", "2")
+    refused = tacho.run([site.python, "-c", "pass"], *site.flags, "--gpus", "1")
     assert refused.returncode == 125 and "part" in refused.stderr
     tacho("stop", "part")
     until(lambda: not shares())

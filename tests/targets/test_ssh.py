@@ -49,7 +49,8 @@ def read_lines(process, count):
 def test_a_cut_link_loses_and_doubles_nothing(tacho, box):
     run = tacho.start("run", *box.flags, "--", "timeout", "90", "python3", "-c", COUNTER)
     seen = read_lines(run, 1000)
-    box.link.cut_after = 30_000  # in the middle of the next thousand
+    midway = box.link.received + 30_000  # through the next thousand lines
+    box.link.cut_when = lambda received: received > midway
     (work(box) / "go999").touch()
     seen += read_lines(run, 1000)
     box.link.cut(stay_down=True)
@@ -83,22 +84,25 @@ def test_a_job_outlives_its_client_and_logs_picks_up_with_its_outputs(tacho, box
     assert tacho("rm", "--force", tacho.why()["run"]).returncode == 0
 
 
-def test_a_launch_that_is_cut_off_or_repeated_starts_one_job(tacho, box, nvml_library, machines, tmp_path):
-    driver = nvml.Driver(nvml_library, tmp_path / "gpus")
-    busy = machines(env=driver.env)
-    flags = ["--target", busy.introduce(tacho, "busy"), "--gpus", "2"]
-    assert tacho.run(["sleep", "90"], *flags, "--detach", "--name", "first").returncode == 0
-    job = ["--run-id", "once", "--wait", "80s", "--", "sh", "-c", "echo started >> starts; cat starts"]
-    run = tacho.start("run", *flags, *job)
-    assert "first" in read_lines_until(run.stderr, "first")  # it is queued, so the launch is under way
-    busy.link.cut()
-    read_lines_until(run.stderr, "trying again")
-    tacho("stop", "first")
-    assert (run.stdout.read(), run.wait()) == ("started\n", 0)
-    again = tacho("run", *flags, *job)
+def test_a_launch_that_is_cut_off_or_repeated_starts_one_job(tacho, box, tmp_path):
+    job = ["--run-id", "once", "--", "sh", "-c", "echo started >> starts; cat starts"]
+    box.link.cut_when = lambda _: any(box.home.glob("hosted/launches/*.log"))  # so its answer is lost
+    first = tacho("run", *box.flags, *job)
+    assert (first.returncode, first.stdout) == (0, "started\n") and "trying again" in first.stderr
+    again = tacho("run", *box.flags, *job)
     assert (again.returncode, again.stdout) == (0, "started\n") and "not started again" in again.stderr
     tacho.env["TACHO_HOME"] = str(tmp_path / "a CI runner with no memory of it")
-    assert tacho("run", *flags, *job).stdout == (work(busy) / "starts").read_text() == "started\n"
+    assert tacho("run", *box.flags, *job).stdout == (work(box) / "starts").read_text() == "started\n"
+
+
+def test_ctrl_c_takes_a_job_out_of_the_queue(tacho, project, gpu_machine):
+    flags = ["--target", gpu_machine.introduce(tacho), "--gpus", "1"]
+    assert tacho.run(["sleep", "90"], *flags, "--detach", "--name", "first").returncode == 0
+    run = tacho.start("run", *flags, "--wait", "80s", "--", "touch", "started")
+    read_lines_until(run.stderr, "first")
+    os.killpg(run.pid, signal.SIGINT)
+    assert run.wait(60) == 125
+    assert tacho.why()["cause"] == "stopped" and not (work(gpu_machine) / "started").exists()
 
 
 def read_lines_until(stream, text):
@@ -111,7 +115,7 @@ def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_lib
     }
     targets = [word for name, box in boxes.items() for word in ("--target", box.introduce(tacho, name))]
     boxes["down"].link.cut(stay_down=True)
-    flags = [*targets, "--gpus", "2", "--detach", "--on-exit", "touch ended"]
+    flags = [*targets, "--gpus", "1", "--detach", "--on-exit", "touch ended"]
     assert [tacho.run(["sleep", "90"], *flags, "--name", name).returncode for name in "123"] == [0, 0, 125]
     runs = {row["name"]: (row["target"], row["cause"]) for row in json.loads(tacho("ls", "--json").stdout)}
     assert runs == {"1": ("ssh://a", "running"), "2": ("ssh://b", "running")}
@@ -119,12 +123,14 @@ def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_lib
     assert not (work(boxes["a"]) / "ended").exists()
     listed = tacho("gpus", *targets, "--json")
     holders = [(gpu["target"], gpu["shares"][0]["name"]) for gpu in json.loads(listed.stdout)]
-    assert holders == [("ssh://a", "1")] * 2 + [("ssh://b", "2")] * 2 and "ssh://down" in listed.stderr
+    assert holders == [("ssh://a", "1"), ("ssh://b", "2")] and "ssh://down" in listed.stderr
 
-    waiting = tacho.start("run", *targets, "--gpus", "2", "--wait", "80s", "--", "echo", "my turn")
+    waiting = tacho.start("run", *targets, "--gpus", "1", "--wait", "80s", "--", "echo", "my turn")
     read_lines_until(waiting.stderr, "not on ssh://b")
+    assert tacho.run(["true"], *targets, "--gpus", "9", "--wait", "1h").returncode == 125
     tacho("stop", "2")
     assert (waiting.stdout.read(), waiting.wait()) == ("my turn\n", 0)
+    assert "no room" not in waiting.stderr.read()  # each machine's refusal is told once
 
 
 def test_only_changes_are_sent_and_what_git_ignores_stays_here(tacho, box):

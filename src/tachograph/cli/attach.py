@@ -38,7 +38,8 @@ def launch(job: Job, options: Options) -> int:
             _withdraw(options.run_id)
         raise
     except NotStarted as error:
-        say(str(error))
+        if str(error):
+            say(str(error))
         return START_FAILED
     if options.detach:
         announce_run(job.name or "", placement.run_id)

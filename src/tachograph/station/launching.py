@@ -110,8 +110,10 @@ def _be_launcher(lock: int, run: str, job: Job, options: Options) -> None:
     try:
         start.launch(job, options)
         outcome = {"started": True}
-    except (TachoError, OSError, KeyboardInterrupt) as error:
-        outcome = {"error": str(error) or "the launch was stopped", "no_room": isinstance(error, NoRoom)}
+    except (TachoError, OSError) as error:
+        outcome = {"error": str(error), "no_room": isinstance(error, NoRoom)}
+    except KeyboardInterrupt:
+        outcome = {"error": "the launch was stopped", "no_room": False}
     except Exception as error:
         os.write(2, f"tacho: the launch failed ({error!r})\n".encode())
     layout.write_json(str(_path(run, "json")), outcome)

@@ -20,7 +20,7 @@ _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 3600
 
 
 class NotStarted(TachoError):
-    """Nothing runs on the target, so another may be tried."""
+    """Nothing runs on the target, so another may be tried. No message means that the user has been told."""
 
 
 class NoRoom(NotStarted):

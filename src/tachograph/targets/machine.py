@@ -62,5 +62,5 @@ def _failure(placement: Placement) -> NotStarted:
         while recording.is_being_written():
             time.sleep(_POLL_SECONDS)
         if (recording.first("start_failed") or {}).get("no_room"):
-            return NoRoom("there is no room for its GPU share")
-    return NotStarted("the job could not be started")
+            return NoRoom()
+    return NotStarted()

@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -63,20 +65,21 @@ def _launch_on(placement: Placement, job: Job, options: Options) -> Placement:
 def _launch_on_any(folder: Path, urls: list[str], job: Job, options: Options) -> Placement:
     """Each is asked in turn and none is queued at, or the job would wait at one while another is free."""
     deadline = time.monotonic() + (options.wait or 0)
-    told: dict[str, str] = {}
+    refused: set[str] = set()
     while True:
         is_worth_waiting = False
         for url in urls:
             placement, recorders = Placement(folder, url), set(folder.glob(f"{layout.RECORDERS}/*"))
             try:
-                _launch_on(placement, job, replace(options, wait=None, is_one_of_several=True))
+                with _heard_only_on_success() if url in refused else nullcontext():
+                    _launch_on(placement, job, replace(options, wait=None, is_one_of_several=True))
             except TachoError as error:
                 if placement.path.exists():  # it may be running there
                     raise
                 is_worth_waiting |= isinstance(error, NoRoom)
-                if url not in told:
-                    say(f"not on {url}: {error}")
-                told[url] = str(error)
+                if url not in refused:
+                    say(f"not on {url}: {str(error) or 'see above'}")
+                refused.add(url)
                 for left in set(folder.glob(f"{layout.RECORDERS}/*")) - recorders:
                     shutil.rmtree(left)
             else:
@@ -87,6 +90,20 @@ def _launch_on_any(folder: Path, urls: list[str], job: Job, options: Options) ->
             remedy = ": ask for less, or queue with --wait 1h" if is_worth_waiting else ""
             raise NotStarted(f"none of the {len(urls)} targets could take the job{remedy}")
         time.sleep(min(_ROUND_SECONDS, left_seconds))
+
+
+@contextmanager
+def _heard_only_on_success() -> Iterator[None]:
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as said:
+        os.dup2(said.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        said.seek(0)
+        os.write(2, said.read())
 
 
 def start_in_child(job: Job, detach: bool = False) -> Run:

@@ -15,7 +15,7 @@ from tachograph.errors import TachoError
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
-from tachograph.targets import mirror, workdir
+from tachograph.targets import mirror, outputs, workdir
 from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
 from tachograph.targets.ssh import folders
 from tachograph.targets.ssh.connection import Connection, Route
@@ -105,7 +105,7 @@ class SshTarget(Target):
     def fetch_outputs(self, placement: Placement) -> None:
         if placement.state["outputs"]:
             with self._connection() as connection:
-                folders.fetch(connection, placement)
+                outputs.fetch(connection.call, placement)
 
     def remove(self, placement: Placement) -> None:
         with self._connection() as connection:
