@@ -9,7 +9,6 @@ from tachograph.dashboard import captures, flames
 from tachograph.dashboard.log import Log, read_log
 from tachograph.dashboard.overview import Explained, Overview, explained, overview
 from tachograph.dashboard.processes import ProcessTable, process_table
-from tachograph.dashboard.run_list import row_of
 from tachograph.dashboard.runs import RunList, Runs
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.errors import TachoError
@@ -54,7 +53,9 @@ def _recordings(run: TheRun, runs: Shown) -> list[Recording]:
 
 
 Recordings = Annotated[list[Recording], Depends(_recordings)]
-NodeId = Annotated[Optional[str], Query(description="One of the run's `nodes`, by id. Default: the first.")]
+NodeId = Annotated[
+    Optional[str], Query(description="One of the run's `nodes`, by id. Default: the earliest.")
+]
 Seconds = Annotated[float, Query(ge=0, allow_inf_nan=False, description="Seconds since the run began.")]
 
 
@@ -79,7 +80,7 @@ def list_runs(runs: Shown) -> Answer:
 
 @router.get("/{run}", response_model=Overview)
 def get_run(runs: Shown, run: TheRun, recordings: Recordings) -> Answer:
-    return Answer(overview(runs.remembered(row_of, run, recordings), recordings))
+    return Answer(runs.remembered(overview, run, recordings))
 
 
 @router.get("/{run}/verdict", response_model=Explained)

@@ -1,14 +1,29 @@
-"""What heads a run's page."""
+"""A run in brief: its row in `tacho ls` and in the dashboard's list, and what heads its page."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tachograph.dashboard.run_list import RunRow
+from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.sections import Section, sections_of
-from tachograph.diagnosis.verdict import Verdict
+from tachograph.diagnosis.verdict import Peak, Verdict
 from tachograph.errors import TachoError
-from tachograph.record.run import Recording
+from tachograph.record.run import Recording, Run
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    name: str
+    folder: str
+    target: str
+    started_at: float
+    duration: float
+    cause: str
+    exit_code: int | None
+    peak: Peak
+    nodes: list[str]
+    command: list[str]
 
 
 @dataclass(frozen=True)
@@ -20,7 +35,8 @@ class NodeName:
 @dataclass(frozen=True)
 class Overview:
     run: RunRow
-    nodes: list[NodeName]  # one for each recorder
+    summary: str  # the verdict's, which is known long before all of a large run's evidence
+    nodes: list[NodeName]  # one for each recorder, with the one that the verdict is about first
 
 
 @dataclass(frozen=True)
@@ -29,8 +45,25 @@ class Explained:
     sections: list[Section]
 
 
-def overview(row: RunRow, recordings: list[Recording]) -> Overview:
-    return Overview(row, [NodeName(found.folder.name, found.place.node) for found in recordings])
+def overview(run: Run, recordings: list[Recording]) -> Overview:
+    verdict = diagnose(run, recordings, brief=True)
+    row = RunRow(
+        id=run.id,
+        name=run.name,
+        folder=str(run.folder),
+        target=run.target,
+        started_at=run.created_at,
+        duration=verdict.duration,
+        cause=verdict.cause,
+        exit_code=verdict.exit_code,
+        peak=verdict.peak,
+        nodes=sorted({recording.place.node for recording in recordings}),
+        command=recordings[0].about["command"] if recordings else [],
+    )
+    nodes = [NodeName(found.folder.name, found.place.node) for found in recordings]
+    return Overview(
+        row, verdict.summary, sorted(nodes, key=lambda node: (node.name != verdict.node, node.name))
+    )
 
 
 def explained(verdict: Verdict) -> Explained:

@@ -10,9 +10,8 @@ from functools import partial
 from tachograph.dashboard import captures, flames
 from tachograph.dashboard.document import document
 from tachograph.dashboard.log import read_log
-from tachograph.dashboard.overview import explained, overview
+from tachograph.dashboard.overview import Overview, explained, overview
 from tachograph.dashboard.processes import process_table
-from tachograph.dashboard.run_list import row_of
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Verdict
 from tachograph.errors import TachoError
@@ -39,21 +38,19 @@ class _Kept:
 def report_html(run: Run, *, logs: bool = True) -> str:
     """Without `logs`, it has no output, no command line, and nothing that the verdict quotes from them."""
     recordings = recordings_of(run)
-    verdict = diagnose(run, recordings)
-    row = replace(row_of(run, recordings), folder="")
+    verdict, brief = diagnose(run, recordings), overview(run, recordings)
+    row, detailed = replace(brief.run, folder=""), brief.nodes[:_MOST_NODES]
     if not logs:
         row, verdict = replace(row, command=[]), _without_quotes(verdict)
     drawn = _timeline(run, recordings, verdict)
-    # The node that speaks for the run comes first, and is kept even among very many.
-    detailed = sorted(recordings, key=lambda found: found.place.node != verdict.node)[:_MOST_NODES]
     kept = [
-        _Kept("", {}, overview(row, detailed)),
+        _Kept("", {}, Overview(row, verdict.summary, detailed)),
         _Kept("/verdict", {}, explained(verdict)),
         _Kept("/timeline", {}, drawn),
         _Kept("/captures", {}, notes := captures.notes(run)),
         *(_kept(f"/captures/{note.id}", partial(captures.read, run, note.id)) for note in notes),
     ]
-    for node in (recording.folder.name for recording in detailed):
+    for node in (each.id for each in detailed):
         kept += _flame_graphs(run, recordings, node, drawn)
         kept.append(_kept("/processes", partial(process_table, recordings), node=node))
         if logs:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from tachograph.dashboard.run_list import RunRow, row_of
+from tachograph.dashboard.overview import RunRow, overview
 from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.record.run import Recording, Run
@@ -71,7 +71,7 @@ class Runs:
         problems: list[Exception] = []
         for run in self.all(problems.append):
             try:
-                rows.append(self.remembered(row_of, run, recordings_of(run, refresh=False)))
+                rows.append(self.remembered(overview, run, recordings_of(run, refresh=False)).run)
             except (TachoError, OSError) as error:
                 problems.append(error)
         return RunList(sorted(rows, key=lambda row: -row.started_at), list(map(str, problems)))

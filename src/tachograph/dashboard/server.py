@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import resource
 import socket
+from contextlib import suppress
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -20,6 +22,10 @@ from tachograph.export import prometheus
 
 
 def serve(listener: socket.socket, runs: Runs, token: str) -> None:
+    # Each recorder of an open run holds a descriptor or two, and a run may have a thousand.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # No access log, since addresses hold the token.
     config = uvicorn.Config(
         Guard(_application(runs), token), log_level="warning", access_log=False, lifespan="off", ws="none"

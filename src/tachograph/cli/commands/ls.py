@@ -11,7 +11,7 @@ from dataclasses import asdict
 
 from tachograph.cli.arguments import add_json
 from tachograph.cli.verdict_text import printable
-from tachograph.dashboard.run_list import RunRow, row_of
+from tachograph.dashboard.overview import RunRow, overview
 from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.targets.runs import recordings_of
@@ -29,7 +29,7 @@ def execute(arguments: Namespace) -> None:
     rows = []
     for run in reversed(store.all_runs(_skip)):
         try:
-            rows.append(row_of(run, recordings_of(run)))
+            rows.append(overview(run, recordings_of(run)).run)
         except (TachoError, OSError) as error:
             _skip(error)
     if arguments.json:

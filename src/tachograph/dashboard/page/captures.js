@@ -47,6 +47,7 @@ export class Captures {
     try {
       const capture = await post(`${this.path}/${kind}`, request);
       if (this.signal.aborted) return;
+      if (request.native) remember({ frames: "all" });
       await this.open(capture.note.id);
       waiting.remove();
       this.card.scrollIntoView({ block: "nearest" });

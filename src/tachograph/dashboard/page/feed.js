@@ -4,7 +4,18 @@ import { prose } from "format";
 import { report } from "source";
 
 const LEAST_PAUSE_MS = 2000;
+const LONGEST_PRESS_MS = 1500;
 const PAUSE_PER_WAIT = 5; // the server may share its cores with the job
+
+// A button that is redrawn between press and release loses the click.
+let released = Promise.resolve();
+addEventListener("pointerdown", () => {
+  released = new Promise((resolve) => {
+    const done = () => setTimeout(resolve);
+    for (const kind of ["pointerup", "pointercancel"]) addEventListener(kind, done, { once: true });
+    setTimeout(resolve, LONGEST_PRESS_MS); // a menu keeps its release to itself
+  });
+});
 
 export const empty = (heading, text) => h(".empty", h("strong", heading), text && h("p", prose(text)));
 
@@ -18,7 +29,7 @@ export class Feed {
   constructor(signal, ask, show) {
     Object.assign(this, { signal, ask, show });
     this.status = h(".status", h(".loading", { role: "status" }, "Loading…"));
-    queueMicrotask(() => this.refresh());
+    this.first = Promise.resolve().then(() => this.refresh());
   }
 
   /** Asks now, and drops the answer to any earlier question. */
@@ -30,6 +41,7 @@ export class Feed {
     this.status.ariaBusy = true;
     try {
       const answer = await this.ask(signal);
+      await released;
       if (signal.aborted) return;
       fill(this.status);
       this.isLive = this.show(answer) && !report;

@@ -16,7 +16,7 @@ export const counted = (number, noun, plural = `${noun}s`) => `${number.toLocale
 /** A time into the run, such as "1 h 05 min", with the parts that `step` seconds need. */
 export function elapsed(time, step = time < 10 ? 0.1 : time < 600 ? 1 : 60) {
   const decimals = step >= 1 ? 0 : Math.min(3, Math.ceil(-Math.log10(step) - 1e-9));
-  const rounded = Number(time.toFixed(decimals));
+  const rounded = step >= 60 ? 60 * Math.round(time / 60) : Number(time.toFixed(decimals));
   if (rounded < 60) return `${rounded.toFixed(decimals)} s`;
   const parts = [
     [Math.floor(rounded / 86400), "d", true],
@@ -32,7 +32,7 @@ const TIME_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 12
   ...[1, 2, 3, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600)];
 
 export function timeTicks([start, end], pixels) {
-  const room = end > 3600 ? 135 : 100;
+  const room = end > 3600 && end - start < 900 ? 135 : 90;
   const step = TIME_STEPS.find((each) => (each / (end - start)) * pixels >= room) ?? end;
   const first = Math.ceil(start / step);
   const times = Array.from({ length: Math.floor(end / step) - first + 1 }, (_, index) => (first + index) * step);

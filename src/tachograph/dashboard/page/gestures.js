@@ -15,7 +15,7 @@ export function listen(timeline) {
 
   element.onpointerdown = (event) => {
     if (event.button || !isOnPlot(event)) return;
-    drag = { x: event.clientX, time: timeOf(event), node: event.target.closest(".node, .strip")?.node, isOnStrip: Boolean(event.target.closest(".strip")) };
+    drag = { x: event.clientX, time: timeOf(event), row: event.target.closest(".row"), node: event.target.closest(".node, .strip")?.node, isOnStrip: Boolean(event.target.closest(".strip")) };
     element.setPointerCapture(event.pointerId);
   };
   element.onpointermove = (event) => {
@@ -30,11 +30,11 @@ export function listen(timeline) {
   };
   element.onpointerup = (event) => {
     if (!drag) return;
-    const { x, time, node, isOnStrip } = drag;
+    const { x, time, row, node, isOnStrip } = drag;
     const stretch = ordered(time, timeOf(event));
     element.onpointercancel();
     if (Math.abs(event.clientX - x) < LEAST_DRAG_PIXELS) return isOnStrip && timeline.openNode(node);
-    if (timeline.canSelect && timeline.dragSelects !== event.shiftKey) timeline.select(stretch, node);
+    if (timeline.canSelect && timeline.dragSelects !== event.shiftKey) timeline.select(stretch, node, row);
     else timeline.zoom(stretch);
   };
   // The pointer's capture has made the whole timeline the target of a click on a plot.

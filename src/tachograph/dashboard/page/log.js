@@ -29,8 +29,7 @@ export function logTab(run, nodes, signal) {
     return report ? narrowed(log, wanted) : log;
   };
   const feed = new Feed(signal, ask, (log) => {
-    const follows = hasMoved || box.scrollTop + box.clientHeight > box.scrollHeight - 30;
-    // Someone who has scrolled up is reading.
+    const follows = hasMoved || !isBeingRead(box);
     if (follows) {
       renew(box, [log.lines, view.grep, view.line], () => {
         if (log.lines.length) return log.lines.map((line) => lineOf(line, inContext));
@@ -46,7 +45,7 @@ export function logTab(run, nodes, signal) {
       ]);
     }
     hasMoved = false;
-    return log.is_running && !view.last;
+    return (log.is_running || !follows) && !view.last;
   });
   const search = h("input", {
     type: "search", value: view.grep ?? "", placeholder: "Search the log  ( / )", ariaLabel: "Search the log",
@@ -56,6 +55,11 @@ export function logTab(run, nodes, signal) {
     },
   });
   return h(".card.padded", h(".controls.lead", search, nodePicker(nodes, () => move({})), h("span.spacer"), paging), feed.status, box);
+}
+
+function isBeingRead(box) {
+  const selection = getSelection();
+  return box.scrollTop + box.clientHeight < box.scrollHeight - 30 || (!selection.isCollapsed && box.contains(selection.anchorNode));
 }
 
 /** What the server would answer, from the lines that a report kept. */

@@ -11,7 +11,7 @@ const LIVE_COLUMNS = { CPU: ["cpu_percent", "percent"], Memory: ["memory", "byte
 
 export function processesTab(run, nodes, signal) {
   const captures = new Captures(run, signal);
-  const place = h(".processes");
+  const place = h(".process-table");
   const feed = new Feed(signal, (signal) => get(`${pathOf(run)}/processes`, { node: chosenNode(nodes) }, signal), (answer) => {
     const node = chosenNode(nodes);
     renew(place, [answer, node], () => (answer.count ? table(answer, node, captures) : empty("No process was recorded")));

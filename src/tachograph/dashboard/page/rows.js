@@ -9,7 +9,8 @@ const [BLUE, ORANGE, GREEN, PURPLE, GREY, RED] = ["#3b82f6", "#f08c2e", "#14a884
 const COLOURS = { gpu_utilization: [GREEN], gpu_memory: [PURPLE, BLUE], host_memory: [ORANGE, BLUE], metric: [BLUE] };
 const CONTAINER_COLOURS = { Anonymous: BLUE, Shared: ORANGE, Cache: GREY };
 const PROCESS_COLOURS = [BLUE, ORANGE, GREEN, PURPLE, "#e0569b", "#17a9c9", "#c2a118", "#6d78e8", "#77ab2f", "#c9704f", "#b45fc4", "#4f9a9a"];
-const HEIGHTS = { gpu_utilization: 64, host_memory: 84, container_memory: 132, processes: 132, metric: 52 };
+const HEIGHTS = { gpu_utilization: 48, host_memory: 84, container_memory: 132, processes: 132, metric: 48 };
+const GPU_LABELS = { Utilization: "Busy", Used: "Mem", "By this job": "Job" }; // short, to share one line
 const LEGEND_LINE_PIXELS = 17;
 const METRIC_TITLES = {
   cgroup_memory_percent: "Share of the memory limit",
@@ -42,6 +43,10 @@ export class NodeRows {
       node.gaps.map((gap) => h(".gap", { style: axis.across(gap.start, gap.end) }, h("span", "no samples"))),
       markers.filter((marker) => marker.node === node.id && axis.has(marker.time) && marker.kind !== "finding")
         .map((marker) => h(`.moment.${marker.kind}.${marker.is_fault ? "fault" : ""}`, { style: axis.at(marker.time) })));
+  }
+
+  get memory() {
+    return this.rows.get("processes")?.element;
   }
 
   coloured(row) {
@@ -80,20 +85,20 @@ class Row {
     const [{ kind, gpu, detail, title: name }] = rows;
     const title = gpu === null ? METRIC_TITLES[name] ?? name : `GPU ${gpu}`;
     const entry = (series, row) => {
-      const label = row.kind === "gpu_memory" ? { Used: "Memory", "By this job": "Memory of this job" }[series.label] : series.label;
+      const label = gpu === null ? series.label : GPU_LABELS[series.label];
       const value = h("span.value");
       const swatch = h(`span.swatch.${series.style}`, { style: { color: series.colour } });
-      const text = kind === "metric" ? h("code.name", label) : h("span.name", { title: label }, label);
+      const text = kind === "metric" ? h("code.name", label) : h("span.name", { title: gpu === null ? label : `${row.title}: ${series.label}` }, label);
       return { series, value, unit: row.unit, element: label && h(".entry", swatch, text, value) };
     };
     const isStacked = rows[0].series.some((series) => series.style === "stack");
     this.entries = rows.flatMap((row) => (isStacked ? row.series.toReversed() : row.series).map((series) => entry(series, row))).filter((each) => each.element);
-    const total = rows[1]?.series.find((series) => series.style === "limit")?.values.findLast(Boolean);
-    const model = detail && [detail.split(", ")[0], total && amount(total, "bytes")].filter(Boolean).join(", ");
+    const model = detail?.split(", ")[0];
     Object.assign(this.element, { className: `row ${kind}`, ariaLabel: title });
-    fill(this.side, h("h3", { title: detail ?? title }, title, model && h("span.faint", model)), this.entries.map((each) => each.element));
+    fill(this.side, h("h3", { title: detail ?? title }, title, model && h("span.faint", model)), h(".entries", this.entries.map((each) => each.element)));
     this.note.textContent = this.entries.length ? "" : "Not recorded in this stretch";
-    const height = Math.max(this.entries.length ? HEIGHTS[kind] ?? 64 : 40, (this.entries.length + 1) * LEGEND_LINE_PIXELS + 10);
+    const lines = gpu === null ? this.entries.length : 1;
+    const height = Math.max(lines ? HEIGHTS[kind] ?? 64 : 40, (lines + 1) * LEGEND_LINE_PIXELS + 10);
     plot(this.chart, axis, height, () => figure(rows, times, height));
   }
 
@@ -101,10 +106,10 @@ class Row {
   read(places) {
     for (const { series, value, unit } of this.entries) {
       const known = places.map((at) => (series.high ?? series.values)[at]).filter((each) => each !== null);
-      const [at] = places;
-      const least = amount(places.length === 1 ? series.low?.[at] : null, unit);
       const most = amount(known.length ? Math.max(...known) : null, unit);
-      value.textContent = series.low && places.length === 1 && least !== most ? `${least} to ${most}` : most;
+      // A thinned point stands for many samples, and a busy GPU's may lie far apart.
+      const least = unit === "percent" && series.low && places.length === 1 ? amount(series.low[places[0]], unit) : most;
+      value.textContent = least === most ? most : `${least.replace("%", "")}–${most}`;
     }
   }
 }
@@ -120,6 +125,7 @@ function figure(rows, times, height) {
       type: "linear", range: [-0.02 * top, 1.03 * top], ...valueTicks(top, row.unit, height > 100 ? 4 : height > 60 ? 2 : 1),
       visible: series.length > 0, zeroline: false, gridcolor: GRID, showgrid: !index, ticklabelstandoff: 5, ticklabeloverflow: "allow",
       ...(index && { overlaying: "y", side: "right" }),
+      ...(index && total && { tickvals: [0, total], ticktext: ["0", amount(total, "bytes")] }),
     };
     return traces;
   });

@@ -3,7 +3,7 @@ import { fill, h } from "dom";
 import { renew } from "feed";
 import { elapsed, timeTicks } from "format";
 
-const PRECEDENCE = ["kill", "xid", "mark", "exit"]; // for the room to show a label
+const PRECEDENCE = ["kill", "xid", "finding", "mark", "exit"]; // for the room to show a label
 const LETTER_PIXELS = 6.6;
 const LONGEST_LABEL = 28;
 const MOST_LANES = 3;
@@ -49,7 +49,7 @@ export class Ruler {
 
   flags(markers, axis) {
     const taken = [];
-    const rank = (marker) => PRECEDENCE.indexOf(marker.kind);
+    const rank = (marker) => PRECEDENCE.indexOf(marker.kind) - (marker.is_fault ? PRECEDENCE.length : 0);
     return markers.toSorted((a, b) => rank(a) - rank(b)).map((marker) => {
       const text = labelOf(marker).length > LONGEST_LABEL ? `${labelOf(marker).slice(0, LONGEST_LABEL - 1)}…` : labelOf(marker);
       const [x, width] = [axis.share(marker.time) * axis.pixels, text.length * LETTER_PIXELS + 12];

@@ -11,6 +11,8 @@ import { Timeline } from "timeline";
 import { verdictCard } from "verdict";
 import { choice, commandLine, stateBadge } from "widgets";
 
+const FEW_NODES = 4;
+
 export function runPage(id, signal) {
   const title = h(".title");
   const card = h("section.verdict-place", { ariaLabel: "Verdict" });
@@ -41,24 +43,29 @@ export function runPage(id, signal) {
     }));
     open(first);
   };
-  const showVerdict = () => overview && explained && renew(card, [overview.run, explained], () => verdictCard(overview.run, explained));
+  const showVerdict = () => overview && renew(card, [overview, explained], () => verdictCard(overview, explained));
 
   const about = new Feed(signal, (signal) => get(pathOf(id), {}, signal), (answer) => {
-    const isFirst = !overview;
     overview = answer;
     document.title = `${answer.run.name} · Tachograph`;
     renew(title, { ...answer.run, duration: null, peak: null }, heading);
-    if (isFirst && answer.nodes.length) showTabs();
+    if (!tabs.firstChild && answer.nodes.length) showTabs();
     showVerdict();
-    return answer.run.cause === "running";
+    return answer.run.cause === "running" || !answer.nodes.length; // a target may be yet to start it
   });
-  const verdict = new Feed(signal, (signal) => get(`${pathOf(id)}/verdict`, {}, signal), (answer) => {
+  const askVerdict = async (signal) => {
+    await about.first;
+    // Of a large run it takes long, and would hold up the rows.
+    if (overview?.nodes.length > FEW_NODES) await timeline?.feed.first;
+    return get(`${pathOf(id)}/verdict`, {}, signal);
+  };
+  const verdict = new Feed(signal, askVerdict, (answer) => {
     const kinds = (each) => String(each?.verdict.findings.map((finding) => finding.kind) ?? []);
     const hasNews = kinds(answer) !== kinds(explained);
     explained = answer;
     showVerdict();
     if (hasNews) timeline?.feed.refresh();
-    return answer.verdict.cause === "running";
+    return answer.verdict.cause === "running" || answer.verdict.node === null;
   });
   return [title, h(".first-status", about.status, verdict.status), card, tabs, body];
 }

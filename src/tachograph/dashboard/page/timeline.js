@@ -138,11 +138,14 @@ export class Timeline {
     if (stretch) Object.assign(this.selection.style, this.axis.across(...stretch));
   }
 
-  select(stretch, node = view.node) {
+  /** `row` is kept in sight above the flame graph. */
+  select(stretch, node = view.node, row = null) {
     remember({ grew: rounded(stretch), node: this.nameOf(node) && node });
     this.shade();
     this.showGrowth();
-    if (stretch) this.drawer.firstChild?.focus({ preventScroll: true });
+    if (!stretch) return;
+    this.drawer.firstChild.focus({ preventScroll: true });
+    (row ?? this.nodes.get(node)?.memory ?? [...this.nodes.values()][0]?.memory)?.scrollIntoView({ block: "nearest", behavior: "smooth" });
   }
 
   showGrowth() {

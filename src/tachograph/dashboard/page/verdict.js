@@ -1,28 +1,45 @@
 // Why the run ended as it did.
+import { remember, view } from "address";
 import { h, size } from "dom";
-import { elapsed, prose } from "format";
+import { prose } from "format";
 import { peakMeter, stateOf } from "widgets";
 
-export function verdictCard(run, { verdict, sections }) {
-  const [cause, ...others] = sections;
-  const closing = others.pop();
+// Folded away from a long list of facts, so that the timeline starts on the first screen.
+const SUPPORTING = ["job", "pinned", "grower", "callers", "heap", "source"];
+const MOST_FACTS = 4;
+
+export function verdictCard({ run, summary }, explained) {
+  const selector = `.card.verdict.${stateOf(run).toLowerCase()}`;
+  if (!explained) return h(selector, h(".story", h("h2", prose(summary)), h("p.faint", "Reading the evidence…")));
+  const { verdict, sections } = explained;
+  const [cause, ...findings] = sections;
+  const closing = findings.pop();
   const figures = {
     "Peak memory": verdict.peak.memory !== null && peakMeter(verdict.peak),
     "Peak GPU memory": verdict.peak.gpu_memory && size(verdict.peak.gpu_memory),
-    Duration: elapsed(verdict.duration),
     "Exit code": verdict.exit_code !== null && String(verdict.exit_code),
   };
-  return h(`.card.verdict.${stateOf(run).toLowerCase()}`,
+  const card = h(selector,
     h(".story",
       h("h2", prose(cause.heading)), facts(cause.facts),
-      others.map((finding) => [h("h3", prose(finding.heading)), facts(finding.facts)]),
-      facts(closing.facts)),
-    h("dl.figures", Object.entries(figures).map(([label, value]) => value && h("", h("dt", label), h("dd", value)))));
+      findings.map((finding) => [h("h3", prose(finding.heading)), facts(finding.facts)]),
+      facts(closing.facts)));
+  const unfold = (isOpen) => {
+    card.classList.toggle("folded", !isOpen);
+    Object.assign(toggle, { ariaExpanded: isOpen, textContent: isOpen ? "Less evidence" : "All the evidence" });
+    remember({ evidence: isOpen && "all" });
+  };
+  const toggle = h("button", { key: "evidence", hidden: !card.querySelector(".supporting"), onclick: () => unfold(!view.evidence) });
+  unfold(Boolean(view.evidence));
+  card.append(h(".aside", h("dl.figures", Object.entries(figures).map(([label, value]) => value && h("", h("dt", label), h("dd", value)))), toggle));
+  return card;
 }
 
 function facts(given) {
   // An indented line is a line of source.
   const paragraph = (text) => h("p", text.startsWith("  ") ? h("code.source", text.trim()) : prose(text));
-  return h("dl.facts", Object.entries(given).map(([label, text]) =>
-    [h("dt", label === "gpu" ? "GPU" : label), h(`dd.${label === "next" ? "next" : ""}`, text.split("\n").map(paragraph))]));
+  const entries = Object.entries(given);
+  const weight = (label) => (label === "next" ? "next" : entries.length > MOST_FACTS && SUPPORTING.includes(label) ? "supporting" : "");
+  return h("dl.facts", entries.map(([label, text]) =>
+    h(`.${weight(label)}`, h("dt", label === "gpu" ? "GPU" : label), h("dd", text.split("\n").map(paragraph)))));
 }

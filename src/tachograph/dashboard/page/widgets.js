@@ -48,5 +48,6 @@ export function nodePicker(nodes, onChoose) {
 
 export function flameOf(data) {
   if (!data.stacks.length) return h(".empty", h("strong", "No line to show"), h("p", data.summary), data.remarks.map((remark) => h("p", remark)));
-  return new Flame(data, view, remember).element;
+  const options = { find: view.find, own: view.frames !== "all", table: view.table };
+  return new Flame(data, options, ({ find, own, table }) => remember({ find, table, frames: !own && "all" })).element;
 }

@@ -49,10 +49,10 @@ export class Flame {
         this.reset, this.matched,
         h("span.key", h("span.own", "my code"), h("span.library", "libraries"), h("span.native", "native caller"))),
       this.detail, this.graph,
+      h(".remarks", data.remarks.map((remark) => h("p", remark))),
       h("table.lines", { hidden: !largest },
         h("thead", h("tr", h("th.number", "Size"), h("th.number", "Share"), h("th", "Allocated at"), h("th", "Source"))),
-        this.lines),
-      h(".remarks", data.remarks.map((remark) => h("p", remark))));
+        this.lines));
     this.build();
     new ResizeObserver(() => this.graph.clientWidth !== this.pixels && requestAnimationFrame(() => this.draw())).observe(this.element);
   }

@@ -1,0 +1,81 @@
+"""A real `tacho ui`, and what the tests do to its page."""
+
+from contextlib import ExitStack, contextmanager
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx
+from playwright.sync_api import expect
+
+from tachograph.record import create
+from tests.rigs.command import Tacho
+
+MARKUP = "</script><img src=x onerror=alert(1)><b>$data</b>"
+
+
+class Server:
+    def __init__(self, tacho, *arguments):
+        self.tacho = tacho
+        self.process = tacho.start("ui", *arguments)
+        self.address = self.process.stdout.readline().strip()
+        assert self.address, self.process.stderr.read()
+        parts = urlsplit(self.address)
+        self.origin, self.port = f"http://{parts.netloc}", parts.port
+        self.token = dict(parse_qsl(parts.query))["token"]
+
+    def request(self, path, method="GET", headers=None, **options):
+        """With the token, unless `headers` are given."""
+        headers = {"authorization": f"Bearer {self.token}"} if headers is None else headers
+        return httpx.request(
+            method, self.origin + path, headers=headers, timeout=60, trust_env=False, **options
+        )
+
+    def answer(self, path, **parameters):
+        response = self.request(f"/api/runs{path}", params=parameters)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+
+@contextmanager
+def served(folder):
+    """To be used inside a network with only loopback."""
+    with ExitStack() as cleanup:
+        yield Server(Tacho(folder, cleanup))
+
+
+def run_folder(tacho, run_id, name=None):
+    folder = tacho.home / "runs" / run_id
+    create.create_run_folder(str(folder), name or run_id, 1_700_000_000)
+    return folder
+
+
+def view_of(page):
+    return dict(parse_qsl(urlsplit(page.evaluate("location.href")).fragment))
+
+
+def stretch_of(page, name):
+    return [float(time) for time in view_of(page)[name].split(",")]
+
+
+def row_of(page, title):
+    return page.get_by_role("group", name=title, exact=True)
+
+
+def drawn(row, expression):
+    """Of the figure that plotly has drawn in a row."""
+    row.scroll_into_view_if_needed()
+    expect(row.locator("svg").first).to_be_attached()
+    return row.locator(".chart").evaluate(f"chart => chart.{expression}")
+
+
+def point_at(page, row, share):
+    """`share` is how far across the time axis."""
+    row.evaluate("row => row.scrollIntoView({block: 'center'})")
+    across, box = page.locator(".plots > .over").bounding_box(), row.bounding_box()
+    page.mouse.move(across["x"] + share * across["width"], box["y"] + box["height"] / 2)
+
+
+def drag(page, row, start, end):
+    point_at(page, row, start)
+    page.mouse.down()
+    point_at(page, row, end)
+    page.mouse.up()

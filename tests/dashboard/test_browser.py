@@ -1,0 +1,291 @@
+"""The dashboard and the report in Chromium."""
+
+import html
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tachograph.dashboard.report import timeline_html
+from tachograph.record.run import Run
+from tachograph.record.tables import Gpu
+from tachograph.units import GIB
+from tests.dashboard.rig import (
+    MARKUP,
+    Server,
+    drag,
+    drawn,
+    point_at,
+    row_of,
+    run_folder,
+    served,
+    stretch_of,
+    view_of,
+)
+from tests.long_records import gpu_node
+from tests.profiling.rig import need_py_spy, script
+from tests.records import Record
+from tests.rigs import confinement
+from tests.rigs.browser import chromium, new_page
+from tests.rigs.command import until
+
+pytestmark = pytest.mark.timeout(300)
+
+LEAKING_LINE = "self.cache.append(torch.rand(3, 224, 224) * index)"
+LEAKING_WORKER = """
+    import multiprocessing, sys, time
+    def work():
+        kept = []
+        for _ in range(6000):
+            kept.append(b"w" * (64 << 10))
+            time.sleep(0.05)
+    worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    worker.start()
+    print(worker.pid, flush=True)
+    for line in sys.stdin:
+        print("heard", line, end="", flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    with served(tmp_path_factory.mktemp("dashboard")) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    with new_page(browser) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def killed(server):
+    confinement.need_v1()
+    tacho = server.tacho
+    shutil.copy2(Path(__file__).with_name("train.py"), tacho.folder)
+    tacho.run([sys.executable, "train.py", 20, 0.04], "--name", "finetune", "--memory", "600Mi", timeout=250)
+    assert tacho.why("finetune")["cause"] == "oom_kill"
+    return server.answer("/finetune/timeline")
+
+
+def test_from_the_list_to_the_leaking_line_of_a_killed_pytorch_job(page, server, killed):
+    page.goto(server.address)
+    expect(page.get_by_role("row", name="finetune")).to_contain_text(
+        re.compile("Failed.*oom_kill.*local.*of 600 MiB")
+    )
+    page.get_by_role("link", name="finetune").click()
+    expect(page.locator(".verdict h2")).to_contain_text("out of memory")
+    expect(page.locator(".figures")).to_be_visible()
+    expect(page.locator(".marker.kill").first).to_contain_text("OOM kill")
+    container, processes = row_of(page, "Container memory"), row_of(page, "Memory by process")
+    expect(container).to_contain_text(re.compile("Limit600 MiB.*Cache.*Shared.*Anonymous"))
+    expect(processes).to_contain_text("pt_data_worker")
+
+    training = next(marker["time"] for marker in killed["markers"] if marker["text"] == "epoch 1")
+    drag(page, container, training / killed["duration"], 1.02)
+    zoom = stretch_of(page, "zoom")
+    assert zoom == pytest.approx([training, killed["duration"]], abs=killed["duration"] / 200)
+    for row in (row_of(page, "Host memory"), container, processes):
+        until(lambda row=row: drawn(row, "layout.xaxis.range") == zoom)
+
+    page.get_by_role("button", name="Drag to see what grew").click()
+    drag(page, processes, 0.01, 1.02)
+    grew = page.get_by_role("complementary", name="What grew")
+    expect(grew.locator(".largest")).to_contain_text(f"in __getitem__{LEAKING_LINE}")
+    grew.get_by_role("searchbox").fill("self.cache")
+    expect(grew.locator(".graph .match").first).to_contain_text("__getitem__")
+
+    page.reload()  # as someone who was sent the address
+    expect(grew.locator(".graph .match").first).to_contain_text("__getitem__")
+    assert drawn(container, "layout.xaxis.range") == zoom
+    grew.get_by_role("button", name="Close").click()
+
+    page.get_by_role("button", name="Log", exact=True).click()
+    page.get_by_role("searchbox").fill("EPOCH 1 STEP 0")
+    expect(page.locator(".log .line")).to_have_text([re.compile("epoch 1 step 0 loss")])
+    assert all(url.startswith((f"{server.origin}/", "data:")) for url in page.requests)
+
+
+def test_a_report_has_the_verdict_the_timeline_and_flame_graphs_offline(page, server, killed, tmp_path):
+    assert server.tacho("report", "finetune", "-o", tmp_path / "run.html").returncode == 0
+    page.goto((tmp_path / "run.html").as_uri())
+    expect(page.locator(".verdict h2")).to_contain_text("out of memory")
+    container = row_of(page, "Container memory")
+    assert drawn(container, "layout.xaxis.range") == [0, killed["duration"]]
+    drag(page, container, 0.25, 0.75)
+    until(lambda: drawn(container, "layout.xaxis.range") == stretch_of(page, "zoom"))
+
+    page.get_by_role("button", name="Flame graphs").click()
+    expect(page.locator(".flame .summary")).to_contain_text("held at the peak")
+    expect(page.locator(".lines")).to_contain_text(LEAKING_LINE)
+    page.get_by_role("button", name="Growth in the second half").click()
+    expect(page.locator(".flame .summary")).to_contain_text("gained between")
+    page.get_by_role("button", name="Log", exact=True).click()
+    page.get_by_role("searchbox").fill("epoch 1 step 0")
+    expect(page.locator(".log .line")).to_have_count(1)
+    assert [url for url in page.requests if not url.startswith("data:")] == [(tmp_path / "run.html").as_uri()]
+
+
+def test_a_live_run_keeps_its_zoom_and_its_worker_is_profiled(page, server):
+    need_py_spy()
+    tacho = server.tacho
+    job = tacho.start("run", "--name", "live", "--", sys.executable, script(tacho.folder, LEAKING_WORKER))
+    worker = job.stdout.readline().strip()
+    until(lambda: server.answer("/live")["run"]["duration"] > 1)
+    page.goto(f"{server.address}#run=live&zoom=0.2,0.8")
+    host = row_of(page, "Host memory")
+    assert drawn(host, "layout.xaxis.range") == [0.2, 0.8]
+    with page.expect_response(re.compile("/timeline")):
+        pass
+    assert (drawn(host, "layout.xaxis.range"), stretch_of(page, "zoom")) == ([0.2, 0.8], [0.2, 0.8])
+    page.get_by_role("button", name="Whole run").click()
+    reached = server.answer("/live/timeline")["duration"]
+    until(lambda: drawn(host, "layout.xaxis.range[1]") > reached + 1, 90)
+
+    page.get_by_role("button", name="Processes").click()
+    row = page.locator("tr", has=page.locator("td:first-child", has_text=re.compile(f"^{worker}$")))
+    row.get_by_role("button", name="Profile memory").press("Enter")
+    page.get_by_label("Duration").fill("2")
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator(".largest")).to_contain_text('in workkept.append(b"w" * (64 << 10))')
+    expect(page.locator(".flame .summary")).to_contain_text("not freed")
+    row.get_by_role("button", name="Stacks").press("Enter")
+    expect(page.locator(".stacks .mine").first).to_contain_text("work")
+
+    page.get_by_role("button", name="Log", exact=True).click()
+    expect(page.locator(".log .text")).to_have_text([worker])
+    job.communicate("goodbye\n", timeout=60)
+    expect(page.locator(".log .text")).to_have_text([worker, "heard goodbye"])
+    expect(page.locator(".badge")).to_have_text("Finished")
+
+    page.get_by_role("button", name="Processes").click()
+    page.get_by_role("button", name=f"Memory of pid {worker}").click()
+    expect(page.locator(".largest")).to_contain_text("in work")
+    expect(page.get_by_role("button", name="Profile memory")).to_have_count(0)
+
+
+def test_gaps_peaks_markers_and_the_keyboard(page, server):
+    record = Record(run_folder(server.tacho, "spiky"))
+    record.event(0, "gpu", id=0, uuid="GPU-0", name="Generated H100")
+    for time in (*range(2000), *range(3000, 5001)):
+        gpu = Gpu(90, memory_used=60 * GIB, memory_total=80 * GIB)
+        record.sample(time, 9 * GIB if time == 4321 else GIB, more={Gpu: {0: gpu}})
+    record.event(4000, "xid", id=0, xid=79)
+    record.ends(5000, 0)
+    page.goto(f"{server.address}#run=spiky")
+    gpu, processes = row_of(page, "GPU 0"), row_of(page, "Memory by process")
+    expect(gpu.locator(".ytick text, .y2tick text")).to_have_text(["0", "100%", "0", "80.0 GiB"])
+    expect(processes.locator(".value")).to_have_text(["9.0 GiB"])
+    times, values = drawn(processes, "data.flatMap(it => it.x)"), drawn(processes, "data.flatMap(it => it.y)")
+    known = [(time, value) for time, value in zip(times, values) if value is not None]
+    assert max(value for _, value in known) == 9 * GIB
+    assert not [time for time, _ in known if 2010 < time < 2990]
+    expect(page.locator(".gap")).to_have_count(1)
+
+    point_at(page, processes, 0.2)
+    expect(gpu.locator(".value")).to_have_text(["90%", "60.0 GiB"])
+    point_at(page, processes, 0.5)
+    expect(gpu.locator(".value")).to_have_text(["\N{EN DASH}"] * 2)
+
+    page.mouse.move(0, 0)
+    timeline = page.get_by_role("group", name="Timeline")
+    timeline.press("]")
+    expect(page.locator(".told-of")).to_contain_text("GPU 0 reported Xid 79")
+    timeline.press("+")
+    assert stretch_of(page, "zoom") == [2000, 4500]
+    for key in ("Shift+ArrowRight", "Shift+ArrowRight", "Enter"):
+        timeline.press(key)
+    assert stretch_of(page, "grew") == [4000, 4100]
+    expect(page.get_by_role("alert")).to_contain_text("heap of spiky was not sampled")
+    page.keyboard.press("Escape")
+    page.keyboard.press("0")
+    assert view_of(page) == {"run": "spiky"}
+
+
+def test_many_gpus_open_as_a_heat_map_with_the_outlier_first(page, server):
+    folder = run_folder(server.tacho, "wide")
+    for node, utilization in (("a", 90), ("b", 90), ("slow", 20), ("d", 90)):
+        gpu_node(folder, 120, node, processes=2, utilization=utilization)
+    page.goto(f"{server.address}#run=wide")
+    expect(page.locator(".heat h2")).to_contain_text("32 GPUs on 4 nodes")
+    expect(page.locator(".strip strong").first).to_have_text("slow")
+    assert drawn(page.locator(".strip").first, "data[0].type") == "heatmap"
+    expect(page.locator(".node-name")).to_have_text("slow8 GPUs")
+    page.locator(".heat").get_by_role("button", name=re.compile("^b")).click()
+    expect(page.locator(".node-name")).to_have_text("b8 GPUs")
+
+
+def test_the_jobs_text_stays_text_in_every_view_and_in_a_notebook(page, server):
+    record = Record(run_folder(server.tacho, "marked-up", MARKUP), MARKUP, command=[MARKUP])
+    record.event(0, "gpu", id=0, uuid=MARKUP, name=MARKUP)
+    record.event(0, "process_named", id=0, name=MARKUP, role=MARKUP, script="\udcff")
+    for time in range(20):
+        record.sample(time, more={Gpu: {0: Gpu(50)}})
+    record.prints(
+        19, f'Traceback (most recent call last):\n  File "a.py", line 1, in f\nValueError: {MARKUP}\n'
+    )
+    record.ends(19, 1)
+
+    def check(*selectors, within=page):
+        for selector in selectors:
+            expect(within.locator(selector).first).to_contain_text(MARKUP)
+        expect(within.locator("img, b")).to_have_count(0)
+
+    page.goto(f"{server.address}#search=onerror")
+    check(".runs a", ".runs .command")
+    page.locator(".runs a").click()
+    check("h1", ".facts", ".node-name", ".gpu_utilization h3", ".processes .name")
+    page.locator(".marker.exit").hover()
+    check(".told-of")
+    for tab, selector in (("Processes", "tbody"), ("Log", ".log")):
+        page.get_by_role("button", name=tab, exact=True).click()
+        check(selector)
+
+    page.goto("about:blank")
+    inside = html.escape(timeline_html(Run.open(record.run_folder)))
+    page.set_content(f'<iframe sandbox="allow-scripts" width=1200 height=800 srcdoc="{inside}"></iframe>')
+    notebook = page.frame_locator("iframe")
+    check(".node-name", within=notebook)
+    notebook.get_by_role("button", name="Zoom in").click()
+    until(lambda: drawn(row_of(notebook, "Host memory"), "layout.xaxis.range") == [4.75, 14.25])
+
+
+def test_the_list_sorts_and_searches_and_says_when_it_is_empty_or_cut_off(page, tacho):
+    server = Server(tacho)
+    page.goto(server.address)
+    expect(page.locator(".empty")).to_contain_text("No runs yet")
+    for name, seconds, status in (("short", 5, 1), ("long", 500, 0), ("middle", 50, 0)):
+        Record(run_folder(tacho, name)).ends(seconds, status)
+    names = page.locator(".runs a")
+    expect(names).to_have_count(3)
+    page.get_by_role("button", name="Duration").click()
+    expect(names).to_have_text(["short", "middle", "long"])
+    page.keyboard.press("Enter")
+    expect(names).to_have_text(["long", "middle", "short"])
+    page.keyboard.press("/")
+    page.keyboard.type("failed")
+    expect(names).to_have_text(["short"])
+
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.get_by_role("button", name="Dark").click()
+    assert page.evaluate(background) != light
+
+    names.click()
+    expect(page.locator(".empty")).to_contain_text("No samples")
+    page.goto(f"{server.address}#run=gone")
+    expect(page.get_by_role("alert").first).to_contain_text("No run has the id or name 'gone'")
+    server.process.terminate()
+    server.process.wait()
+    page.get_by_role("link", name="All runs").click()
+    expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
