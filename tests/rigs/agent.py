@@ -1,38 +1,80 @@
-"""The real `tacho agent` on a node with no kubelet, under the rights that deploy/ gives it."""
+"""The real `tacho agent` with the rights that deploy/ gives it: with no kubelet, or in the guest."""
 
 import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import grpc
-import yaml
 
+import tachograph
 from tachograph.agent import plugin
 from tachograph.agent.messages import message
 from tachograph.agent.publisher import SLICES
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
-from tests.rigs import images, nvidia_cdi, nvml
+from tests.rigs import images, kubelet, nvidia_cdi, nvml
 from tests.rigs.command import TACHO, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ACCOUNT = ("tachograph", "tacho-agent")
 
 
-def install(cluster, leave_out=()):
+def install(cluster):
     """Applies deploy/, and waits until its rights and policies are in force."""
-    objects = yaml.safe_load_all(cluster.kubectl("kustomize", DEPLOY))
-    kept = [one for one in objects if one["kind"] not in leave_out]
-    cluster.kubectl("apply", "-f", "-", input=yaml.safe_dump_all(kept))
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "--kustomize", DEPLOY)
     agent = Api.from_kubeconfig(str(cluster.kubeconfig_of(*ACCOUNT)))
     several = template_spec(1, None, None)
     several["spec"]["devices"]["requests"][0]["exactly"]["count"] = 2
     templates = f"/apis/{RESOURCE_API}/namespaces/{ACCOUNT[0]}/resourceclaimtemplates"
     until(lambda: "own node" in refusal(agent, SLICES, foreign_slice("elsewhere", DRIVER)))
     until(lambda: "crash" in refusal(cluster.api, templates, {"metadata": {"name": "two"}, "spec": several}))
+
+
+@contextmanager
+def in_guest(cluster, *flags):
+    """Runs the DaemonSet on the real kubelet. This Python stands in for its image and NVIDIA's runtime."""
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+    cluster.kubectl("apply", "-f", "-", input=json.dumps(runtime | {"metadata": {"name": "nvidia"}}))
+    install(cluster)
+    # A copy, since the guest caches the host's files and may be older than the last edit.
+    source = f"source-{os.urandom(4).hex()}"
+    shutil.copytree(Path(tachograph.__file__).parent, cluster.shared / source / "tachograph")
+    env = {"PYTHONPATH": f"/mnt/{source}", "LD_LIBRARY_PATH": "/mnt", "FAKE_NVML": "/mnt/nvml-state"}
+    folders = sorted({"/mnt", sys.prefix, sys.base_prefix, os.path.dirname(nvidia_cdi.LIBRARY)})
+    named = {f"rig-{number}": folder for number, folder in enumerate(folders)}
+    container = {
+        "name": "agent",
+        "image": images.PYTHON,
+        "imagePullPolicy": "Never",
+        "command": [TACHO, "agent", *flags],
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path in named.items()],
+    }
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in named.items()]
+    patch = {"spec": {"template": {"spec": {"containers": [container], "volumes": volumes}}}}
+    cluster.kubectl("patch", "daemonset", "--namespace", *ACCOUNT, "--patch", json.dumps(patch))
+
+    def label(value):
+        labels = {"tachograph.dev/share-gpus": value}
+        cluster.api.patch(f"/api/v1/nodes/{kubelet.NODE}", {"metadata": {"labels": labels}})
+
+    label("true")
+    try:
+        cluster.until(lambda: len(slices_of(cluster, kubelet.NODE)) == kubelet.GPUS)
+        yield
+    finally:
+        print(cluster.kubectl("get", "events", "--namespace", ACCOUNT[0]))  # shown if the test fails
+        label(None)
+        cluster.until(lambda: not pods(cluster))
+
+
+def pods(cluster):
+    return cluster.api.get(f"/api/v1/namespaces/{ACCOUNT[0]}/pods")["items"]
 
 
 def refusal(api, path, body):

@@ -133,6 +133,9 @@ class ControlPlane:
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
 
+    def pid(self, name):
+        return self._servers[name].pid
+
     def is_running(self, name):
         return self._servers[name].poll() is None
 

@@ -15,6 +15,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tachograph.cluster.api import ApiError
 from tests.rigs import control_plane, guest, images, nvidia_cdi, nvml
 from tests.rigs.command import until
 from tests.rigs.network import Network
@@ -80,7 +81,14 @@ class Cluster(control_plane.ControlPlane):
         return until(lambda: condition() or time.sleep(0.5), seconds)
 
     def restart_kubelet(self):
-        self.shell("kill $(cat /run/kubelet.pid)")
+        before = self.shell("cat /run/kubelet.pid")
+        self.shell(f"kill {before}")
+        self.until(lambda: self.shell("cat /run/kubelet.pid") != before and self._is_serving())
+
+    def _is_serving(self):
+        with suppress(ApiError), self.api.stream(f"/api/v1/nodes/{NODE}/proxy/healthz", 10):
+            return True
+        return False
 
     def boot_node(self, plane):
         for command in (

@@ -77,9 +77,9 @@ class Claims:
 
     def unprepare(self, uid: str) -> None:
         with self._lock:
+            self._specs.remove(uid)
+            (self._folder / f"{uid}.json").unlink(missing_ok=True)
             if claim := self.prepared.get(uid):
-                self._specs.remove(uid)
-                (self._folder / f"{uid}.json").unlink(missing_ok=True)
                 self.prepared = {key: other for key, other in self.prepared.items() if key != uid}
                 log.info("released %s/%s", claim.namespace, claim.name)
 

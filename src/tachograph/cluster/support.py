@@ -41,6 +41,6 @@ def check_version(api: Api) -> list[str]:
     if not version.startswith("v1.34."):
         return []
     return [
-        f"the scheduler of Kubernetes 1.34 (this is {version}) can crash on a request for a shared GPU with "
-        "a `count` above 1. tacho sends none; in claims of your own, write one request for each GPU."
+        f"the scheduler of Kubernetes 1.34 (this is {version}) can crash on one request for several shared "
+        "GPUs. tacho sends none; in claims of your own, write one request for each GPU."
     ]

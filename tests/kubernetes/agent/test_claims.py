@@ -14,7 +14,7 @@ from tachograph.agent import messages
 from tachograph.agent.edits import container_edits
 from tachograph.cluster.claims import RESOURCE_API, template_spec
 from tachograph.gpus.grant import Grant, Portion
-from tachograph.gpus.variables import JAX, TENSORFLOW, TORCH
+from tachograph.gpus.variables import JAX, MPS_COMPUTE, MPS_MEMORY, TENSORFLOW, TORCH
 from tachograph.units import GIB, MIB
 from tests import needs
 from tests.rigs import agent, nvml
@@ -22,6 +22,7 @@ from tests.rigs.command import until
 
 GPU = nvml.uuid(0)
 SHARE = template_spec(1, 21 * GIB, 25)
+FAKE_MPS_FOLDER = Path(__file__).parents[2] / "gpus"
 
 
 @pytest.fixture
@@ -140,6 +141,29 @@ def test_stops_only_those_over_their_share_even_after_a_restart(cluster, namespa
     reasons = ("GpuOverShare", "GpuShareExceeded")
     assert told.keys() == {(pod, reason) for pod in ("greedy", "early", "late") for reason in reasons}
     assert f"23.0 GiB of {GPU}, over its share of 21.0 GiB" in told["greedy", "GpuShareExceeded"]
+
+
+def test_shares_join_the_node_s_mps_daemon_and_are_detached_before_a_signal(
+    cluster, namespace, node, process_in
+):
+    pipe, commands = node.folder / "mps", node.folder / "mps.log"
+    pipe.mkdir()
+    node.env |= {"PATH": f"{FAKE_MPS_FOLDER}:{node.env['PATH']}", "FAKE_MPS_LOG": str(commands)}
+    node.start("--mps-pipe", pipe, "--grace", "1s", offering=1)
+    claim = node.schedule(namespace, "pod", SHARE)
+    assert "no MPS daemon answers" in node.prepare(claim)[0].error
+
+    (pipe / "control").touch()
+    edits = node.edits(node.prepare(claim)[0].devices[0])
+    assert (edits["env"][MPS_MEMORY], edits["env"][MPS_COMPUTE]) == (f"{GPU}=21504M", "25")
+    assert edits["env"]["CUDA_MPS_PIPE_DIRECTORY"] == edits["mounts"][0]["containerPath"] == str(pipe)
+
+    client, outsider = process_in("pod"), process_in("pod")
+    (pipe / "clients").write_text(f"{client.pid}\n")
+    node.driver.set(mps_process=(client.pid, 11 * GIB), process=(outsider.pid, 11 * GIB))
+    assert client.wait(60) == -signal.SIGTERM
+    assert commands.read_text() == f"terminate_client 4242 {client.pid}\n"
+    assert f"[{outsider.pid}] have not joined" in events(cluster, namespace)["pod", "GpuOutsideMps"]
 
 
 @pytest.mark.parametrize(
