@@ -10,6 +10,9 @@ import stat
 _DISKS = (b"ext4", b"xfs", b"overlay")
 _MIN_FREE = 128 << 20
 
+# Set by a target, for a folder that outlasts the job's container or is the only one that can be written.
+SCRATCH_VARIABLE = "TACHO_SCRATCH"
+
 
 def library_folders() -> list[str]:
     """Best first. The lasting ones lead, since a daemon keeps its LD_PRELOAD for as long as it lives."""
@@ -60,7 +63,8 @@ def is_ours(folder: str) -> bool:
 
 def _scratch_folders() -> list[str]:
     named = (os.environ.get(name, "") for name in ("TMPDIR", "XDG_RUNTIME_DIR"))
-    return list(dict.fromkeys(["/var/tmp", "/tmp", *filter(os.path.isabs, named), "/run"]))
+    folders = [os.environ.get(SCRATCH_VARIABLE, ""), "/var/tmp", "/tmp", *named, "/run"]
+    return list(dict.fromkeys(filter(os.path.isabs, folders)))
 
 
 def _user_folder(scratch: str) -> str:

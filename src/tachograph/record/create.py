@@ -11,6 +11,8 @@ from typing import Any
 
 from tachograph.record import layout
 
+LENT_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # the host has made the recorder's folder already
+
 _RESERVE_BYTES = 512 * 1024
 _MOODS = (
     "agile alert amber bold brave brisk calm clever cosy crisp deft eager fair fleet frank gentle glad grand "
@@ -45,9 +47,10 @@ def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
 
 
 def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:
-    create_run_folder(run_folder, name, about["started_at"])
-    folder = os.path.join(run_folder, layout.RECORDERS, os.urandom(6).hex())
-    os.mkdir(folder, 0o700)
+    if not (folder := os.environ.get(LENT_FOLDER_VARIABLE)):
+        create_run_folder(run_folder, name, about["started_at"])
+        folder = os.path.join(run_folder, layout.RECORDERS, os.urandom(6).hex())
+        os.mkdir(folder, 0o700)
     layout.write_json(os.path.join(folder, layout.ABOUT), about)
     return folder
 

@@ -1,0 +1,63 @@
+"""What tacho runs inside a Docker container, with the image's own Python."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tachograph.job.spec import Job
+from tachograph.record import create, layout
+from tachograph.recorder import procfs
+from tachograph.recorder.plan import START_FAILED
+from tachograph.targets import local
+from tachograph.targets.base import Options
+from tachograph.targets.docker import config
+
+
+def run() -> None:
+    """As its first process. The arguments are the orders that `config.for_job` wrote, and the command."""
+    orders = json.loads(sys.argv[1])
+    options = Options(**orders["options"])
+    folder = Path(config.run_folder(options.run_id or ""), layout.RECORDERS, orders["recorder"])
+    if (folder / layout.ABOUT).exists():  # a container that is started again must not run the job again
+        _fold_heap(folder)
+        sys.exit(START_FAILED)
+    # The job does not get these: its environment is the one that this process began with.
+    os.environ.update({"TACHO_HOME": config.HOME, create.LENT_FOLDER_VARIABLE: str(folder)})
+    entrypoint = _anchored(orders["entrypoint"], orders["image_workdir"])
+    local.become_recorder(
+        replace(Job.from_json(orders["job"]), command=(*entrypoint, *sys.argv[2:])), options
+    )
+
+
+def answer() -> None:
+    """One request. This process shares the job's memory limit, so it is the first to go."""
+    with suppress(OSError):
+        procfs.write("/proc/self/oom_score_adj", "1000")
+    os.environ["TACHO_HOME"] = config.HOME
+    from tachograph.station import requests
+
+    requests.main()
+
+
+def _anchored(entrypoint: list[str], folder: str) -> list[str]:
+    """It may name files in the image's working folder, which is not the job's."""
+    return [
+        os.path.join(folder, word)
+        if (place or "/" in word) and os.path.isfile(os.path.join(folder, word))
+        else word
+        for place, word in enumerate(entrypoint)
+    ]
+
+
+def _fold_heap(folder: Path) -> None:
+    from tachograph.record.run import Run
+    from tachograph.recorder import post_mortem
+
+    for recording in Run.open(folder.parents[1]).recordings():
+        if not (folder / layout.HEAP_POST_MORTEM).exists():
+            post_mortem.fold_heap(recording)

@@ -1,0 +1,1 @@
+"""A container of this machine's Docker."""

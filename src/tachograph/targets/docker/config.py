@@ -1,0 +1,158 @@
+"""What Docker is asked to create."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.gpus.grant import Grant
+from tachograph.job.spec import Job, Mount, Resources
+from tachograph.record import layout
+from tachograph.recorder import py_spy
+from tachograph.targets import workdir
+from tachograph.targets.base import Options
+
+if TYPE_CHECKING:
+    from tachograph.targets.docker.engine import Json
+
+# Inside the container. The host's own paths could hide the image's, or be closed to its user.
+TOP = "/tacho"
+BUNDLE, HOME, WORK = f"{TOP}/bundle", f"{TOP}/home", f"{TOP}/work"
+
+_ENTRY = "tachograph.station.container"
+_LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the output
+
+
+class Image(NamedTuple):
+    id: str
+    bundle: str
+    python: str
+    uid: int | None
+    has_py_spy: bool
+    entrypoint: list[str]
+    workdir: str
+
+
+def python_command(python: str, function: str) -> list[str]:
+    """Of `station.container`, in a Python that no setting of the image's or the job's can reach into."""
+    code = f"import sys; sys.path += [{BUNDLE!r}]; from {_ENTRY} import {function}; {function}()"
+    return [python, "-I", "-S", "-X", "utf8", "-c", code]
+
+
+def run_folder(run_id: str) -> str:
+    return f"{HOME}/runs/{run_id}"
+
+
+def for_trial(image_id: str, python: str, bundle: str) -> Json:
+    code = f"{Path(__file__).with_name('trial.py').read_text()}\ntrial({BUNDLE!r})"
+    flags = ["-E", "-S", "-c"]  # Python 2 has no -I
+    return {
+        "Image": image_id,
+        "Entrypoint": [python, *flags],
+        "Cmd": [code],
+        "WorkingDir": "/",
+        "HostConfig": {"Mounts": [_bind(bundle, BUNDLE)], "NetworkMode": "none", "LogConfig": _LOG},
+    }
+
+
+def for_job(
+    job: Job, options: Options, image: Image, folder: Path, grant: Grant | None, has_stdin: bool
+) -> Json:
+    """`folder` is the recorder's, on the host."""
+    run = folder.parents[1]
+    inside = run_folder(run.name)
+    mounts = [
+        _bind(image.bundle, BUNDLE, True),
+        _bind(run / layout.MANIFEST, f"{inside}/{layout.MANIFEST}", True),
+        _bind(folder, f"{inside}/{layout.RECORDERS}/{folder.name}"),
+        *_users_mounts(job, run.parent),
+    ]
+    host = {"Mounts": mounts, "LogConfig": _LOG, "Init": False, **_limits(job.resources)}
+    if not image.has_py_spy and (program := py_spy.find(os.environ.get("PATH", ""))):
+        mounts.append(_bind(program, posixpath.join(posixpath.dirname(image.python) or TOP, "py-spy"), True))
+        image = image._replace(has_py_spy=True)
+    if image.has_py_spy:
+        host["CapAdd"] = ["SYS_PTRACE"]
+    if job.resources.gpu_count:
+        which = (
+            {"DeviceIDs": [gpu.uuid for gpu in grant.gpus]} if grant else {"Count": job.resources.gpu_count}
+        )
+        host["DeviceRequests"] = [{"Capabilities": [["gpu"]], **which}]
+    if grant and grant.mps_pipe:
+        _check_mps(job, image)
+        mounts.append(_bind(grant.mps_pipe, grant.mps_pipe))
+        host["IpcMode"] = "host"
+    # The command and the environment go where Docker shows them, and the limits are Docker's to set.
+    inner = replace(job, command="-", env={}, target=(), image=None, mounts=(), workdir=WORK, resources=None)  # type: ignore[arg-type]
+    orders = {
+        "job": inner.as_json(),
+        "options": {"run_id": run.name, "interval": options.interval, "granted": grant and grant.as_json()},
+        "recorder": folder.name,
+        "entrypoint": image.entrypoint,
+        "image_workdir": image.workdir,
+    }
+    return {
+        "Image": image.id,
+        "Hostname": os.uname().nodename,
+        "Entrypoint": [*python_command(image.python, "run"), json.dumps(orders)],
+        "Cmd": list(job.command),
+        "Env": [f"{name}={value}" for name, value in job.environment({}).items()],
+        "WorkingDir": WORK,
+        "OpenStdin": has_stdin,
+        "StdinOnce": has_stdin,
+        "Labels": {"tachograph.run": run.name},
+        "HostConfig": host,
+    }
+
+
+def _limits(resources: Resources) -> Json:
+    amounts = {
+        "Memory": resources.memory,
+        "MemorySwap": resources.memory,  # memory and swap together: so no swap
+        "NanoCpus": resources.cpus and round(resources.cpus * 1e9),
+        "ShmSize": resources.shm,
+    }
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def mounts_of(job: Job) -> list[Mount]:
+    """The working folder's and the job's own, from real paths."""
+    top = workdir.folder_of(job)
+    return [
+        mount._replace(
+            source=os.path.realpath(top / os.path.expanduser(mount.source)),
+            destination="/" + posixpath.normpath(mount.destination).lstrip("/"),
+        )
+        for mount in (Mount(str(top), WORK, False), *map(Mount.parse, job.mounts))
+    ]
+
+
+def _users_mounts(job: Job, runs: Path) -> list[Json]:
+    """With an empty folder over the other runs, where a mount would show them."""
+    mounts, runs = mounts_of(job), runs.resolve()
+    covered = [
+        posixpath.join(mount.destination, runs.relative_to(mount.source))
+        for mount in mounts
+        if Path(mount.source) in runs.parents
+    ]
+    covers = [{"Type": "tmpfs", "Target": path, "ReadOnly": True} for path in covered]
+    return [*(_bind(*mount) for mount in mounts), *covers]
+
+
+def _bind(source: Path | str, destination: str, is_read_only: bool = False) -> Json:
+    return {"Type": "bind", "Source": str(source), "Target": destination, "ReadOnly": is_read_only}
+
+
+def _check_mps(job: Job, image: Image) -> None:
+    if image.uid != os.geteuid():
+        raise TachoError(
+            f"MPS serves only your own user ({os.geteuid()}), and the image runs as user {image.uid}: "
+            "use an image with your user, or leave out --mps"
+        )
+    if job.resources.shm:
+        raise TachoError("--shm would hide the /dev/shm through which MPS is reached: leave out one")

@@ -1,0 +1,73 @@
+"""A run's container, and the duty to see to its end.
+
+The duty is a file beside the placement. Whoever has its lock does the work: the keeper, or after its death
+any command. The file names the keeper, is emptied once only `--on-exit` is left, and is then deleted.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from tachograph.record import layout
+from tachograph.record.placement import Placement
+from tachograph.record.run import Recording, Run
+from tachograph.recorder import procfs
+
+
+class Custody:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        self.duty = placement.path.with_suffix(".duty")
+
+    @property
+    def name(self) -> str:
+        return str(self.placement.state["container"])
+
+    @property
+    def trial_name(self) -> str:
+        return f"{self.name}-trial"
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.placement.run_folder, layout.RECORDERS, self.placement.state["recorder"])
+
+    def recording(self) -> Recording | None:
+        recordings = Run.open(self.placement.run_folder).recordings()
+        return next((found for found in recordings if found.folder == self.folder), None)
+
+    def has_started(self) -> bool:
+        recording = self.recording()
+        return bool(recording and recording.first("start"))
+
+    def take(self, is_new: bool = False) -> IO[bytes] | None:
+        """The locked file, unless someone else has it or the work is done."""
+        with suppress(FileNotFoundError):
+            file = open(os.open(self.duty, os.O_RDWR | os.O_CREAT * is_new, 0o600), "r+b", 0)  # noqa: SIM115
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(file.fileno()).st_nlink:
+                    return file
+            file.close()
+        return None
+
+    def sign(self, duty: IO[bytes]) -> None:
+        stat = procfs.stat_of(os.getpid())
+        os.pwrite(duty.fileno(), f"{os.getpid()} {stat and stat.start_ticks}".encode(), 0)
+
+    def keeper(self) -> dict[int, int]:
+        """Its pid and start, if known."""
+        with suppress(FileNotFoundError, ValueError):
+            pid, start_ticks = map(int, self.duty.read_bytes().split())
+            return {pid: start_ticks}
+        return {}
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the record is whole, and the container gone."""
+        with suppress(FileNotFoundError):
+            return not self.duty.stat().st_size
+        return True

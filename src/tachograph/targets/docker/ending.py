@@ -1,0 +1,135 @@
+"""What follows a container's end. Each step can be taken again by whoever finds the work half done."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import time
+from contextlib import closing, suppress
+from datetime import datetime, timezone
+from typing import IO, NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.record import layout, lending, machine
+from tachograph.record.events import Event, EventWriter
+from tachograph.record.run import ENDINGS, Recording, Run
+from tachograph.recorder import post_mortem
+from tachograph.targets import local
+from tachograph.targets.docker.custody import Custody
+from tachograph.targets.docker.engine import Engine, Json
+
+
+class Failure(NamedTuple):
+    reason: str
+    no_room: bool = False
+
+
+def finish(custody: Custody, duty: IO[bytes], engine: Engine | None, failure: Failure | None = None) -> None:
+    """With no `engine`, no container was ever made."""
+    if not custody.is_recorded:
+        try:
+            with suppress(OSError):  # a full disk, which removing the container may help
+                _record(custody, engine, failure)
+        finally:
+            for name in (custody.name, custody.trial_name):
+                if engine:
+                    engine.remove(name)
+        lending.take_back(custody.folder, custody.duty.with_suffix(".copy"))
+        duty.truncate(0)
+        _conclude(custody)
+    custody.duty.unlink()
+
+
+def note(recording: Recording, when: float, kind: str, **fields: object) -> None:
+    # The container can put anything in this folder, and a link must not lead us to write elsewhere.
+    if (path := recording.folder / f"target{layout.EVENTS_SUFFIX}").is_symlink():
+        path.unlink()
+    with closing(EventWriter(str(recording.folder), "target")) as writer:
+        writer.queue(when, kind, **fields)
+        writer.flush()
+
+
+def _record(custody: Custody, engine: Engine | None, failure: Failure | None) -> None:
+    lending.drop_oddities(custody.folder)
+    container = engine.inspect(custody.name) if engine and not failure else None
+    recording = custody.recording()
+    if recording is None or not recording.first("start", *ENDINGS):
+        reason, no_room = failure or Failure(_why_no_start(custody, engine, container))
+        recording = recording or _stand_in(custody)
+        note(recording, post_mortem.last_moment(recording), "start_failed", reason=reason, no_room=no_room)
+    elif engine and container and not recording.first("container_exit"):
+        state = container["State"]
+        when = max(_unix_time(state["FinishedAt"]) - recording.started_at, post_mortem.last_moment(recording))
+        evidence = {"status": state["ExitCode"], "oom_killed": state["OOMKilled"], "by": "Docker"}
+        note(
+            recording,
+            when,
+            "container_exit",
+            **evidence,
+            memory_limit=container["HostConfig"]["Memory"] or None,
+        )
+        if state["OOMKilled"] and not recording.first(*ENDINGS):
+            with suppress(TachoError):  # started again, it only stores what the job's heaps held
+                engine.start(custody.name)
+                engine.wait(custody.name)
+
+
+def _why_no_start(custody: Custody, engine: Engine | None, container: Json | None) -> str:
+    if not engine or not container or container["State"]["Status"] == "created":
+        return "the launch was cut short: run it again"
+    if container["State"]["OOMKilled"]:
+        return "the memory limit is too small even for the recorder, which shares it: ask for 64Mi or more"
+    said = engine.last_words(custody.name).rpartition("\n")[2].removeprefix("tacho: ")
+    code = container["State"]["ExitCode"]
+    return f"the container ended with code {code}, and no start of the job was recorded" + (
+        f": {said}" if said else ""
+    )
+
+
+def _stand_in(custody: Custody) -> Recording:
+    """For a recorder that never ran."""
+    about = {
+        "place": machine.here()._asdict(),
+        "started_at": time.time(),
+        "uptime_origin": machine.uptime(),
+        "monotonic_origin": time.monotonic(),
+        **dict.fromkeys(("watching", "detailed"), False),
+        **dict.fromkeys(("record", "collect"), True),
+        "command": custody.placement.state["command"],
+        "interval": 1.0,
+        "cpus_available": len(os.sched_getaffinity(0)),
+        "limits_set": dict.fromkeys(("memory", "cpus", "shm")),
+        "slurm_seconds_left": None,
+    }
+    layout.write_json(str(custody.folder / layout.ABOUT), about)
+    return Recording(custody.folder, about)
+
+
+def _unix_time(stamp: str) -> float:
+    seconds, _, fraction = stamp.removesuffix("Z").partition(".")
+    return datetime.fromisoformat(seconds).replace(tzinfo=timezone.utc).timestamp() + float(f"0.{fraction}0")
+
+
+def _conclude(custody: Custody) -> None:
+    state, recording = custody.placement.state, custody.recording()
+    if not state["on_exit"] or recording is None:
+        return
+    if state["is_one_of_several"] and recording.first("start_failed"):  # the job goes on to the next target
+        return
+    ending: Event = recording.first(*ENDINGS) or {"time": post_mortem.last_moment(recording), "event": "lost"}
+    outcome = {
+        "run_folder": str(custody.placement.run_folder),
+        "name": Run.open(custody.placement.run_folder).name,
+        "folder": str(recording.folder),
+        "about": recording.about,
+        "ending": ending,
+        "on_exit": state["on_exit"],
+    }
+    subprocess.run(
+        local._lean_python(local._CONCLUSION),
+        input=json.dumps(outcome).encode(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd=state["workdir"] if os.path.isdir(state["workdir"]) else None,
+    )

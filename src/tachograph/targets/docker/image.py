@@ -1,0 +1,98 @@
+"""Finds the Python in an image that can run the recorder, and keeps a copy of the bundle compiled by it."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tachograph.errors import TachoError
+from tachograph.record.home import home_folder
+from tachograph.targets import bundle
+from tachograph.targets.docker import config
+from tachograph.targets.docker.engine import Engine, Json, Refused
+
+_PYTHONS = ("python3", "python", "/opt/conda/bin/python", "/usr/bin/python3")
+_FACTS = "image.json"
+_REMEDY = "use a glibc image with Python 3.9 or later, such as python:3.12-slim"
+
+
+class _Unfit(NamedTuple):
+    rank: int  # the one that came nearest is told
+    reason: str
+
+
+def bundle_folder(image_id: str) -> Path:
+    """One for each image, so that no image runs what another has compiled."""
+    return Path(home_folder(), "images", f"{image_id.rpartition(':')[2][:20]}-{bundle.digest()}")
+
+
+def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> config.Image:
+    folder, settings = bundle_folder(inspected["Id"]), inspected.get("Config") or {}
+    if not folder.exists():
+        folder.parent.mkdir(0o700, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=folder.parent))
+        try:
+            caches = _unpack(draft)
+            facts = _find_python(engine, name, inspected["Id"], draft, trial_name)
+            for cache in caches:
+                cache.chmod(0o755)
+            (draft / _FACTS).write_text(json.dumps(facts))
+            with suppress(OSError):  # another launch was quicker
+                draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    facts = json.loads((folder / _FACTS).read_bytes())
+    entrypoint, workdir = settings.get("Entrypoint") or [], settings.get("WorkingDir") or "/"
+    return config.Image(
+        inspected["Id"], str(folder), facts["python"], facts["uid"], facts["has_py_spy"], entrypoint, workdir
+    )
+
+
+def _unpack(top: Path) -> list[Path]:
+    """Readable by any user of a container. Returns the folders in which it may leave compiled code."""
+    for name, source in bundle.files().items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, top / name).chmod(0o644)
+    caches = []
+    for folder in [Path(folder) for folder, _, _ in os.walk(top)]:
+        folder.chmod(0o755)
+        caches.append(folder / "__pycache__")
+        caches[-1].mkdir()
+        caches[-1].chmod(0o777)
+    return caches
+
+
+def _find_python(engine: Engine, name: str, image_id: str, folder: Path, trial_name: str) -> Json:
+    pythons, found = list(_PYTHONS), [_Unfit(0, "has no python3 or python on its PATH")]
+    for python in pythons:
+        try:
+            engine.create(trial_name, config.for_trial(image_id, python, str(folder)))
+            engine.start(trial_name)
+            code, said = engine.wait(trial_name), engine.last_words(trial_name).rpartition("\n")[2]
+        except Refused as error:
+            if python not in str(error):  # then it is not this program that is missing
+                raise
+            continue
+        finally:
+            engine.remove(trial_name)
+        try:
+            facts = dict(ast.literal_eval(said))
+        except (ValueError, SyntaxError, TypeError):
+            found.append(_Unfit(1, f"has a {python} that fails with code {code} ({said[:200]!a})"))
+            continue
+        if not facts["has_glibc"]:
+            raise TachoError(f"the image {name} lacks glibc (Alpine has musl instead): {_REMEDY}")
+        if facts["version"] < (3, 9):
+            found.append(_Unfit(2, "has only Python {}.{}".format(*facts["version"])))
+            pythons += [path for path in facts["newer"] if path not in pythons]
+        elif "lacks" in facts:
+            found.append(_Unfit(3, f"has a Python without its whole standard library ({facts['lacks']})"))
+        else:
+            return facts
+    raise TachoError(f"the image {name} {max(found).reason}: {_REMEDY}")

@@ -1,0 +1,131 @@
+"""The process on the host that starts a container, holds its GPU share, and outlives the caller."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from typing import IO
+
+from tachograph.errors import TachoError
+from tachograph.gpus import grant, shares
+from tachograph.job.spec import Job
+from tachograph.recorder import linux
+from tachograph.recorder.spawn import fork_helper
+from tachograph.recorder.voice import say
+from tachograph.targets import local
+from tachograph.targets.base import Options, Unreachable
+from tachograph.targets.docker import config, ending, image, pulling
+from tachograph.targets.docker.custody import Custody
+from tachograph.targets.docker.engine import Engine, Refused
+
+_REFRESH_SECONDS = 3
+_RECONNECTS = 60  # a second apart. After that, the next command sees to the container.
+
+
+class Keeper:
+    def __init__(
+        self, custody: Custody, duty: IO[bytes], job: Job, options: Options, has_stdin: bool
+    ) -> None:
+        self._custody, self._duty = custody, duty
+        self._job, self._options, self._has_stdin = job, options, has_stdin
+        self._engine: Engine | None = None
+        self._share: shares.Share | None = None
+        self._released = threading.Event()
+
+    def start(self) -> None:
+        fork_helper(self._keep)
+
+    def _keep(self) -> None:
+        self._leave_the_caller()
+        failure = None
+        try:
+            try:
+                signal.signal(signal.SIGINT, signal.default_int_handler)  # from `tacho stop`
+                self._custody.sign(self._duty)
+                self._start_container()
+            finally:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+        except KeyboardInterrupt:
+            failure = ending.Failure("it was stopped before it started")
+        except Refused as error:
+            failure = ending.Failure(_explained(error))
+        except (TachoError, OSError) as error:
+            failure = ending.Failure(str(error), isinstance(error, grant.NoRoom))
+        os.dup2(1, 2)
+        refresher = threading.Thread(target=self._refresh_share)
+        if self._engine and not failure:
+            refresher.start()
+            self._wait(self._engine)
+            self._released.set()
+            refresher.join()
+        if self._share:
+            self._share.release()
+        ending.finish(self._custody, self._duty, self._engine, failure)
+
+    def _leave_the_caller(self) -> None:
+        """Stderr is kept until the container runs, to tell of a pull or a queue."""
+        os.setsid()
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        linux.set_title(f"tacho-container {self._job.name}")
+        null = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1):
+            os.dup2(null, stream)
+        linux.close_all_except(0, 1, 2, self._duty.fileno())
+
+    def _start_container(self) -> None:
+        custody, job = self._custody, self._job
+        for mount in config.mounts_of(job):
+            if not os.path.exists(mount.source):
+                raise TachoError(f"there is no {mount.source} to mount: make it, or correct `mounts`")
+        engine = Engine(custody.placement.state["address"])
+        engine.inspect(custody.name)
+        self._engine = engine  # it answers, and so must be cleared up
+        name = job.image or ""
+        prepared = image.prepare(engine, name, pulling.find_or_pull(engine, name), custody.trial_name)
+        if request := local.gpu_request(job, self._options):
+            env, run_id = job.environment(os.environ), custody.placement.run_id
+            self._share = shares.take(grant.Request(**request), job.name or "", run_id, env, say)
+        granted = self._share.grant if self._share else None
+        wanted = config.for_job(job, self._options, prepared, custody.folder, granted, self._has_stdin)
+        warnings = engine.create(custody.name, wanted)
+        # Docker drops a limit that the kernel cannot enforce, with only a warning.
+        if job.resources.memory and not (engine.inspect(custody.name) or {})["HostConfig"]["Memory"]:
+            raise TachoError(f"Docker cannot limit memory here ({' '.join(warnings)}): leave out --memory")
+        for warning in warnings:
+            say(f"Docker warns: {warning}")
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        engine.start(custody.name)
+        with suppress(TachoError):  # the job has begun, and nothing here may undo that
+            if self._share and (container := engine.inspect(custody.name)):
+                self._share.follow(container["State"]["Pid"])
+
+    def _wait(self, engine: Engine) -> None:
+        failures = 0
+        while failures < _RECONNECTS:
+            try:
+                container = engine.inspect(self._custody.name)
+                if container is None or not container["State"]["Running"]:
+                    return
+                failures = 0
+                engine.wait(self._custody.name)
+            except (Unreachable, Refused):  # a daemon may be restarted while its containers run on
+                failures += 1
+                time.sleep(1)
+        os._exit(1)
+
+    def _refresh_share(self) -> None:
+        while self._share and not self._released.wait(_REFRESH_SECONDS):
+            with suppress(TachoError, OSError):
+                self._share.refresh()
+
+
+def _explained(error: Refused) -> str:
+    if "could not select device driver" in str(error):
+        return (
+            "Docker cannot give a container GPUs here: install the NVIDIA Container Toolkit, and restart it"
+        )
+    return f"Docker could not start the container: {error}"

@@ -1,0 +1,73 @@
+"""Gets an image, and tells how that is going."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from tachograph.errors import TachoError
+from tachograph.recorder.voice import say
+from tachograph.targets.docker.engine import Engine, Json, Refused
+from tachograph.units import counted, format_duration, format_size
+
+_REDRAW_SECONDS, _NEW_LINE_SECONDS = 0.2, 10
+
+
+def find_or_pull(engine: Engine, name: str) -> Json:
+    try:
+        found = engine.image(name) or _pull(engine, name)
+    except Refused as error:
+        raise TachoError(
+            f"cannot get the image {name!r} ({error}): check its name, and `docker login` if it is private"
+        ) from None
+    if found is None:
+        raise TachoError(f"the image {name} was removed as soon as it was pulled: try again")
+    return found
+
+
+def _pull(engine: Engine, name: str) -> Json | None:
+    say(f"pulling {name}")
+    progress, began, due = _Progress(), time.monotonic(), 0.0
+    is_terminal = os.isatty(2)
+    try:
+        for news in engine.pull(name):
+            if progress.take(news) and time.monotonic() >= due:
+                due = time.monotonic() + (_REDRAW_SECONDS if is_terminal else _NEW_LINE_SECONDS)
+                (_redraw if is_terminal else say)(progress.text)
+    finally:
+        if is_terminal:
+            _redraw("")
+    say(f"pulled {name} in {format_duration(time.monotonic() - began)}")
+    return engine.image(name)
+
+
+def _redraw(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"\r\x1b[K{text and 'tacho: '}{text}".encode())
+
+
+class _Progress:
+    """There is no total size, since Docker tells a layer's only when its turn comes."""
+
+    def __init__(self) -> None:
+        self._is_ready: dict[str, bool] = {}
+        self._received: dict[str, int] = {}
+        self._sizes: dict[str, int] = {}
+
+    def take(self, news: Json) -> bool:
+        """Whether anything has moved."""
+        layer, status, detail = news.get("id", ""), news.get("status"), news.get("progressDetail") or {}
+        if status in ("Pulling fs layer", "Already exists", "Pull complete"):
+            self._is_ready[layer] = status != "Pulling fs layer"
+        elif status == "Downloading":
+            self._received[layer], self._sizes[layer] = detail.get("current", 0), detail.get("total", 0)
+        elif status == "Download complete":
+            self._received[layer] = self._sizes.get(layer, 0)
+        return status in ("Downloading", "Download complete", "Pull complete")
+
+    @property
+    def text(self) -> str:
+        received = sum(self._received.values())
+        layers = f"{sum(self._is_ready.values())} of {counted(len(self._is_ready), 'layer')} ready"
+        return layers + (f", {format_size(received)} received" if received else "")

@@ -1,0 +1,28 @@
+"""Sent as text to an image's Python, which may be of any age. It prints what tacho needs to know of it."""
+
+import os
+import sys
+
+
+def trial(bundle):  # type: ignore[no-untyped-def]
+    facts = {"python": sys.executable, "uid": os.geteuid(), "version": tuple(sys.version_info[:2])}
+    newer = [
+        os.path.join(folder, "python3." + str(minor))
+        for minor in range(30, 8, -1)
+        for folder in os.environ.get("PATH", "").split(":")
+    ]
+    facts["newer"] = [path for path in newer if os.access(path, os.X_OK)]
+    facts["has_py_spy"] = os.path.lexists(os.path.join(os.path.dirname(sys.executable), "py-spy"))
+    try:
+        facts["has_glibc"] = bool(os.confstr("CS_GNU_LIBC_VERSION"))
+    except (ValueError, OSError):
+        facts["has_glibc"] = False
+    if facts["version"] >= (3, 9):  # type: ignore[operator]
+        sys.path.append(bundle)
+        try:
+            # This also leaves them compiled, for jobs that have the bundle read-only.
+            for module in ("station.container", "recorder.main", "recorder.sampler", "cli.conclusion"):
+                __import__("tachograph." + module)
+        except ImportError as error:
+            facts["lacks"] = str(error)
+    sys.stdout.write("\n" + repr(facts) + "\n")  # not JSON, which a trimmed Python may lack

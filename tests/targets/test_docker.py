@@ -1,0 +1,193 @@
+"""What is particular to a container: how it is made, how it ends, and that nothing of it is left."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tachograph.job.spec import DETAILED_VARIABLE
+from tests import needs
+from tests.rigs import docker, jobs, nvml
+from tests.rigs.command import kinds, until
+from tests.rigs.portable import SYSTEM_PYTHON
+
+pytestmark = pytest.mark.usefixtures("project")
+
+IMAGE = ["--image", docker.IMAGE]
+WAITS = """
+import os, time
+print("ready", flush=True)
+for _ in range(1500):
+    if os.path.exists("go"):
+        break
+    time.sleep(0.05)
+"""
+
+
+def python(code):
+    return [SYSTEM_PYTHON, "-c", code]
+
+
+def detached(tacho, *flags, code=WAITS):
+    done = tacho.run(python(code), *IMAGE, "--detach", *flags)
+    assert done.returncode == 0, done.stderr
+    return tacho.home / "runs" / done.stdout.strip()
+
+
+def keeper_of(run):
+    (duty,) = run.glob("targets/*.duty")
+    return int(duty.read_text().split()[0])
+
+
+def test_a_dry_run_prints_the_container_and_contacts_nothing(tacho):
+    tacho.env["DOCKER_HOST"] = f"unix://{tacho.folder}/absent"
+    (tacho.folder / "job.yaml").write_text(
+        "command: [python, train.py]\nimage: example/trainer:1\nenv: {RATE: 1e-4}\nmounts: [data:/data:ro]\n"
+        "resources: {memory: 1Gi, cpus: 1.5, shm: 64Mi, gpus: 2}\n"
+    )
+    plain, detailed = (
+        json.loads(tacho("run", "-f", "job.yaml", "--dry-run", "--run-id", "x", *flags).stdout)
+        for flags in ([], ["--detailed"])
+    )
+    host = plain["HostConfig"]
+    assert (plain["Image"], plain["Cmd"]) == ("example/trainer:1", ["python", "train.py"])
+    assert (plain["Env"], detailed["Env"]) == (["RATE=1e-4"], ["RATE=1e-4", f"{DETAILED_VARIABLE}=true"])
+    limits = [host[key] for key in ("Memory", "MemorySwap", "NanoCpus", "ShmSize")]
+    assert (limits, host["DeviceRequests"][0]["Count"]) == ([1 << 30, 1 << 30, 1.5e9, 64 << 20], 2)
+    mounts = {mount["Source"]: (mount["Target"], mount["ReadOnly"]) for mount in host["Mounts"]}
+    assert mounts[str(tacho.folder)] == (plain["WorkingDir"], False)
+    assert mounts[f"{tacho.folder}/data"] == ("/data", True)
+    assert not tacho.home.exists()
+
+
+@pytest.mark.parametrize(
+    ("address", "flags", "remedy"),
+    [
+        ("tcp://127.0.0.1:1", IMAGE, "--target ssh://HOST"),
+        ("unix://{}/absent", IMAGE, "start it, or set DOCKER_HOST"),
+        ("unix://{}/absent", ["--target", "docker"], "name one with --image"),
+    ],
+)
+def test_a_daemon_that_cannot_be_used(tacho, offline, address, flags, remedy):
+    tacho.env["DOCKER_HOST"] = address.format(tacho.folder)
+    done = tacho.run(["true"], *flags)
+    assert done.returncode == 125 and remedy in done.stderr
+
+
+def test_the_job_has_the_images_entrypoint_its_mounts_and_stdin_but_no_other_run(tacho, engine):
+    entry = '#!/bin/sh\nexport ENTERED="$1"; shift; exec "$@"\n'
+    settings = ['ENTRYPOINT ["./enter", "yes"]', "WORKDIR /app", f"ENV {DETAILED_VARIABLE}=true"]
+    image = engine.derive(*settings, files={"/app/enter": entry})
+    (tacho.home / "runs/another").mkdir(parents=True)
+    (tacho.folder / "data").mkdir()
+    (tacho.folder / "data/rows").write_text("rows")
+    code = f"""
+import glob, os, sys
+print(os.environ["ENTERED"], open("/data/rows").read(), os.access("/data", os.W_OK), len(sys.stdin.read()))
+print(glob.glob("/above/home/runs/*"), len(glob.glob("/tacho/home/runs/*")), os.path.isdir("/above/project"))
+print([name for name in os.environ if name in ("TACHO_HOME", "TACHO_LENT_FOLDER", "{DETAILED_VARIABLE}")])
+"""
+    job = {"command": python(code), "image": image, "mounts": ["data:/data:ro", "..:/above"]}
+    (tacho.folder / "job.yaml").write_text(json.dumps(job))
+    done = tacho("run", "-f", "job.yaml", input="x" * 1_000_000)
+    assert done.stdout.splitlines() == ["yes rows False 1000000", "[] 1 True", "[]"], done.stderr
+    assert not engine.containers()
+
+
+@pytest.mark.parametrize("user", [0, 1234])
+def test_the_record_is_the_callers_whoever_the_images_user_is(tacho, engine, user):
+    group = (engine.folder / "socket").stat().st_gid
+    # It may read anything, so as to reach this checkout, and so the modes are checked by hand.
+    reads = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    caller = [needs.program("setpriv"), "--reuid=1000", "--regid=1000", f"--groups={group}", *reads]
+    tacho.home.mkdir()
+    os.chown(tacho.home, 1000, 1000)
+    tacho.env["HOME"] = str(tacho.home)
+    job = python(f"import os; print(os.getuid(), flush=True)\n{WAITS}")
+    run = tacho.start("run", "--image", engine.derive(f"USER {user}"), "--", *job, within=caller)
+    assert run.stdout.readline() == f"{user}\n", run.stderr.read()
+    tacho.sampled()
+    (folder,) = tacho.home.glob("runs/*/recorders/*")
+    assert (folder.parent.stat().st_uid, folder.parent.stat().st_mode & 0o777) == (1000, 0o700)
+    live = [path.stat() for path in folder.iterdir()]
+    assert all(found.st_uid == 1000 if user == 0 else found.st_mode & 0o004 for found in live)
+    assert tacho("stop", folder.parents[1].name, within=caller).returncode == 0
+    assert run.wait(30) == 143
+    ended = [path.stat() for path in (folder, *folder.iterdir())]
+    assert {(found.st_uid, found.st_mode & 0o077) for found in ended} == {(1000, 0)}
+    assert tacho.why()["cause"] == "stopped"
+    assert tacho("rm", folder.parents[1].name, within=caller).returncode == 0
+
+
+def test_a_childs_kill_sets_dockers_flag_but_is_not_the_cause(tacho, engine):
+    done = tacho.run(jobs.with_hogging_worker("sys.exit(0)", SYSTEM_PYTHON), *IMAGE, "--memory", "160Mi")
+    assert done.returncode == 0, done.stderr
+    verdict = tacho.why()
+    assert verdict["cause"] == "ok" and "child_oom_kill" in kinds(verdict)
+    assert tacho.recordings()[0].first("container_exit")["oom_killed"]
+
+
+def test_a_kill_that_takes_the_recorder_has_its_cause_and_line(tacho, engine):
+    # The kernel then picks the recorder, and all die with it, as in a kill of the whole group.
+    (tacho.folder / "job.py").write_text(
+        "import time\n"
+        'open("/proc/1/oom_score_adj", "w").write("1000")\n'
+        "time.sleep(1)\n"
+        'table = b"x" * 400_000_000\n'
+    )
+    done = tacho.run([SYSTEM_PYTHON, "job.py"], *IMAGE, "--memory", "160Mi")
+    assert done.returncode == 137, done.stderr
+    assert not tacho.recordings()[0].first("exit")
+    verdict = tacho.why()
+    assert (verdict["cause"], verdict["peak"]["memory_limit"]) == ("oom_kill", 160 << 20)
+    assert verdict["culprits"][0]["source"] == 'table = b"x" * 400_000_000'
+    assert not engine.containers()
+
+
+def test_docker_kill_is_no_oom_kill_and_on_exit_runs_on_the_host(tacho, engine):
+    run = detached(tacho, "--on-exit", "cat > verdict.json")
+    engine("kill", *engine.containers())
+    verdict = tacho.why()
+    assert (verdict["cause"], verdict["exit_code"]) == ("signal", 137)
+    assert verdict["evidence"]["memory"] == "Docker reports no OOM kill."
+    until(lambda: not list(run.glob("targets/*.duty")))
+    assert json.loads((tacho.folder / "verdict.json").read_text())["cause"] == "signal"
+    assert not engine.containers()
+
+
+def test_a_job_that_ignores_sigterm_is_stopped_all_the_same(tacho, engine):
+    stubborn = f"import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n{WAITS}"
+    run = tacho.start("run", *IMAGE, "--name", "stubborn", "--", *python(stubborn))
+    assert run.stdout.readline() == "ready\n"
+    assert tacho("stop", "stubborn", "--grace", "200ms").returncode == 0
+    assert (run.wait(30), tacho.why()["cause"]) == (137, "stopped")
+
+
+def test_a_killed_keepers_work_is_finished_and_a_second_launch_starts_nothing(tacho, engine, driver):
+    flags = ["--run-id", "once", "--gpus", "1", "--on-exit", "echo ended >> notes"]
+    code = f"open('starts', 'a').write(open('/gpus-given').read())\n{WAITS}"
+    run = detached(tacho, *flags, code=code)
+    os.kill(keeper_of(run), signal.SIGKILL)
+    detached(tacho, *flags, code=code)
+    (container,) = engine.containers()
+    assert len(json.loads(tacho("gpus", "--json").stdout)[0]["shares"]) == 1
+    (tacho.folder / "go").touch()
+    engine("wait", container)
+    assert [tacho.why()["cause"] for _ in range(2)] == ["ok", "ok"]
+    assert [(tacho.folder / name).read_text() for name in ("starts", "notes")] == [nvml.uuid(0), "ended\n"]
+    assert not engine.containers()
+    assert not any(gpu["shares"] for gpu in json.loads(tacho("gpus", "--json").stdout))
+
+
+def test_a_launch_that_is_queueing_for_gpus_ends_with_ctrl_c(tacho, engine, driver):
+    count = len(json.loads(tacho("gpus", "--json").stdout))
+    holder = tacho.start("run", "--gpus", count, "--", *python(WAITS))
+    assert holder.stdout.readline() == "ready\n"
+    queued = tacho.start("run", *IMAGE, "--gpus", "1", "--wait", "1m", "--", "true", stdin=subprocess.DEVNULL)
+    assert "waiting up to" in queued.stderr.readline()
+    queued.send_signal(signal.SIGINT)
+    assert queued.wait(30) in (130, -signal.SIGINT)
+    assert "stopped before it started" in tacho.why()["summary"]
+    assert not engine.containers()

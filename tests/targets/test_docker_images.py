@@ -1,0 +1,55 @@
+"""Images that must be pulled, or that lack something."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import docker
+from tests.rigs.portable import SYSTEM_PYTHON
+
+pytestmark = pytest.mark.usefixtures("project")
+
+PRINTS = [SYSTEM_PYTHON, "-c", "print('ran')"]
+
+
+def test_a_pull_shows_progress_and_an_image_without_python_is_told_so(tacho, engine):
+    with docker.registry(engine, docker.archive({"/readme": "no Python here"})) as host:
+        done = tacho.run(["true"], "--image", f"{host}/bare:1", "--on-exit", "cat > verdict.json")
+        missing = tacho.run(["true"], "--image", f"{host}/missing:1")
+    assert done.returncode == 125 and "of 1 layer ready" in done.stderr
+    assert "has no python3 or python on its PATH" in done.stderr
+    assert json.loads((tacho.folder / "verdict.json").read_text())["cause"] == "start_failed"
+    assert missing.returncode == 125 and "check its name" in missing.stderr
+    assert tacho.why()["cause"] == "start_failed"
+    assert not engine.containers()
+
+
+def test_a_pull_over_ssh(tacho, engine, ssh_docker_site):
+    with docker.registry(engine, docker.archive({"/readme": "nor here"})) as host:
+        done = tacho.run(["true"], "--target", ssh_docker_site.target, "--image", f"{host}/far:1")
+    assert done.returncode == 125 and "of 1 layer ready" in done.stderr
+    assert "has no python3 or python on its PATH" in done.stderr
+    assert tacho.why()["cause"] == "start_failed"
+
+
+@pytest.mark.parametrize(
+    ("change", "lack"),
+    [
+        ("os.confstr = lambda name: None", "lacks glibc"),
+        ("sys.version_info = (3, 8, 10)", "has only Python 3.8"),
+        ("sys.modules['_ctypes'] = None", "without its whole standard library"),
+    ],
+)
+def test_an_unfit_python_is_told_what_it_lacks(tacho, engine, change, lack):
+    # The real Python, posing as one with that fault.
+    poser = f"#!/usr/bin/real-python\nimport os, sys\n{change}\nexec(sys.argv[-1])\n"
+    files = {"/usr/bin/real-python": Path(SYSTEM_PYTHON).read_bytes(), SYSTEM_PYTHON: poser}
+    done = tacho.run(PRINTS, "--image", engine.derive(files=files))
+    assert done.returncode == 125 and lack in done.stderr
+
+
+def test_an_image_in_which_the_heap_sampler_cannot_load_still_runs_the_job(tacho, engine):
+    done = tacho.run(PRINTS, "--image", engine.derive(files={str(docker.LIBDL): ""}))
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    assert done.stderr.count("cannot sample the heap") == 1
