@@ -43,8 +43,8 @@ def query(folder, *stretch):
     return timeline(run, recordings_of(run), *stretch, pixels=PIXELS)
 
 
-def size(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def megabytes(folder):
+    return round(sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6)
 
 
 def write_csv(folder, path):
@@ -73,28 +73,24 @@ def ten_node_days(folder):
     gpu_node(long, 10 * DAY)
     first_one, first_long = cpu_time(query, one), cpu_time(query, long)
     print(f"first query, which makes the index: {first_one:.1f} s for a day, {first_long:.1f} s for ten")
-    print(
-        f"a day's samples: {size(one / 'recorders') / 1e6:.0f} MB; its index: {size(one / 'index') / 1e6:.0f} MB"
-    )
+    print(f"a day's samples: {megabytes(one / 'recorders')} MB; its index: {megabytes(one / 'index')} MB")
     for number in range(10):  # their samples are the same, and so would their indexes be
         node = Path(gpu_node(wide, DAY, f"node-{number}").folder)
         shutil.copytree(next(one.glob("index/*")), wide / "index" / node.name)
 
     rounds = [[cpu_time(query, each) for each in (one, long, wide)] for _ in range(ROUNDS)]
     day, ten_days, ten_nodes = map(statistics.median, zip(*rounds))
-    for span in (DAY, 3 * HOUR, 2 * HOUR, 600):
+    for span in (DAY, 2 * HOUR, HOUR, 600):
         zoom = statistics.median(cpu_time(query, long, 5 * DAY, 5 * DAY + span) for _ in range(5))
         print(f"zoom to {span} s of ten days: {zoom * 1000:.0f} ms")
     write_csv(long, folder / "samples.csv")
     scan = min(cpu_time(thin_csv, folder / "samples.csv") for _ in range(2))
-    slower, megabytes = max(ten_days, ten_nodes), (folder / "samples.csv").stat().st_size / 1e6
+    slower, size = max(ten_days, ten_nodes), (folder / "samples.csv").stat().st_size / 1e6
     return all(
         [
             report("ten days of a node over one", ten_days / day, 2, f"{ten_days:.3f} and {day:.3f} s"),
             report("a day of ten nodes over one", ten_nodes / day, 2, f"{ten_nodes:.3f} and {day:.3f} s"),
-            report(
-                "the slower over polars", slower / scan, 0.2, f"{scan:.2f} s for {megabytes:.0f} MB of CSV"
-            ),
+            report("the slower over polars", slower / scan, 0.2, f"{scan:.2f} s for {size:.0f} MB of CSV"),
         ]
     )
 

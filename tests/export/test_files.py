@@ -67,13 +67,14 @@ def test_a_trace_has_counters_marks_and_gaps(tacho, folder):
     record = Record(folder, uptime_origin=100)
     for time in [*range(5), *range(50, 55)]:
         record.sample(time, (3 if time == 51 else 1) * GIB)
+    record.process_ended(55, 0, 1)
     record.event(55, "exit", status=1)
     with open(f"{record.folder}/marks", "w") as marks:
         marks.write('102.500 epoch "3"\n')
     assert tacho("export", "-o", "trace.json").returncode == 0
     events = json.loads((tacho.folder / "trace.json").read_text())["traceEvents"]
     memory = [(each["ts"], each["args"]["value"]) for each in events if each["name"] == "process_memory 100"]
-    assert memory == [(0, GIB), (51e6, 3 * GIB), (52e6, GIB), (54e6, GIB)]
+    assert sorted(memory) == [(0, GIB), (51e6, 3 * GIB), (52e6, GIB), (54e6, GIB), (55e6, 0)]
     slices = {(each["name"], each["ts"], each.get("dur")) for each in events if each["ph"] in "iX"}
     assert slices == {('epoch "3"', 2.5e6, None), ("no samples", 4e6, 46e6), ("Job exit", 55e6, None)}
 

@@ -54,3 +54,14 @@ def test_one_sample_of_full_memory_shows_at_every_zoom_and_gaps_stay_empty(tmp_p
         empty = {time for time, value in zip(heat.times, host.values) if value is None}
         half = (heat.times[1] - heat.times[0]) / 2
         assert empty == {time for time in heat.times if 399 + half < time <= 500 - half}
+
+
+def test_nodes_without_samples_or_gpus_and_stretches_outside_the_run(tmp_path):
+    for number in range(17):
+        record = Record(tmp_path, f"node-{number}", started_at=1_700_000_000 + 5000 * number)
+        for time in range(0, 9000 * (number % 3), 4500):
+            record.sample(time)
+    for stretch in ((), (-50, -1), (10**6, 10**7), (0, 9e8, 10), (5000, 5000.0001)):
+        heat = query(tmp_path, *stretch).heat_map
+        assert len(heat.nodes) == 17
+        assert {len(row.values) for each in heat.nodes for row in each.rows} == {len(heat.times)}

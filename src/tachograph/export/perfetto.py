@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, BinaryIO
 
 import polars as pl
@@ -36,7 +37,7 @@ def write_perfetto(run: Run, recordings: list[Recording], destination: BinaryIO,
         slices: list[_Slice] = [(each.kind, each.label, each.time, each.end, each.text) for each in own]
         points = track.points(0, track.end, max(1, track.end * _GAP_RESOLUTION), is_detailed=False)
         slices += [("gap", "no samples", gap.start, gap.end, "") for gap in track.gaps(points, 0, track.end)]
-        for event in _events(number, track.name, slices):
+        for event in chain(_events(number, track.name, slices), _endings(number, track)):
             destination.write(separator + json.dumps(event).encode())
             separator = b",\n"
         for part in frames.parts([track.recording], everything):
@@ -56,6 +57,15 @@ def _events(number: int, node: str, slices: list[_Slice]) -> Iterator[dict[str, 
         yield {**where, **when, "ts": round(start * 1e6), **words}
     for thread, thread_id in threads.items():
         yield {"ph": "M", "pid": number, "tid": thread_id, "name": "thread_name", "args": {"name": thread}}
+
+
+def _endings(number: int, track: Track) -> Iterator[dict[str, Any]]:
+    """Or a process would seem to hold its memory for the rest of the run."""
+    for process in track.recording.processes.values():
+        if process.ended is not None:
+            for metric in ("process_memory", "process_cpu_percent"):
+                when, name = round((track.offset + process.ended) * 1e6), f"{metric} {process.pid}"
+                yield {"ph": "C", "pid": number, "ts": when, "name": name, "args": {"value": 0}}
 
 
 def _counters(part: pl.DataFrame, number: int, origin: float, everything: bool) -> str:

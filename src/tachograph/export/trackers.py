@@ -94,7 +94,7 @@ def to_wandb(run: Run, recordings: list[Recording], path: str) -> str:
 
 def _final_verdict(run: Run, recordings: list[Recording]) -> Verdict:
     if any(recording.is_running for recording in recordings):
-        raise TachoError(f"{run.name} is still running: export it when it has ended, as `--on-exit` can")
+        raise TachoError(f"{run.name} is still running: export it when it has ended, or `tacho stop` it")
     return diagnose(run, recordings)
 
 

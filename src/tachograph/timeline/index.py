@@ -21,7 +21,7 @@ from tachograph.timeline.tiles import Source, Tile
 
 FINEST_SECONDS = 8
 
-_VERSION = 2  # of the tiles' layout and of the series in them
+_VERSION = 1  # of the tiles' layout and of the series in them
 _GROWTH = 4
 _TILE_POINTS = 512
 _SAMPLES_AT_ONCE = 4096

@@ -22,6 +22,8 @@ _MOST_PROCESSES = 12
 
 def node(track: Track, start: float, end: float, pixels: int) -> Node:
     step = (end - start) / pixels
+    if FINEST_SECONDS / 2 <= step < FINEST_SECONDS:  # a point for two pixels, and no samples to decode
+        step = FINEST_SECONDS
     points = track.points(start, end, step)
     gaps = track.gaps(points, start, end)
     shown = points.largest_layers(JOB, _MOST_PROCESSES)
