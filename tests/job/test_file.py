@@ -144,9 +144,9 @@ def test_a_command_given_apart_replaces_the_files(read):
 
 def test_paths_are_relative_to_the_file(read, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
-    job = read("command: x\nworkdir: src\nmounts: [../data:/data:ro, ~/cache:/cache, /abs:/abs]")
+    job = read("command: x\nworkdir: src\nmounts: [../data:/data:ro, src/in:/in, ~/cache:/cache, /abs:/abs]")
     assert job.workdir == f"{tmp_path}/src"
-    assert job.mounts == (f"{tmp_path.parent}/data:/data:ro", "/home/ada/cache:/cache", "/abs:/abs")
+    assert job.mounts == (f"{tmp_path.parent}/data:/data:ro", "./in:/in", "~/cache:/cache", "/abs:/abs")
     assert read("command: x\nworkdir: ~/src").workdir == "/home/ada/src"
     assert read("command: x").workdir is None
 

@@ -344,10 +344,11 @@ def test_fetch_corrects_the_verdict_of_a_job_that_had_finished_unseen(cloud, box
     placement = launch(here, cloud.url("trainer"), job, outputs=["model"])
     (box.machine.folder / "go").touch()
     until(lambda: not tacho.recordings(box.machine.home / "hosted")[0].is_being_written())
-    cloud.log(box, "compute.instances.preempted")
+    cloud.log(box, "compute.instances.preempted", 3 * 3600)
     cut_power(tacho, box)
     pull_to_the_end(placement)
-    assert tacho.why()["cause"] == "evicted"
+    verdict = tacho.why()
+    assert verdict["cause"] == "evicted" and verdict["duration"] >= 3 * 3600
     power_on(box)
     assert tacho("fetch").returncode == 0
     assert (tacho.why()["cause"], (tacho.folder / "model").read_text()) == ("ok", "weights\n")

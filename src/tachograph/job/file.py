@@ -68,10 +68,18 @@ def _anchored(job: Job, root: Node, folder: str) -> Job:
     def whole(path: str) -> str:
         return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
+    def portable(source: str) -> str:
+        """Docker resolves ~ and the working folder where it runs, which may be on another machine."""
+        if source.startswith(("/", "~")):
+            return source
+        inside = os.path.relpath(whole(source), workdir)
+        return whole(source) if inside.split(os.sep)[0] == ".." else os.path.join(".", inside)
+
     assert root.entries is not None
+    workdir = job.workdir and whole(root.entries["workdir"][1].text or "")
     mounts = (mount.partition(":") for mount in job.mounts)
     return replace(
         job,
-        workdir=job.workdir and whole(root.entries["workdir"][1].text or ""),
-        mounts=tuple(f"{whole(source)}:{rest}" for source, _, rest in mounts),
+        workdir=workdir,
+        mounts=tuple(f"{portable(source)}:{rest}" for source, _, rest in mounts),
     )

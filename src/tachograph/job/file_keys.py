@@ -93,6 +93,7 @@ _KUBERNETES = {
     "secrets": Key(Several(_TEXT), "Secrets, as NAME for variables or NAME:/PATH_INSIDE for files."),
     "imagePullSecrets": Key(Several(_TEXT), "Secrets that let the image be pulled."),
     "recordClaim": Key(_TEXT, "A volume claim that keeps the whole record."),
+    "teardownSeconds": Key(_WHOLE, "How long the other nodes may go on once one has failed."),
 }
 _JOB = {
     "name": Key(_TEXT, "The run's name."),

@@ -82,7 +82,14 @@ def _event(
         if kind in _EVICTIONS:
             detail = ". ".join([f"The operation {kind} at {when}", *notes]) + "."
             reason = _EVICTIONS[kind].format(address.instance)
-            return {"event": "evicted", "by": "Compute Engine", "reason": reason, "detail": detail}
+            at = max(heard_at, 0 if ending else api.seconds_of(end.insert_time)) - recording.started_at
+            return {
+                "time": at,
+                "event": "evicted",
+                "by": "Compute Engine",
+                "reason": reason,
+                "detail": detail,
+            }
         who = f" by {end.user}" if end.user not in ("", "system") else ""
         reason = f"{_OTHER_ENDS[kind].format(address.instance)} at {when}{who}"
     if reason and not ending:
@@ -107,7 +114,8 @@ def _recordings(placement: Placement) -> list[Recording]:
 
 def _last_heard(recording: Recording) -> float:
     last = recording.samples.last()
-    return float(max([last.time if last else 0, *(event["time"] for event in recording.events)]))
+    times = (event["time"] for event in recording.events if event["event"] != "evicted")
+    return float(max([last.time if last else 0, *times]))
 
 
 def _clock(seconds: float) -> str:
