@@ -77,7 +77,7 @@ def _attend(placement: Placement) -> int:
     try:
         open_target(placement.target).fetch_outputs(placement)
     except (TachoError, OSError) as error:
-        say(f"the outputs are still there ({error}): try `tacho fetch {run.id}`")
+        say(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
     print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
     # A job that is lost with its machine has no status of its own; ssh gives this one too.
     return 255 if verdict.exit_code is None else verdict.exit_code

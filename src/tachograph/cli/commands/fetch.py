@@ -16,7 +16,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
-    placements = [placement for placement in run.placements() if placement.state.get("outputs")]
+    placements = [
+        placement
+        for placement in run.placements()
+        if any(map(placement.state.get, ("outputs", "is_cut_short")))
+    ]
     if not placements:
         raise TachoError(f"{run.name} has no outputs on another machine: a job file's `outputs` names them")
     for placement in placements:
