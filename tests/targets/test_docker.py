@@ -36,6 +36,19 @@ def detached(tacho, *flags, code=WAITS):
     return tacho.home / "runs" / done.stdout.strip()
 
 
+@pytest.fixture
+def caller(tacho, engine):
+    """The command prefix of an ordinary user of Docker."""
+    group = (engine.folder / "socket").stat().st_gid
+    # It may read anything, so as to reach this checkout, and so the modes are checked by hand.
+    reads = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    prefix = [needs.program("setpriv"), "--reuid=1000", "--regid=1000", f"--groups={group}", *reads]
+    tacho.home.mkdir()
+    os.chown(tacho.home, 1000, 1000)
+    tacho.env["HOME"] = str(tacho.home)
+    return prefix
+
+
 def keeper_of(run):
     (duty,) = run.glob("targets/*.duty")
     return int(duty.read_text().split()[0])
@@ -97,14 +110,7 @@ print([name for name in os.environ if name in ("TACHO_HOME", "TACHO_LENT_FOLDER"
 
 
 @pytest.mark.parametrize("user", [0, 1234])
-def test_the_record_is_the_callers_whoever_the_images_user_is(tacho, engine, user):
-    group = (engine.folder / "socket").stat().st_gid
-    # It may read anything, so as to reach this checkout, and so the modes are checked by hand.
-    reads = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    caller = [needs.program("setpriv"), "--reuid=1000", "--regid=1000", f"--groups={group}", *reads]
-    tacho.home.mkdir()
-    os.chown(tacho.home, 1000, 1000)
-    tacho.env["HOME"] = str(tacho.home)
+def test_the_record_is_the_callers_whoever_the_images_user_is(tacho, engine, caller, user):
     job = python(f"import os; print(os.getuid(), flush=True)\n{WAITS}")
     run = tacho.start("run", "--image", engine.derive(f"USER {user}"), "--", *job, within=caller)
     assert run.stdout.readline() == f"{user}\n", run.stderr.read()
@@ -132,13 +138,15 @@ def test_a_childs_kill_sets_dockers_flag_but_is_not_the_cause(tacho, engine):
 def test_a_kill_that_takes_the_recorder_has_its_cause_and_line(tacho, engine):
     # The kernel then picks the recorder, and all die with it, as in a kill of the whole group.
     (tacho.folder / "job.py").write_text(
-        "import time\n"
         'open("/proc/1/oom_score_adj", "w").write("1000")\n'
-        "time.sleep(1)\n"
+        'print("ready", flush=True), input()\n'
         'table = b"x" * 400_000_000\n'
     )
-    done = tacho.run([SYSTEM_PYTHON, "job.py"], *IMAGE, "--memory", "160Mi")
-    assert done.returncode == 137, done.stderr
+    run = tacho.start("run", *IMAGE, "--memory", "160Mi", "--", SYSTEM_PYTHON, "job.py")
+    assert run.stdout.readline() == "ready\n"
+    tacho.sampled(len(list(tacho.recordings()[0].samples)) + 2)
+    said = run.communicate("\n", timeout=60)[1]
+    assert run.returncode == 137, said
     assert not tacho.recordings()[0].first("exit")
     verdict = tacho.why()
     assert (verdict["cause"], verdict["peak"]["memory_limit"]) == ("oom_kill", 160 << 20)
@@ -191,3 +199,17 @@ def test_a_launch_that_is_queueing_for_gpus_ends_with_ctrl_c(tacho, engine, driv
     assert queued.wait(30) in (130, -signal.SIGINT)
     assert "stopped before it started" in tacho.why()["summary"]
     assert not engine.containers()
+
+
+def test_a_job_over_its_gpu_share_is_stopped_though_it_is_another_users(tacho, engine, caller, driver):
+    image = engine.derive("ENV XLA_PYTHON_CLIENT_MEM_FRACTION=.1")
+    shown = "import os; print(*map(os.getenv, ['XLA_PYTHON_CLIENT_MEM_FRACTION', 'PYTORCH_ALLOC_CONF']))"
+    flags = ["--image", image, "--gpu-memory", "21Gi", "--env", "TACHO_GPU_GRACE=200ms"]
+    run = tacho.start("run", *flags, "--", *python(shown + WAITS), within=caller)
+    assert run.stdout.readline() == ".1 per_process_memory_fraction:0.25\n", run.stderr.read()
+    rows = engine("top", *engine.containers(), "-o", "pid,comm").splitlines()
+    (pid,) = [int(row.split()[0]) for row in rows if "python" in row]
+    driver.set(0, process=(pid, 30 << 30))  # as most drivers do, it gives the host's pid
+    said = run.stderr.read()
+    assert (run.wait(30), tacho.why()["cause"]) == (143, "gpu_share_exceeded")
+    assert said.count("the job has 21") == 1 and "over its share" in said

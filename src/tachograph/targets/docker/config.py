@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import posixpath
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,9 +34,10 @@ class Image(NamedTuple):
     bundle: str
     python: str
     uid: int | None
-    has_py_spy: bool
-    entrypoint: list[str]
-    workdir: str
+    has_py_spy: bool = False
+    entrypoint: Sequence[str] = ()
+    workdir: str = "/"
+    env: Mapping[str, str] = {}
 
 
 def python_command(python: str, function: str) -> list[str]:
@@ -91,7 +93,7 @@ def for_job(
     inner = replace(job, command="-", env={}, target=(), image=None, mounts=(), workdir=WORK, resources=None)  # type: ignore[arg-type]
     orders = {
         "job": inner.as_json(),
-        "options": {"run_id": run.name, "interval": options.interval, "granted": grant and grant.as_json()},
+        "options": {"run_id": run.name, "interval": options.interval},
         "recorder": folder.name,
         "entrypoint": image.entrypoint,
         "image_workdir": image.workdir,

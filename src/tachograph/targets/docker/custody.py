@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import fcntl
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
-from tachograph.record import layout
+from tachograph.record import layout, lending, machine
+from tachograph.record.events import EventWriter
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
 from tachograph.recorder import procfs
@@ -42,6 +43,17 @@ class Custody:
     def has_started(self) -> bool:
         recording = self.recording()
         return bool(recording and recording.first("start"))
+
+    def note(self, kind: str, when: float | None = None, **fields: object) -> None:
+        """Add an event to the record, by default with the present time."""
+        if when is None:
+            recording = self.recording()
+            when = machine.uptime() - recording.about["uptime_origin"] if recording else 0
+        # The container can put anything in this folder, and a link must not lead us to write elsewhere.
+        lending.drop_oddities(self.folder)
+        with closing(EventWriter(str(self.folder), "target")) as writer:
+            writer.queue(when, kind, **fields)
+            writer.flush()
 
     def take(self, is_new: bool = False) -> IO[bytes] | None:
         """The locked file, unless someone else has it or the work is done."""

@@ -6,13 +6,13 @@ import json
 import os
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import IO, NamedTuple
 
 from tachograph.errors import TachoError
 from tachograph.record import layout, lending, machine
-from tachograph.record.events import Event, EventWriter
+from tachograph.record.events import Event
 from tachograph.record.run import ENDINGS, Recording, Run
 from tachograph.recorder import post_mortem
 from tachograph.targets import local
@@ -41,15 +41,6 @@ def finish(custody: Custody, duty: IO[bytes], engine: Engine | None, failure: Fa
     custody.duty.unlink()
 
 
-def note(recording: Recording, when: float, kind: str, **fields: object) -> None:
-    # The container can put anything in this folder, and a link must not lead us to write elsewhere.
-    if (path := recording.folder / f"target{layout.EVENTS_SUFFIX}").is_symlink():
-        path.unlink()
-    with closing(EventWriter(str(recording.folder), "target")) as writer:
-        writer.queue(when, kind, **fields)
-        writer.flush()
-
-
 def _record(custody: Custody, engine: Engine | None, failure: Failure | None) -> None:
     lending.drop_oddities(custody.folder)
     container = engine.inspect(custody.name) if engine and not failure else None
@@ -57,15 +48,14 @@ def _record(custody: Custody, engine: Engine | None, failure: Failure | None) ->
     if recording is None or not recording.first("start", *ENDINGS):
         reason, no_room = failure or Failure(_why_no_start(custody, engine, container))
         recording = recording or _stand_in(custody)
-        note(recording, post_mortem.last_moment(recording), "start_failed", reason=reason, no_room=no_room)
+        custody.note("start_failed", post_mortem.last_moment(recording), reason=reason, no_room=no_room)
     elif engine and container and not recording.first("container_exit"):
         state = container["State"]
         when = max(_unix_time(state["FinishedAt"]) - recording.started_at, post_mortem.last_moment(recording))
         evidence = {"status": state["ExitCode"], "oom_killed": state["OOMKilled"], "by": "Docker"}
-        note(
-            recording,
-            when,
+        custody.note(
             "container_exit",
+            when,
             **evidence,
             memory_limit=container["HostConfig"]["Memory"] or None,
         )

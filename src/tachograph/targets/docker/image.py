@@ -49,8 +49,16 @@ def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> conf
             shutil.rmtree(draft, ignore_errors=True)
     facts = json.loads((folder / _FACTS).read_bytes())
     entrypoint, workdir = settings.get("Entrypoint") or [], settings.get("WorkingDir") or "/"
+    env = dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
     return config.Image(
-        inspected["Id"], str(folder), facts["python"], facts["uid"], facts["has_py_spy"], entrypoint, workdir
+        inspected["Id"],
+        str(folder),
+        facts["python"],
+        facts["uid"],
+        facts["has_py_spy"],
+        entrypoint,
+        workdir,
+        env,
     )
 
 

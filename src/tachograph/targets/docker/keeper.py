@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import signal
-import threading
 import time
-from contextlib import suppress
+from dataclasses import replace
 from typing import IO
 
 from tachograph.errors import TachoError
-from tachograph.gpus import grant, shares
+from tachograph.gpus import grant
 from tachograph.job.spec import Job
 from tachograph.recorder import linux
 from tachograph.recorder.spawn import fork_helper
@@ -20,8 +19,8 @@ from tachograph.targets.base import Options, Unreachable
 from tachograph.targets.docker import config, ending, image, pulling
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine, Refused
+from tachograph.targets.docker.share import ContainerShare
 
-_REFRESH_SECONDS = 3
 _RECONNECTS = 60  # a second apart. After that, the next command sees to the container.
 
 
@@ -32,8 +31,7 @@ class Keeper:
         self._custody, self._duty = custody, duty
         self._job, self._options, self._has_stdin = job, options, has_stdin
         self._engine: Engine | None = None
-        self._share: shares.Share | None = None
-        self._released = threading.Event()
+        self._share: ContainerShare | None = None
 
     def start(self) -> None:
         fork_helper(self._keep)
@@ -55,12 +53,10 @@ class Keeper:
         except (TachoError, OSError) as error:
             failure = ending.Failure(str(error), isinstance(error, grant.NoRoom))
         os.dup2(1, 2)
-        refresher = threading.Thread(target=self._refresh_share)
         if self._engine and not failure:
-            refresher.start()
+            if self._share:
+                self._share.watch(self._engine)
             self._wait(self._engine)
-            self._released.set()
-            refresher.join()
         if self._share:
             self._share.release()
         ending.finish(self._custody, self._duty, self._engine, failure)
@@ -87,8 +83,8 @@ class Keeper:
         name = job.image or ""
         prepared = image.prepare(engine, name, pulling.find_or_pull(engine, name), custody.trial_name)
         if request := local.gpu_request(job, self._options):
-            env, run_id = job.environment(os.environ), custody.placement.run_id
-            self._share = shares.take(grant.Request(**request), job.name or "", run_id, env, say)
+            self._share = ContainerShare(custody, job, grant.Request(**request), prepared.env)
+            job = replace(job, env=job.env | self._share.variables)
         granted = self._share.grant if self._share else None
         wanted = config.for_job(job, self._options, prepared, custody.folder, granted, self._has_stdin)
         warnings = engine.create(custody.name, wanted)
@@ -99,9 +95,6 @@ class Keeper:
             say(f"Docker warns: {warning}")
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         engine.start(custody.name)
-        with suppress(TachoError):  # the job has begun, and nothing here may undo that
-            if self._share and (container := engine.inspect(custody.name)):
-                self._share.follow(container["State"]["Pid"])
 
     def _wait(self, engine: Engine) -> None:
         failures = 0
@@ -116,11 +109,6 @@ class Keeper:
                 failures += 1
                 time.sleep(1)
         os._exit(1)
-
-    def _refresh_share(self) -> None:
-        while self._share and not self._released.wait(_REFRESH_SECONDS):
-            with suppress(TachoError, OSError):
-                self._share.refresh()
 
 
 def _explained(error: Refused) -> str:

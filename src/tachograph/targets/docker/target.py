@@ -24,7 +24,7 @@ from tachograph.recorder import stop
 from tachograph.recorder.voice import say
 from tachograph.targets import workdir
 from tachograph.targets.base import NoRoom, NotStarted, Options, Request
-from tachograph.targets.docker import config, ending
+from tachograph.targets.docker import config, ending, stopping
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine, find_address
 from tachograph.targets.machine import LocalTarget
@@ -50,9 +50,7 @@ class DockerTarget(LocalTarget):
 
     def describe(self, job: Job, options: Options) -> str:
         """With the usual in place of what only the image and the GPUs' ledger could tell."""
-        image = config.Image(
-            job.image or "", f"{home_folder()}/images/BUNDLE", "python3", None, False, [], "/"
-        )
+        image = config.Image(job.image or "", f"{home_folder()}/images/BUNDLE", "python3", None)
         folder = Path(runs_folder(), options.run_id or "", layout.RECORDERS, "RECORDER")
         return json.dumps(config.for_job(job, options, image, folder, None, _feeds_stdin(options)), indent=2)
 
@@ -145,7 +143,6 @@ class DockerTarget(LocalTarget):
         return [fields["answer"]]
 
     def _stop(self, custody: Custody, grace: float) -> bool:
-        """Through Docker, since a process of ours in the container would take of the job's memory."""
         placement, was_starting = custody.placement, False
         while not custody.has_started() and self.pull(placement, _POLL_SECONDS):
             if not was_starting and (keeper := custody.keeper()):
@@ -156,14 +153,8 @@ class DockerTarget(LocalTarget):
             return was_starting
         engine = self._engine(placement)
         with suppress(OSError):
-            ending.note(recording, machine.uptime() - recording.about["uptime_origin"], "stop", grace=grace)
-        for number in (signal.SIGTERM, signal.SIGCONT):
-            engine.signal(custody.name, number)
-        deadline = time.monotonic() + grace
-        while recording.is_being_written() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        if (recording := custody.recording()) and recording.is_running:
-            engine.signal(custody.name, signal.SIGKILL)
+            custody.note("stop", grace=grace)
+        stopping.terminate(engine, custody, grace)
         engine.wait(custody.name)
         return True
 

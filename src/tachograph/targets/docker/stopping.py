@@ -1,0 +1,46 @@
+"""Stops a container from the host, since a process of ours inside would take of the job's memory."""
+
+from __future__ import annotations
+
+import signal
+import time
+
+from tachograph.record.events import Event
+from tachograph.recorder import procfs, stop
+from tachograph.targets.docker.custody import Custody
+from tachograph.targets.docker.engine import Engine
+
+_POLL_SECONDS = 0.05
+
+
+def seen_from_the_host(engine: Engine, custody: Custody) -> Event | None:
+    """Like a `start` event, with the container's first process as the job's top one."""
+    pid = (engine.inspect(custody.name) or {}).get("State", {}).get("Pid")
+    if not pid or not (stat := procfs.stat_of(pid)):
+        return None
+    ticks = stat.start_ticks
+    return {
+        "pid": pid,
+        "start_ticks": ticks,
+        "supervisor": pid,
+        "supervisor_start_ticks": ticks,
+        "helpers": [],
+    }
+
+
+def terminate(engine: Engine, custody: Custody, grace: float) -> None:
+    """Through Docker, as the job may be another user's."""
+    recording = custody.recording()
+    if recording is None:
+        return
+    mps_pipe = (recording.first("gpu_share") or {}).get("mps_pipe")
+    if mps_pipe and (start := seen_from_the_host(engine, custody)):  # then it is ours, and needs more care
+        stop.terminate(start, {}, grace, mps_pipe)
+        return
+    for number in (signal.SIGTERM, signal.SIGCONT):
+        engine.signal(custody.name, number)
+    deadline = time.monotonic() + grace
+    while recording.is_being_written() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if (recording := custody.recording()) and recording.is_running:
+        engine.signal(custody.name, signal.SIGKILL)
