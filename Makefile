@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-kubelet lint bench suites rigs
+.PHONY: demo test test-jobs test-kubelet lint bench suites rigs
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tacho demo
 
 test: .venv/ready
-	.venv/bin/pytest --numprocesses 4 --dist loadfile -m "not kubelet"
+	.venv/bin/pytest --numprocesses 4 --dist loadfile -m "not heavy and not kubelet"
+
+test-jobs: .venv-jobs/ready
+	.venv-jobs/bin/pytest -m heavy
 
 # One emulated machine serves them all, so they run in turn.
 test-kubelet: .venv/ready
@@ -22,6 +25,7 @@ bench: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[bench]'
 	.venv/bin/python -m benchmarks.recorder_cost
 	.venv/bin/python benchmarks/heap_cost.py --seeds 2 --repeats 3
+	.venv/bin/python -m benchmarks.scaling
 	.venv/bin/python -m benchmarks.timeline_cost
 	.venv/bin/python -m benchmarks.share_cost
 	.venv/bin/python -m benchmarks.ssh_cost
@@ -35,6 +39,7 @@ rigs:
 	sh scripts/rigs.sh
 
 .venv/ready: EXTRAS = [test,lint]
+.venv-jobs/ready: EXTRAS = [test,jobs]
 %/ready: pyproject.toml $(wildcard src/tachograph/heap/native/*.[ch])
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --editable '.$(EXTRAS)'
