@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 from tachograph.diagnosis import causes, findings, gpus
 from tachograph.diagnosis.blame import blame
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
 from tachograph.diagnosis.kills import fatal_kill, oom_kills
-from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.nodes import Node, describe_failure, in_order_of_blame
 from tachograph.diagnosis.suggest import suggest
 from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Cause, Facts, Finding, Peak, Suggested, Verdict
 from tachograph.record.run import Recording, Run
 from tachograph.record.tables import Cgroup
-from tachograph.units import counted, format_duration
+from tachograph.units import format_duration
 
 _OPENINGS = {
     "running": "Running for {}",
@@ -29,28 +28,19 @@ _OPENINGS = {
 _ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oom_kill")
 
 
-class _Node(NamedTuple):
-    evidence: Evidence
-    cause: Cause
-
-
 def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verdict:
     """`brief` leaves out findings and suggestions, and so reads little of a healthy run."""
     if not recordings:
         return Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded.")
-    nodes = [_Node(evidence, _cause(evidence)) for evidence in map(Evidence, recordings)]
-    evidence, cause = speaker = min(nodes, key=_precedence)
+    nodes = [Node(evidence, _cause(evidence)) for evidence in map(Evidence, recordings)]
+    ordered = in_order_of_blame(nodes)
+    evidence, cause = speaker = ordered[0]
     duration = max(
         node.evidence.recording.started_at - recordings[0].started_at + node.evidence.end for node in nodes
     ) - min(gpus.seconds_queued(node.evidence) for node in nodes)
-    facts = dict(cause.evidence)
-    failed = [node for node in nodes if node.cause.kind not in ("ok", "running")]
-    if len(nodes) > 1 and failed:
-        first = min(failed, key=_precedence)
-        count = f"{len(failed)} of {counted(len(nodes), 'recorder')} saw the job fail"
-        facts["node"] = f"{count}, first on {first.evidence.node}: {first.cause.reason}."
+    facts = describe_failure(ordered) | cause.evidence
     opening = _OPENINGS.get(cause.kind, "Failed after {}").format(format_duration(duration))
-    if gpus.is_queued(evidence):
+    if gpus.is_queued(evidence) or (cause.kind == "running" and evidence.events("pending")):
         opening = f"Queued for {format_duration(duration)}"
     verdict = Verdict(
         run=run.id,
@@ -64,6 +54,7 @@ def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verd
         advice=cause.advice,
         victim=cause.victim,
         killer=cause.killer,
+        rank=None if cause.kind in ("ok", "running") else speaker.rank,
         peak=Peak(*map(_highest, zip(*(_peak(node.evidence) for node in nodes)))),
     )
     return verdict if brief else _with_details(verdict, speaker, nodes)
@@ -73,16 +64,7 @@ def _cause(evidence: Evidence) -> Cause:
     return next(cause for rule in causes.RULES if (cause := rule(evidence)))
 
 
-def _precedence(node: _Node) -> tuple[int, float]:
-    """The node that failed first speaks for the run. Those that only lost touch with it come after."""
-    evidence, kind = node.evidence, node.cause.kind
-    if kind in ("running", "ok"):
-        return (0 if kind == "running" else 3, 0)
-    is_second_hand = kind == "error" and last_words(evidence).is_second_hand
-    return (2 if is_second_hand else 1, evidence.recording.started_at + evidence.end)
-
-
-def _with_details(verdict: Verdict, speaker: _Node, nodes: list[_Node]) -> Verdict:
+def _with_details(verdict: Verdict, speaker: Node, nodes: list[Node]) -> Verdict:
     found: list[Finding] = []
     unseen: list[str] = []
     suggestions, blames = [], []

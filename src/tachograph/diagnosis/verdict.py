@@ -88,6 +88,7 @@ class Verdict:
     advice: str | None = None
     victim: Victim | None = None
     killer: str | None = None
+    rank: int | None = None  # that failed first
     findings: list[Finding] = field(default_factory=list)
     holders: list[Line] = field(default_factory=list)
     culprits: list[Line] = field(default_factory=list)

@@ -2,18 +2,52 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from tachograph.errors import TachoError
+
+_OBJECT = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
+_PATH = r"/[^:\0]*"
 
 
 @dataclass(frozen=True)
 class Kubernetes:
     service_account: str | None = None
     run_as_user: int | None = None
+    fs_group: int | None = None  # Kubernetes then gives this group every file of the volumes
     node_selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: Sequence[Mapping[str, Any]] = ()  # as Kubernetes spells them
     volumes: Sequence[str] = ()  # CLAIM:/PATH_INSIDE[:ro]
     secrets: Sequence[str] = ()  # NAME for variables, or NAME:/PATH_INSIDE for files
     image_pull_secrets: Sequence[str] = ()
     record_claim: str | None = None  # a volume claim that keeps the whole record
+    teardown_seconds: int = 60  # for which the other nodes may go on, once one has failed
+
+    def __post_init__(self) -> None:
+        for key in ("volumes", "secrets", "image_pull_secrets"):
+            given = getattr(self, key)
+            vars(self)[key] = (given,) if isinstance(given, str) else tuple(given)
+        for name in (self.service_account, self.record_claim, *self.image_pull_secrets):
+            _check(name, _OBJECT, "the name of a Kubernetes object: use small letters, digits, - and .")
+        for volume in self.volumes:
+            form = "a volume: write CLAIM:/PATH_INSIDE, or CLAIM:/PATH_INSIDE:ro"
+            _check(volume, f"{_OBJECT}:{_PATH}(?::r[ow])?", form)
+        for secret in self.secrets:
+            form = "a secret: write NAME for variables, or NAME:/PATH_INSIDE for files"
+            _check(secret, f"{_OBJECT}(?::{_PATH})?", form)
+        numbers = {
+            "runAsUser": self.run_as_user,
+            "fsGroup": self.fs_group,
+            "teardownSeconds": self.teardown_seconds,
+        }
+        for key, number in numbers.items():
+            if number is not None and not (isinstance(number, int) and 0 <= number < 2**31):
+                raise TachoError(f"{key} is {number!r}: give a whole number from 0 to {2**31 - 1}")
+
+
+def _check(text: str | None, pattern: str, what: str) -> None:
+    if text is not None and not re.fullmatch(pattern, text):
+        raise TachoError(f"{text!r} is not {what}")

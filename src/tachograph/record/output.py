@@ -14,7 +14,7 @@ SEGMENT_BYTES = 4 * 1024 * 1024
 HEAD_SEGMENTS = 4
 TAIL_SEGMENTS = 5  # the last is partly filled
 
-_HEADER = struct.Struct("<BdQI")
+HEADER = struct.Struct("<BdQI")
 
 
 class Chunk(NamedTuple):
@@ -34,7 +34,7 @@ class OutputWriter:
     def append(self, chunk: Chunk) -> None:
         if self._size >= SEGMENT_BYTES:
             self._rotate()
-        frame = _HEADER.pack(chunk.stream, chunk.time, chunk.offset, len(chunk.data)) + chunk.data
+        frame = HEADER.pack(chunk.stream, chunk.time, chunk.offset, len(chunk.data)) + chunk.data
         try:
             layout.write_whole(self._fd, frame)
         except OSError:
@@ -68,11 +68,15 @@ class OutputReader:
             # A live writer may have dropped the segment since it was listed.
             with suppress(FileNotFoundError), open(_segment_path(self._folder, segment), "rb") as file:
                 file.seek(self._position)
-                while len(header := file.read(_HEADER.size)) == _HEADER.size:
-                    stream, time, offset, size = _HEADER.unpack(header)
+                while len(header := file.read(HEADER.size)) == HEADER.size:
+                    if not header[0] and (rest := (header + file.read(2 * SEGMENT_BYTES)).lstrip(b"\0")):
+                        # A copy has a hole, between chunks, where a stretch never arrived.
+                        self._position = file.seek(-len(rest), os.SEEK_CUR)
+                        continue
+                    stream, time, offset, size = HEADER.unpack(header)
                     if stream not in (1, 2) or size > SEGMENT_BYTES or len(data := file.read(size)) < size:
                         break
-                    self._position += _HEADER.size + size
+                    self._position += HEADER.size + size
                     yield Chunk(stream, time, offset, data)
 
     def _segments(self) -> list[int]:

@@ -1,6 +1,7 @@
 """Why a job ended. The first rule that answers gives the cause."""
 
 from tachograph.diagnosis.causes import (
+    cluster,
     crash,
     cuda_oom,
     disk_full,
@@ -23,10 +24,13 @@ from tachograph.diagnosis.causes import (
 RULES = (
     gpu_wait.explain,
     plain.not_started,
+    cluster.pending,
     plain.running,
     gpu_share_exceeded.explain,
+    cluster.stopped_by_agent,
     stopped.explain,
     evicted.explain,
+    cluster.torn_down,
     time_limit.explain,
     plain.succeeded,
     oom_kill.by_kernel,

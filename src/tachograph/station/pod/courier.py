@@ -1,0 +1,129 @@
+"""The sidecar. It outlives a kill of the job's container, and carries the record out through its own log."""
+
+from __future__ import annotations
+
+import fcntl
+import signal
+import threading
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+from tachograph.record import layout, machine
+from tachograph.record.events import EventWriter
+from tachograph.record.run import Recording, Run
+from tachograph.recorder import linux, post_mortem, procfs
+from tachograph.station.pod.essentials import essentials
+from tachograph.station.pod.feed import PIECE_BYTES, Feed
+from tachograph.station.pod.pages import Pages
+from tachograph.station.pod.surroundings import Pod, in_background
+from tachograph.units import MIB
+
+_POLL_SECONDS = 0.2
+# Together with turning a page, these fit into the pod's grace period.
+_DYING_SECONDS, _SENDING_SECONDS, _FAREWELL_SECONDS = 10, 20, 10
+_COLLECTION_SECONDS = 120
+# No kubelet rotates a smaller log.
+_SAFE_BYTES = MIB
+
+
+def main(root: str, _: list[str]) -> None:
+    """SIGTERM is blocked already. It comes once the job's container has ended."""
+    linux.set_title("tacho-sidecar")
+    pod = Pod(root)
+    while not any(pod.run_folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")):
+        if _is_asked_to_end(0) and not any(pod.run_folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")):
+            return
+        time.sleep(_POLL_SECONDS)
+    Courier(pod).run()
+    if pod.settings.job["outputs"] and not pod.home_on_claim and pod.has_ended():
+        _await_collection(pod)
+    signal.sigwait([signal.SIGTERM])  # or kubelet would start it again
+
+
+class Courier:
+    def __init__(self, pod: Pod) -> None:
+        self._pod = pod
+        first = self._recording()
+        self._origin, self._feed = first.about["uptime_origin"], Feed(first.folder)
+        self._pages = Pages(1, self._now, lambda: essentials(first.folder, self._feed.sent))
+        self._has_ended = threading.Event()
+
+    def run(self) -> None:
+        pod, errands, peers = self._pod, [], None
+        if pod.settings.job["nodes"] > 1:
+            from tachograph.station.pod.peers import Peers
+
+            peers = Peers(pod, self._note)
+            peers.start()
+        if pod.home_on_claim:
+            from tachograph.station.pod.claim import keep_copy
+
+            errands.append(in_background(keep_copy, pod, self._feed.folder, self._has_ended, self._note))
+        while not pod.has_ended():
+            if (
+                _is_asked_to_end(0 if self._send_news() >= PIECE_BYTES else _POLL_SECONDS)
+                and not pod.has_ended()
+            ):
+                self._send_news()  # the grace period is over, or else kubelet will start another
+                return
+        self._send_news()
+        ending = self._examine().first("exit")
+        self._has_ended.set()
+        if peers and not (ending and ending["status"] == 0):
+            errands.append(in_background(peers.tell_of_failure))
+        self._send_the_rest()
+        for errand in errands:
+            errand.join(_FAREWELL_SECONDS)
+
+    def _send_news(self) -> int:
+        if pieces := self._feed.next_pieces():
+            self._pages.send(pieces)
+            self._feed.confirm(pieces)
+        return sum(len(piece.data) for piece in pieces)
+
+    def _examine(self) -> Recording:
+        """If the recorder was killed too, the heaps can be read once their processes are gone."""
+        recording, deadline = self._recording(), time.monotonic() + _DYING_SECONDS
+        last_seen = [] if recording.first("exit") else recording.processes.values()
+        while time.monotonic() < deadline and (
+            recording.is_running or any(procfs.is_alive(it.pid, it.start_ticks) for it in last_seen)
+        ):
+            time.sleep(0.05)
+            recording = self._recording()
+        return post_mortem.examine(recording)
+
+    def _send_the_rest(self) -> None:
+        deadline = time.monotonic() + _SENDING_SECONDS
+        while (is_short := bool(self._send_news())) and time.monotonic() < deadline:
+            pass
+        # Once more, for a kubelet that is set to rotate at another size, or was late.
+        if is_short or self._pages.total_bytes > _SAFE_BYTES:
+            self._pages.send_together(essentials(self._feed.folder, self._feed.sizes()))
+        self._pages.send([], is_last=True, is_short=is_short)
+
+    def _recording(self) -> Recording:
+        return Run.open(self._pod.run_folder).recordings()[0]
+
+    def _now(self) -> float:
+        return float(machine.uptime() - self._origin)
+
+    def _note(self, kind: str, **fields: Any) -> None:
+        with suppress(OSError), closing(EventWriter(str(self._feed.folder), "sidecar")) as writer:
+            writer.queue(self._now(), kind, **fields)
+            writer.flush()
+
+
+def _is_asked_to_end(seconds: float) -> bool:
+    """The signal stays pending."""
+    time.sleep(seconds)
+    return signal.SIGTERM in signal.sigpending()
+
+
+def _await_collection(pod: Pod) -> None:
+    """With no claim, the outputs go when the pod does."""
+    deadline = time.monotonic() + _COLLECTION_SECONDS
+    while not pod.collection.exists() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    with suppress(FileNotFoundError), pod.collection.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)

@@ -1,0 +1,91 @@
+"""What the sidecars of one job tell each other: the time, and that a node has failed.
+
+The Job controller could end the other nodes, but only by deleting their pods, and their records with them.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tachograph.recorder import stop
+from tachograph.station.pod.surroundings import Pod, in_background
+from tachograph.targets.pod_log import ADDRESS_VARIABLE
+
+PORT = 29399
+
+_ANSWER_SECONDS = 3
+_CLOCK_SECONDS = 600
+_KILL_SECONDS = 30
+_LONGEST_MESSAGE = 200
+
+
+class Peers:
+    def __init__(self, pod: Pod, note: Callable[..., None]) -> None:
+        """`note` records an event."""
+        self._pod, self._note = pod, note
+        self._has_heard = False
+
+    def start(self) -> None:
+        address = os.environ[ADDRESS_VARIABLE]
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        listener = socket.create_server((address, PORT), family=family, backlog=1024)
+        in_background(self._listen, listener)
+        if self._pod.rank:
+            in_background(self._compare_clocks)
+
+    def tell_of_failure(self) -> None:
+        if not self._has_heard:
+            others = set(range(self._pod.settings.job["nodes"])) - {self._pod.rank}
+            with ThreadPoolExecutor(32) as pool:
+                list(pool.map(lambda rank: self._call(rank, has_failed=True), others))
+
+    def _compare_clocks(self) -> None:
+        """Nodes are put in order of failure, so each needs to know how far its clock is from the first's."""
+        pause = 0.2
+        while True:
+            if (offset := self._call(0, has_failed=False)) is not None:
+                self._note("clock", offset=round(offset, 3))
+            pause = min(1.2 * pause, 30) if offset is None else pause
+            time.sleep(pause if offset is None else _CLOCK_SECONDS)
+
+    def _call(self, rank: int, has_failed: bool) -> float | None:
+        """By how much its clock is ahead of ours, if it answered."""
+        name = self._pod.settings.name
+        message = json.dumps([self._pod.settings.password, self._pod.rank, has_failed]).encode()
+        with (
+            suppress(OSError, ValueError),
+            socket.create_connection((f"{name}-{rank}.{name}", PORT), _ANSWER_SECONDS) as connection,
+        ):
+            connection.sendall(message)
+            asked = time.time()
+            theirs = float(connection.recv(_LONGEST_MESSAGE))
+            return theirs - (asked + time.time()) / 2
+        return None
+
+    def _listen(self, listener: socket.socket) -> None:
+        while True:
+            with suppress(OSError, ValueError, TypeError), listener.accept()[0] as connection:
+                connection.settimeout(_ANSWER_SECONDS)
+                password, rank, has_failed = json.loads(connection.recv(_LONGEST_MESSAGE))
+                if hmac.compare_digest(password, self._pod.settings.password):
+                    connection.sendall(b"%f" % time.time())
+                    if has_failed and not self._has_heard:
+                        self._has_heard = True
+                        in_background(self._tear_down, rank)
+
+    def _tear_down(self, failed_rank: int) -> None:
+        self._note("peer_failed", rank=failed_rank)
+        time.sleep(self._pod.settings.job["kubernetes"]["teardown_seconds"])
+        if not self._pod.has_ended():
+            self._note("torn_down", rank=failed_rank)
+            stop.send(self._pod.supervisor(), signal.SIGTERM)
+            time.sleep(_KILL_SECONDS)
+            stop.send(self._pod.supervisor(), signal.SIGKILL)  # the container ends with it

@@ -1,0 +1,50 @@
+"""The folder that a pod's containers share, and what they find in it."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tachograph.record import layout
+from tachograph.recorder import procfs
+from tachograph.targets import pod_log
+from tachograph.targets.pod_log import Settings
+
+
+class Pod:
+    def __init__(self, root: str) -> None:
+        self.root = Path(root)
+        self.sent = self.root / pod_log.SENT
+        self.settings = Settings(**json.loads((self.sent / pod_log.SETTINGS_FILE).read_bytes()))
+        self.rank = int(os.environ.get(pod_log.RANK_VARIABLE, 0))
+        self.run_folder = self.root / "runs" / self.settings.run_id
+        has_claim = self.settings.job["kubernetes"]["record_claim"]
+        self.home_on_claim = self.root / pod_log.HOME_ON_CLAIM if has_claim else None
+        # Locked by whoever is bringing the outputs back.
+        self.collection = self.root / "collection"
+
+    def announce_supervisor(self) -> None:
+        """This process is about to become it. The containers share their pids."""
+        own = procfs.stat_of(os.getpid())
+        assert own
+        layout.write_json(str(self.root / "supervisor.json"), {"pid": os.getpid(), "ticks": own.start_ticks})
+
+    def supervisor(self) -> dict[int, int]:
+        """Its pid and start time, once the job's container has started."""
+        with suppress(FileNotFoundError):
+            found = json.loads((self.root / "supervisor.json").read_bytes())
+            return {found["pid"]: found["ticks"]}
+        return {}
+
+    def has_ended(self) -> bool:
+        return any(not procfs.is_alive(*process) for process in self.supervisor().items())
+
+
+def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread

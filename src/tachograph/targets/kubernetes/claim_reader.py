@@ -1,0 +1,73 @@
+"""Reads the volume claim of a job that has ended, through a pod that is started for the purpose."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from tachograph.errors import TachoError
+from tachograph.job.kubernetes import Kubernetes
+from tachograph.job.spec import Job
+from tachograph.record import layout
+from tachograph.record.placement import Placement
+from tachograph.recorder.voice import say
+from tachograph.targets import mirror
+from tachograph.targets.kubernetes import manifests, status
+from tachograph.targets.kubernetes.namespace import Namespace
+from tachograph.targets.kubernetes.obstacles import obstacle_of
+from tachograph.targets.kubernetes.pod_copy import PodCopy
+from tachograph.targets.kubernetes.visit import Visit
+
+_START_SECONDS = 180
+
+
+@contextmanager
+def visit_claim(namespace: Namespace, placement: Placement) -> Iterator[Visit]:
+    state = placement.state
+    job = Job("read", name="reader", image=state["image"], kubernetes=Kubernetes(**state["kubernetes"]))
+    name = manifests.new_name("reader")
+    say(f"starting a pod to read the claim {job.kubernetes.record_claim}")
+    try:
+        namespace.submit(manifests.of_reader(job, name, placement.run_id))
+        with closing(Visit(namespace, _started_pod(namespace, name), "claim")) as visit:
+            yield visit
+    finally:
+        namespace.discard(name)
+
+
+def _started_pod(namespace: Namespace, name: str) -> str:
+    began = time.monotonic()
+    while True:
+        time.sleep(0.3)
+        job, pod = namespace.job(name), next(iter(namespace.pods(name)), None)
+        if pod and status.state_of(pod, manifests.SIDECAR, "running") is not None:
+            return str(pod["metadata"]["name"])
+        obstacle = obstacle_of(namespace, job, pod) if job else None
+        if not job or time.monotonic() - began > min(
+            _START_SECONDS, obstacle.patience if obstacle else _START_SECONDS
+        ):
+            reason = f": {obstacle.text}" if obstacle else " in time"
+            raise TachoError(f"the pod that reads the claim did not start{reason}")
+
+
+def fill_gaps(visit: Visit, placement: Placement, copies: list[PodCopy]) -> None:
+    wanted = {copy.name for copy in copies}
+    # The others are whole already.
+    known = {
+        name: size
+        for name, size in mirror.sizes(placement.run_folder).items()
+        if name.partition("/")[0] not in wanted
+    }
+    arrived = set()
+    for message in visit.call({"verb": "pull", "run": placement.run_id, "known": known, "patience": 0}):
+        if (recorder := message.fields.get("file", "").partition("/")[0]) in wanted:
+            mirror.apply(placement, [message])
+            arrived.add(recorder)
+    for copy in copies:
+        if copy.name in arrived:
+            with copy.changing() as notes:
+                notes.gaps, notes.has_record, notes.has_last_line = [], True, True
+    # It was made for files that only grow at their ends.
+    shutil.rmtree(placement.run_folder / layout.INDEX, ignore_errors=True)

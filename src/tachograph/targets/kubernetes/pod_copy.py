@@ -1,0 +1,171 @@
+"""The copy, here, of one pod's record. What never arrived is a hole in its files, and so a gap."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tachograph.cluster.api import Object
+from tachograph.record import layout, output
+from tachograph.record.events import Event
+from tachograph.record.placement import Placement
+from tachograph.record.run import Recording
+from tachograph.targets import mirror, pod_log
+from tachograph.targets.kubernetes.fate import Fate, events_of
+from tachograph.targets.kubernetes.manifests import tag_of
+from tachograph.targets.pod_log import Line, Piece
+from tachograph.targets.wire import Message
+from tachograph.units import format_duration
+
+_NOTES, _EVENTS = "pod.json", f"target{layout.EVENTS_SUFFIX}"
+_KEEP_IT_ALL = "kubernetes.recordClaim keeps all of it"
+
+
+@dataclass
+class Notes:
+    uid: str | None = None
+    pod: str | None = None
+    node: str | None = None
+    pending: str | None = None  # why it has not started
+    # Of the last line that was read:
+    sender: str | None = None
+    number: int = -1
+    sent_at: float | None = None
+    time: float = 0
+    has_record: bool = False
+    has_last_line: bool = False
+    gaps: list[list[float]] = field(default_factory=list)
+    was_replaced: bool = False
+    stop_grace: float | None = None
+    fate: list[Any] | None = None
+    is_closed: bool = False
+
+
+class PodCopy:
+    """Safe beside other threads and processes."""
+
+    def __init__(self, placement: Placement, rank: int) -> None:
+        self._placement, self.rank = placement, rank
+        self.host = f"{placement.state['name']}-{rank}"
+        self.name = pod_log.recorder_name(tag_of(placement.state["name"]), rank)
+        self.folder = placement.run_folder / layout.RECORDERS / self.name
+
+    @property
+    def notes(self) -> Notes:
+        with suppress(FileNotFoundError):
+            return Notes(**json.loads((self.folder / _NOTES).read_bytes()))
+        return Notes()
+
+    @property
+    def recording(self) -> Recording:
+        return Recording(self.folder, json.loads((self.folder / layout.ABOUT).read_bytes()))
+
+    @contextmanager
+    def changing(self) -> Iterator[Notes]:
+        self.folder.mkdir(0o700, exist_ok=True)
+        lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            notes, before = self.notes, self.notes
+            yield notes
+            is_new = not (self.folder / layout.ABOUT).exists()
+            if is_new:
+                self._mark(is_running=True)
+                layout.write_json(str(self.folder / layout.ABOUT), self._about_until_known())
+            if is_new or notes.pending or _told(notes) != _told(before):
+                self._write_events(notes)
+                self._mark(not notes.is_closed)
+            if notes != before:
+                layout.write_json(str(self.folder / _NOTES), asdict(notes))
+        finally:
+            os.close(lock)
+
+    def see(self, pod: Object) -> None:
+        metadata = pod["metadata"]
+        with self.changing() as notes:
+            if notes.uid not in (None, metadata["uid"]):  # a queue has suspended the Job, and let it go again
+                for path in self.folder.iterdir():
+                    path.unlink()
+                vars(notes).update(asdict(Notes(was_replaced=notes.has_record)))
+            notes.uid, notes.pod, notes.node = metadata["uid"], metadata["name"], pod["spec"].get("nodeName")
+
+    def take(self, line: Line) -> None:
+        with self.changing() as notes:
+            expected = notes.number + 1 if line.sender == notes.sender else 0
+            if line.number < expected:
+                return
+            if line.number > expected or line.is_short:
+                notes.gaps.append([notes.time, line.time])
+            for piece in line.pieces:
+                self._store(piece)
+                notes.has_record |= piece.name == layout.ABOUT
+            notes.sender, notes.number, notes.sent_at, notes.time = line[:4]
+            notes.has_last_line, notes.pending = line.is_last, None
+
+    def _store(self, piece: Piece) -> None:
+        path = self.folder / piece.name
+        if piece.name == layout.ABOUT:
+            layout.write_atomically(str(path), piece.data)
+        elif piece.name not in (_NOTES, _EVENTS, layout.MIRROR):
+            if piece.name.startswith(layout.OUTPUT_PREFIX) and not path.exists():
+                self._drop_old_output()
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(piece.offset)
+                file.write(piece.data)
+
+    def _drop_old_output(self) -> None:
+        segments = sorted(self.folder.glob(f"{layout.OUTPUT_PREFIX}*"))
+        for segment in segments[output.HEAD_SEGMENTS : 1 - output.TAIL_SEGMENTS]:
+            segment.unlink()
+
+    def _mark(self, is_running: bool) -> None:
+        mirror.apply(self._placement, [Message({"recorder": self.name, "is_running": is_running})])
+
+    def _about_until_known(self) -> dict[str, Any]:
+        place = {"node": self.host, "boot_id": None, "pid_namespace": None}
+        unknown = dict.fromkeys(("cpus_available", "slurm_seconds_left"))
+        origins = dict.fromkeys(("uptime_origin", "monotonic_origin"), 0)
+        limits = dict.fromkeys(("memory", "cpus", "shm"))
+        known: dict[str, Any] = self._placement.state["about"]
+        return {"place": place, "watching": False, "limits_set": limits, **unknown, **origins, **known}
+
+    def _write_events(self, notes: Notes) -> None:
+        recording = self.recording
+        events = [{"event": "placed", "rank": self.rank, "pod": notes.pod, "node": notes.node}]
+        events += [{"event": "blind", "subject": what, "reason": why} for what, why in _unseen(notes)]
+        found: list[Event] = [{"time": 0, **event, "is_from_cluster": True} for event in events]
+        if notes.fate:
+            recording.events = [event for event in recording.events if "is_from_cluster" not in event]
+            endings = events_of(Fate(*notes.fate), recording, notes.has_record, notes.stop_grace)
+            found += [event | {"is_from_cluster": True} for event in endings]
+        elif notes.pending and not notes.has_record:
+            waited = round(max(0, time.time() - recording.started_at), 3)
+            found.append({"time": waited, "event": "pending", "text": notes.pending, "is_from_cluster": True})
+        lines = "".join(json.dumps(event) + "\n" for event in found)
+        layout.write_atomically(str(self.folder / _EVENTS), lines.encode())
+
+
+def _told(notes: Notes) -> dict[str, Any]:
+    """What the events depend on."""
+    return {key: value for key, value in vars(notes).items() if key not in ("number", "sent_at", "time")}
+
+
+def _unseen(notes: Notes) -> Iterator[tuple[str, str]]:
+    if notes.gaps:
+        since, until = (format_duration(moment) for moment in (notes.gaps[0][0], notes.gaps[-1][1]))
+        yield (
+            f"part of the record between {since} and {until}",
+            f"a pod's log holds only so much: {_KEEP_IT_ALL}",
+        )
+    if notes.was_replaced:
+        yield "the record of an earlier pod", "the Job was suspended, and began again"
+    if notes.is_closed and not notes.has_last_line and notes.fate and notes.stop_grace is None:
+        what = f"anything after {format_duration(notes.time)}" if notes.has_record else "the pod's record"
+        if notes.has_record or not Fate(*notes.fate).not_started:
+            yield what, f"the pod or its log was gone before it was read: {_KEEP_IT_ALL}"

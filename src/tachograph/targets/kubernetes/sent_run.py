@@ -1,0 +1,227 @@
+"""A run that has been sent to a cluster."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from tachograph.cluster.api import ApiError, Object
+from tachograph.errors import TachoError
+from tachograph.record.placement import Placement
+from tachograph.recorder.voice import say
+from tachograph.targets import outputs
+from tachograph.targets.base import NoRoom, NotStarted, Options, Request
+from tachograph.targets.kubernetes import claim_reader, status
+from tachograph.targets.kubernetes.fate import Fate
+from tachograph.targets.kubernetes.manifests import GRACE_SECONDS, JOB, SIDECAR
+from tachograph.targets.kubernetes.namespace import Namespace, explained
+from tachograph.targets.kubernetes.tracker import Tracker
+from tachograph.targets.kubernetes.visit import Visit
+from tachograph.units import format_duration
+
+_POLL_SECONDS = 0.1
+_DETACHING_SECONDS = 30
+_PLACING_SECONDS = 5  # that even a job which may not queue gives the scheduler
+_OUTAGE_SECONDS = 120
+_AT_ONCE = 256
+
+
+class SentRun:
+    def __init__(self, namespace: Namespace, placement: Placement) -> None:
+        self._namespace, self.placement = namespace, placement
+        self.tracker = Tracker(namespace, placement)
+
+    def await_start(self, options: Options) -> None:
+        """A detached job is left in the queue, unless it was given a time to wait."""
+        began = heard = time.monotonic()
+        may_queue = 0 if options.is_one_of_several else options.wait
+        blocked_since: dict[int, float] = {}
+        while not self._has_started():
+            time.sleep(_POLL_SECONDS)
+            try:
+                self.tracker.update(follow=True)
+                heard = time.monotonic()
+            except ApiError as error:
+                if not error.is_passing or time.monotonic() - heard > _OUTAGE_SECONDS:
+                    raise
+            now, obstacles = time.monotonic(), self.tracker.obstacles
+            limited = [rank for rank, obstacle in obstacles.items() if obstacle.patience < float("inf")]
+            blocked_since = {rank: blocked_since.get(rank, now) for rank in limited}
+            for rank, obstacle in obstacles.items():
+                if now - blocked_since.get(rank, now) >= obstacle.patience:
+                    raise NotStarted(obstacle.sentence)
+                if (
+                    obstacle.is_queue
+                    and may_queue is not None
+                    and now - began > (may_queue or _PLACING_SECONDS)
+                ):
+                    raise NoRoom(f"after {format_duration(now - began)}, {obstacle.sentence}")
+            is_queued = any(obstacle.is_queue for obstacle in obstacles.values())
+            if options.detach and may_queue is None and (is_queued or now - began > _DETACHING_SECONDS):
+                say(f"it has not started yet: `tacho why {self.placement.run_id}` tells how it stands")
+                return
+
+    def _has_started(self) -> bool:
+        """Or never will, in which case the verdict tells why."""
+        copies = self.tracker.copies
+        recordings = [copy.recording for copy in copies if copy.notes.has_record or copy.notes.is_closed]
+        for recording in recordings:
+            if failure := recording.first("start_failed"):
+                raise NotStarted(failure["reason"])
+        started = [recording for recording in recordings if recording.first("start")]
+        return len(started) == len(copies) or len(self.tracker.open_copies) < len(copies)
+
+    def pull(self, patience: float) -> bool:
+        time.sleep(patience)
+        self.tracker.update(follow=patience > 0)
+        self._collect_outputs()
+        waiting = self.tracker.open_copies
+        is_idle = not self._running_pods() and not any(copy.notes.has_record for copy in waiting)
+        if waiting and is_idle and self._has_failed():
+            self._abandon()  # the rest would take their GPUs only to wait for a node that has gone
+            waiting = []
+        if not waiting:
+            self._fill_gaps()
+            self.tracker.close()
+        return bool(waiting)
+
+    def _has_failed(self) -> bool:
+        fates = (
+            Fate(*notes.fate)
+            for copy in self.tracker.copies
+            if (notes := copy.notes).is_closed and notes.fate
+        )
+        return any(fate.exit_code != 0 for fate in fates)
+
+    def _abandon(self) -> None:
+        closed = [copy.rank for copy in self.tracker.copies if copy.notes.is_closed]
+        self._namespace.delete(self.tracker.name)
+        for copy in self.tracker.open_copies:
+            with copy.changing() as notes:
+                notes.fate, notes.is_closed, notes.pending = list(Fate(failed_rank=closed[0])), True, None
+
+    def _fill_gaps(self) -> None:
+        claim = self.placement.state["kubernetes"]["record_claim"]
+        every = ((copy, copy.notes) for copy in self.tracker.copies)
+        lacking = [
+            copy
+            for copy, notes in every
+            if notes.gaps or not (notes.has_last_line or copy.recording.first("start_failed", "stop"))
+        ]
+        if claim and lacking:
+            try:
+                with claim_reader.visit_claim(self._namespace, self.placement) as visit:
+                    claim_reader.fill_gaps(visit, self.placement, lacking)
+            except TachoError as error:
+                say(f"{error}. The whole record is on {claim}, in tachograph/runs/{self.placement.run_id}.")
+
+    def _running_pods(self) -> dict[int, Object]:
+        return {
+            rank: pod
+            for rank, pod in self.tracker.pods.items()
+            if status.has_run(pod, JOB) and not status.has_ended(pod)
+        }
+
+    def ask(self, request: Request) -> list[Any]:
+        self.tracker.update(follow=False)
+        copies = self.tracker.copies
+        pods = [
+            pod["metadata"]["name"]
+            for rank, pod in self._running_pods().items()
+            if request.get("node") in (None, copies[rank].host) and not copies[rank].notes.has_last_line
+        ]
+        # memray must share the job's files. All else is kept out of the job's memory limit.
+        container = JOB if (request.get("window") or {}).get("exact") else SIDECAR
+
+        def answers(pod: str) -> list[Any] | TachoError:
+            try:
+                with closing(Visit(self._namespace, pod, container=container)) as visit:
+                    replies = visit.call({"verb": "ask", "run": self.placement.run_id, "request": request})
+                    return [fields["answer"] for fields, _ in replies]
+            except TachoError as error:
+                return explained(error) if isinstance(error, ApiError) else error
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            each = list(pool.map(answers, pods))
+        errors = [found for found in each if isinstance(found, TachoError)]
+        if errors and (len(errors) == len(each) or request["kind"] == "stop"):
+            raise errors[0]
+        if errors and request.get("pid") is None and request.get("pattern") is None:
+            say(f"{len(errors)} of {len(each)} nodes did not answer: {errors[0]}")
+        return [answer for found in each if isinstance(found, list) for answer in found]
+
+    def stop(self, grace: float) -> bool:
+        """The record is read to its end first, since it goes with the pods."""
+        try:
+            self.tracker.update(follow=False)
+        except ApiError as error:
+            if self.tracker.job is None:
+                raise
+            say(f"the end of the record may be lost: {error}")
+        was_running = bool(self.tracker.open_copies)
+        for copy in self.tracker.open_copies:
+            with copy.changing() as notes:
+                notes.stop_grace = grace
+        try:
+            self.ask({"kind": "stop", "grace": grace})
+            self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS)
+        except TachoError as error:
+            say(f"{error}. Its pods are deleted instead, which gives it {GRACE_SECONDS} s to end")
+            self._follow_while(lambda: True, 1)  # so as to be reading their logs when they go
+        self._namespace.delete(self.tracker.name)
+        self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS + 10)
+        self.tracker.give_up()
+        self._fill_gaps()
+        self._namespace.discard(self.tracker.name)
+        self.placement.is_complete = True
+        self.placement.save()
+        return was_running
+
+    def _follow_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while condition() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            try:
+                self.tracker.update(follow=True)
+            except ApiError as error:
+                if not error.is_passing:
+                    return
+            self._collect_outputs()
+
+    def _collect_outputs(self) -> None:
+        """From a pod whose sidecar is waiting for that, because there is no claim to keep them."""
+        state, pod = self.placement.state, self._running_pods().get(0)
+        if (
+            not pod
+            or not state["outputs"]
+            or state["kubernetes"]["record_claim"]
+            or state.get("was_collected")
+        ):
+            return
+        if self.tracker.copies[0].notes.has_last_line:
+            state["was_collected"] = True
+            try:
+                self._fetch(Visit(self._namespace, pod["metadata"]["name"], "last"))
+            except (TachoError, OSError) as error:
+                say(f"the outputs could not be brought back, and go with the pod: {error}")
+
+    def fetch_outputs(self) -> None:
+        state = self.placement.state
+        has_claim = state["kubernetes"]["record_claim"]
+        if not self.placement.is_complete:
+            self.tracker.update(follow=False)
+        for pod in [] if self.placement.is_complete else self._running_pods().values():
+            return self._fetch(Visit(self._namespace, pod["metadata"]["name"], *["claim"] * bool(has_claim)))
+        if has_claim:
+            with claim_reader.visit_claim(self._namespace, self.placement) as visit:
+                return self._fetch(visit)
+        if not state.get("was_collected"):
+            say("with no kubernetes.recordClaim, there are outputs only while the pod is running")
+        return None
+
+    def _fetch(self, visit: Visit) -> None:
+        with closing(visit):
+            outputs.fetch(visit.call, self.placement)

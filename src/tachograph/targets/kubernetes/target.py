@@ -1,0 +1,206 @@
+"""k8s://[CONTEXT]/NAMESPACE"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from tachograph.errors import TachoError
+from tachograph.extras import require
+from tachograph.job.spec import Job, Mount
+from tachograph.record.placement import Placement
+from tachograph.recorder.voice import say
+from tachograph.targets import workdir
+from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
+
+require("kubernetes", "kubernetes", "yaml")
+
+import yaml  # noqa: E402
+
+from tachograph.cluster.api import ApiError  # noqa: E402
+from tachograph.cluster.support import check_sharing  # noqa: E402
+from tachograph.targets.kubernetes import gpus, manifests  # noqa: E402
+from tachograph.targets.kubernetes.fate import Fate  # noqa: E402
+from tachograph.targets.kubernetes.namespace import Namespace, explained  # noqa: E402
+from tachograph.targets.kubernetes.sent_run import SentRun  # noqa: E402
+from tachograph.targets.kubernetes.volumes import ROOT, users_volumes  # noqa: E402
+
+
+class KubernetesTarget(Target):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        # A context's name may have slashes in it.
+        found = re.fullmatch(r"k8s://(.*)/([a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?)", url)
+        if not found:
+            raise TachoError(
+                f"{url!r} is not a Kubernetes target: write k8s://CONTEXT/NAMESPACE, "
+                "or k8s:///NAMESPACE for the current context"
+            )
+        self._context, self._namespace = found[1] or None, found[2]
+        self._runs: dict[str, SentRun] = {}
+
+    def check(self, job: Job, options: Options) -> None:
+        for is_wrong, refusal in _refusals(job, options):
+            if is_wrong:
+                raise TachoError(refusal)
+
+    def describe(self, job: Job, options: Options) -> str:
+        assert job.name and options.run_id
+        objects = manifests.of_job(job, manifests.new_name(job.name), options.run_id, options.interval)
+        placed = [one | {"metadata": one["metadata"] | {"namespace": self._namespace}} for one in objects]
+        return str(yaml.dump_all(placed, Dumper=_Readable, sort_keys=False)).rstrip()
+
+    def launch(self, job: Job, options: Options, placement: Placement) -> None:
+        assert job.name
+        if placement.state.get("is_submitted"):
+            return
+        with _explaining():
+            namespace = Namespace(placement.state.get("context", self._context), self._namespace)
+            name = placement.state.get("name") or manifests.new_name(job.name)
+            objects = manifests.of_job(job, name, placement.run_id, options.interval)
+            _warn(job)
+            for warning in check_sharing(namespace.api, namespace.name) if manifests.is_shared(job) else ():
+                say(warning)
+            if namespace.job(name) is None:  # which also shows that the cluster answers
+                placement.state |= _state(job, options, name, namespace)
+                placement.save()
+        run = self._runs[name] = SentRun(namespace, placement)
+        try:
+            with _explaining():
+                namespace.submit(objects)
+                placement.state["is_submitted"] = True
+                placement.save()
+                run.await_start(options)
+        except Unreachable as error:
+            raise Unreachable(
+                f"{error}. The job may have started: run this again with --run-id {placement.run_id}, "
+                "which cannot start it twice"
+            ) from None
+        except TachoError as error:
+            self._clear_up(namespace, run, str(error))
+            raise (type(error) if isinstance(error, NotStarted) else NotStarted)(str(error)) from None
+
+    def _clear_up(self, namespace: Namespace, run: SentRun, reason: str) -> None:
+        run.tracker.close()
+        for copy in run.tracker.open_copies:
+            with copy.changing() as notes:
+                notes.fate, notes.is_closed, notes.pending = list(Fate(not_started=reason)), True, None
+        with _explaining():
+            if namespace.job(run.tracker.name):
+                namespace.discard(run.tracker.name)
+
+    def pull(self, placement: Placement, patience: float = 0) -> bool:
+        with _explaining():
+            return self._run(placement).pull(patience)
+
+    def ask(self, placement: Placement, request: Request) -> list[Any]:
+        with _explaining():
+            run = self._run(placement)
+            return [run.stop(request["grace"])] if request["kind"] == "stop" else run.ask(request)
+
+    def fetch_outputs(self, placement: Placement) -> None:
+        if placement.state["outputs"]:
+            with _explaining():
+                self._run(placement).fetch_outputs()
+
+    def remove(self, placement: Placement) -> None:
+        with _explaining():
+            Namespace(placement.state["context"], self._namespace).discard(placement.state["name"])
+
+    def gpus(self) -> list[dict[str, Any]]:
+        with _explaining():
+            return gpus.listing(Namespace(self._context, self._namespace).api)
+
+    def close(self) -> None:
+        for run in self._runs.values():
+            run.tracker.close()
+
+    def _run(self, placement: Placement) -> SentRun:
+        name = placement.state["name"]
+        if name not in self._runs:
+            self._runs[name] = SentRun(Namespace(placement.state["context"], self._namespace), placement)
+        self._runs[name].placement = placement
+        return self._runs[name]
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise explained(error) from None
+
+
+def _refusals(job: Job, options: Options) -> Iterator[tuple[object, str]]:
+    yield not job.image, "a pod needs an image, with Python 3.9 or later in it: add --image"
+    yield (
+        job.mps,
+        "on Kubernetes the node's agent decides on MPS: leave --mps out, and see `tacho agent --help`",
+    )
+    yield (
+        options.on_exit,
+        "a pod that is killed cannot run --on-exit: use `tacho logs -f RUN; tacho why RUN --json | COMMAND`",
+    )
+    yield (
+        job.outputs and not job.kubernetes.record_claim and (options.detach or job.nodes > 1),
+        "the outputs of a detached job, or of several nodes, would be lost with the pods: "
+        "name a volume claim in kubernetes.recordClaim, which keeps them until they are fetched",
+    )
+    for mount in map(Mount.parse, job.mounts):
+        yield (
+            not mount.source.startswith("/"),
+            f"the mount {mount.source!r} would be a folder of the node: give its whole path there, "
+            "or use a claim in kubernetes.volumes",
+        )
+    for place in (os.path.normpath(mount["mountPath"]) for mount in users_volumes(job)[1]):
+        yield f"{place}/".startswith(f"{ROOT}/"), f"{ROOT} is tacho's own in a pod: mount {place} elsewhere"
+    for word in job.command:
+        yield re.search("[\ud800-\udfff]", word), f"{word!a} is not UTF-8, as a pod's arguments must be"
+
+
+def _warn(job: Job) -> None:
+    if job.resources.gpu_compute and not job.resources.gpu_memory:
+        say("on Kubernetes a share that names no memory takes all of the GPU's: add --gpu-memory to share it")
+    if job.outputs and not job.kubernetes.record_claim:
+        say("with no kubernetes.recordClaim, the outputs are lost unless tacho is attached at the end")
+
+
+def _state(job: Job, options: Options, name: str, namespace: Namespace) -> dict[str, Any]:
+    assert options.run_id
+    settings = {"record": job.record, "collect": job.publishes, "detailed": job.is_detailed}
+    return {
+        "name": name,
+        "context": namespace.context,
+        "nodes": job.nodes,
+        "image": job.image,
+        "kubernetes": asdict(job.kubernetes),
+        "about": {
+            "command": job.command,
+            "started_at": time.time(),
+            "interval": options.interval,
+            **settings,
+        },
+        "source": str(workdir.folder_of(job)),
+        "folder": manifests.folder_name(job, options.run_id),
+        "outputs": job.outputs,
+    }
+
+
+class _Readable(yaml.SafeDumper):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, text: str) -> Any:
+        # Kubernetes reads YAML 1.1 its own way: bare, `y` is true and `1e3` is a number.
+        is_word = re.fullmatch(r"[A-Za-z/][\w./-]+", text)
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, "|" if "\n" in text else None if is_word else '"'
+        )
+
+
+_Readable.add_representer(str, _Readable.represent_str)

@@ -1,0 +1,206 @@
+"""Keeps the copy of a run up to date with its Job, its pods and their sidecars' logs."""
+
+from __future__ import annotations
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tachograph.cluster.api import ApiError, Object
+from tachograph.record.placement import Placement
+from tachograph.recorder.voice import say
+from tachograph.targets.kubernetes import status
+from tachograph.targets.kubernetes.fate import fate_of
+from tachograph.targets.kubernetes.manifests import JOB, SIDECAR
+from tachograph.targets.kubernetes.namespace import Namespace, named, of_job
+from tachograph.targets.kubernetes.obstacles import Obstacle, obstacle_of
+from tachograph.targets.kubernetes.pod_copy import PodCopy
+from tachograph.targets.kubernetes.watch import Watch
+from tachograph.targets.pod_log import Line
+
+_AT_ONCE = 8
+_SILENCE_SECONDS = 60
+_EXPLAINING_SECONDS = 1
+_MOST_EXPLAINED = 3  # pods, since those of one Job mostly wait for one reason
+_WORTH_TELLING_SECONDS = 10
+_LOG_PATIENCE_SECONDS = 120
+
+
+class Tracker:
+    def __init__(self, namespace: Namespace, placement: Placement) -> None:
+        self._namespace, self.name = namespace, placement.state["name"]
+        self.copies = [PodCopy(placement, rank) for rank in range(placement.state["nodes"])]
+        self.job: Object | None = None
+        self.pods: dict[int, Object] = {}  # by rank
+        self.obstacles: dict[int, Obstacle] = {}
+        self._last_seen: dict[int, Object] = {}
+        self._watches: tuple[Watch, Watch] | None = None
+        self._streams: dict[str, threading.Thread] = {}
+        self._failures: dict[int, tuple[float, ApiError]] = {}  # since when a rank's log cannot be read
+        self._explained_at = 0.0
+        self._told: set[str] = set()
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
+
+    @property
+    def open_copies(self) -> list[PodCopy]:
+        return [copy for copy in self.copies if not copy.notes.is_closed]
+
+    def update(self, follow: bool) -> None:
+        """To follow is to keep connections open for the next call, and to tell the user of obstacles."""
+        with self._lock:
+            self._look(follow)
+            copies = self.open_copies
+            if follow and any(map(self._is_gone, copies)):
+                self._look(follow=False)  # two watches need not be in step
+            self._explain(copies, follow)
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                list(pool.map(lambda copy: self._update(copy, follow), copies))
+            self._report_failures(follow)
+
+    def give_up(self) -> None:
+        """On pods that are being deleted, or will never be made."""
+        for copy in self.open_copies:
+            self._close(copy)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _look(self, follow: bool) -> None:
+        space, departed = self._namespace, []
+        if follow:
+            self._watches = jobs, pods = self._watches or (
+                Watch(space.api, space.path("Job"), named(self.name), self._closed),
+                Watch(space.api, space.path("Pod"), of_job(self.name), self._closed),
+            )
+            if error := jobs.error or pods.error:
+                raise error
+            self.job, present, departed = (
+                next(iter(jobs.items), None),
+                pods.items,
+                list(pods.departed.values()),
+            )
+        else:
+            self.job, present = space.job(self.name), space.pods(self.name)
+        self.pods = _by_rank(present)
+        self._last_seen |= _by_rank(departed) | self.pods
+
+    def _is_gone(self, copy: PodCopy) -> bool:
+        return copy.rank not in self.pods and not (self.job and not status.outcome_of(self.job, copy.rank))
+
+    def _explain(self, copies: list[PodCopy], follow: bool) -> None:
+        waiting = [
+            copy.rank
+            for copy in copies
+            if not self._is_gone(copy)
+            and not ((pod := self.pods.get(copy.rank)) and status.has_run(pod, JOB))
+        ]
+        self.obstacles = {rank: found for rank, found in self.obstacles.items() if rank in waiting}
+        if not self.job or (follow and time.monotonic() - self._explained_at < _EXPLAINING_SECONDS):
+            return
+        self._explained_at = time.monotonic()
+        each = (
+            (rank, obstacle_of(self._namespace, self.job, self.pods.get(rank)))
+            for rank in waiting[:_MOST_EXPLAINED]
+        )
+        self.obstacles = {rank: found for rank, found in each if found}
+        for rank, obstacle in self.obstacles.items():
+            if follow and obstacle.patience:
+                self._tell(obstacle.text, f"{self.label(rank)} is waiting: {obstacle.sentence}")
+
+    def label(self, rank: int) -> str:
+        return f"rank {rank}" if len(self.copies) > 1 else "the job"
+
+    def _tell(self, topic: str, text: str) -> None:
+        if topic not in self._told:
+            self._told.add(topic)
+            say("".join(letter if letter.isprintable() else " " for letter in text))
+
+    def _update(self, copy: PodCopy, follow: bool) -> None:
+        pod, notes = self.pods.get(copy.rank), copy.notes
+        if pod and (notes.uid, notes.node) != (pod["metadata"]["uid"], pod["spec"].get("nodeName")):
+            copy.see(pod)
+        if self._is_gone(copy):
+            if stream := self._streams.get(notes.uid or ""):
+                stream.join(1)
+            self._close(copy)
+        elif pod and status.has_ended(pod):
+            self._finish(copy, pod, follow)
+        elif pod and status.has_run(pod, SIDECAR):
+            (self._stream if follow else self._read)(copy, pod)
+        if not notes.has_record and not copy.notes.is_closed:
+            obstacle = self.obstacles.get(copy.rank)
+            with copy.changing() as notes:
+                notes.pending = (
+                    None if notes.has_record else obstacle.sentence if obstacle else "its pod is starting."
+                )
+
+    def _finish(self, copy: PodCopy, pod: Object, follow: bool) -> None:
+        if copy.notes.has_last_line:
+            self._failures.pop(copy.rank, None)
+        else:
+            self._read(copy, pod)
+        since, error = self._failures.get(copy.rank, (0.0, None))
+        is_hopeless = (
+            error and error.is_passing and follow and time.monotonic() - since > _LOG_PATIENCE_SECONDS
+        )
+        if is_hopeless:
+            del self._failures[copy.rank]
+        self._close(copy, for_good=bool(not error or is_hopeless))
+
+    def _close(self, copy: PodCopy, for_good: bool = True) -> None:
+        fate = fate_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank)
+        with copy.changing() as notes:
+            if not notes.is_closed:
+                notes.fate, notes.is_closed, notes.pending = list(fate), for_good, None
+
+    def _stream(self, copy: PodCopy, pod: Object) -> None:
+        def follow() -> None:
+            with suppress(OSError):  # the run has been removed
+                self._read(copy, pod, follow=True)
+            self._closed.wait(1)
+
+        uid = pod["metadata"]["uid"]
+        if uid not in self._streams or not self._streams[uid].is_alive():
+            self._streams[uid] = threading.Thread(target=follow, daemon=True)
+            self._streams[uid].start()
+
+    def _read(self, copy: PodCopy, pod: Object, follow: bool = False) -> None:
+        query: Object = {"container": SIDECAR, "follow": follow}
+        # The node's clock may have been set back, so the last reading starts from the top.
+        if (sent_at := copy.notes.sent_at) and not status.has_ended(pod):
+            query["sinceTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(sent_at - 2))
+        path = f"{self._namespace.path('Pod')}/{pod['metadata']['name']}/log"
+        is_open, (sender, number) = False, (copy.notes.sender, copy.notes.number)
+        try:
+            with self._namespace.api.stream(path, _SILENCE_SECONDS, **query) as log:
+                is_open = True
+                self._failures.pop(copy.rank, None)
+                for line in filter(None, map(Line.decode, log)):
+                    if self._closed.is_set():
+                        return
+                    if line.sender != sender or line.number > number:
+                        copy.take(line)
+        except ApiError as error:
+            if error.status in (400, 404):  # it has no log, yet or any more
+                self._failures.pop(copy.rank, None)
+            elif not (follow and is_open):
+                self._failures[copy.rank] = self._failures.get(copy.rank, (time.monotonic(),))[0], error
+
+    def _report_failures(self, follow: bool) -> None:
+        for rank, (since, error) in list(self._failures.items()):
+            if not (follow and error.is_passing):
+                del self._failures[rank]
+                raise error
+            if time.monotonic() - since > _WORTH_TELLING_SECONDS:
+                self._tell(
+                    f"log {rank}", f"the node of {self.label(rank)} does not answer ({error}); trying again"
+                )
+
+
+def _by_rank(pods: list[Object]) -> dict[int, Object]:
+    """The newest of each."""
+    return {
+        status.rank_of(pod): pod for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+    }
