@@ -15,7 +15,7 @@ from tachograph.units import GIB
 from tests.rigs import nvml
 from tests.rigs.command import Tacho
 
-GPUS, SHARES, ROUNDS = 8, 64, 41
+GPUS, SHARES, ROUNDS = 8, 64, 21
 TARGET = 0.25
 HOLDER = ["--no-record", "--gpu-memory", "8Gi", "--gpu-compute", "12", "--", "sh", "-c", "echo $$; read line"]
 

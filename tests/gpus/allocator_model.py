@@ -13,8 +13,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tachograph.errors import TachoError
 from tachograph.gpus import shares
-from tachograph.gpus.grant import NoRoom, Request
+from tachograph.gpus.grant import Request
 from tachograph.gpus.ledger import Claim
 from tachograph.gpus.listing import listing
 from tachograph.units import GIB
@@ -68,7 +69,7 @@ class Machine(RuleBasedStateMachine):
             share = shares.take(
                 request, "job", "id", {"CUDA_VISIBLE_DEVICES": ",".join(allowed)}, claim=claim
             )
-        except NoRoom:
+        except TachoError:
             assert len(fitting) < count
             return
         given = {gpu.uuid for gpu in share.grant.gpus}

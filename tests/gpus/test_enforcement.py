@@ -1,14 +1,21 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
 import pytest
 
-from tachograph.gpus.grant import Grant, Portion
+from tachograph.gpus.grant import Grant, Portion, Request
 from tachograph.gpus.variables import variables
 from tachograph.gpus.watchdog import Watchdog
+from tachograph.recorder.plan import Plan
 from tachograph.units import GIB, MIB
 from tests import needs
 from tests.rigs import nvml
 from tests.rigs.command import is_alive, python, until
 from tests.rigs.confinement import OWN_PIDS
 
+OLDEST_PYTHON = Path(__file__).parents[2] / ".rigs/python/3.9/bin/python"
 QUARTER = Grant((Portion("GPU-a", 80 * GIB, 21 * GIB, 25),))
 SHORT_GRACE = ("--env", "TACHO_GPU_GRACE=200ms")
 
@@ -59,7 +66,7 @@ def test_the_job_whose_processes_add_up_to_too_much_is_stopped_alone(machine, dr
     assert said.index("will be stopped if") < said.index("stopping it")
     verdict = machine.tacho.why("greedy")
     assert verdict["cause"] == "gpu_share_exceeded" and verdict["evidence"]["held"].startswith("12.0 GiB")
-    assert verdict["suggested"]["gpu_memory"] is None
+    assert verdict["suggested"]["gpu_memory"] == 14 * GIB
     assert not is_alive(worker) and machine.holders() == [["modest"]]
     assert "over its share" not in modest.end() and modest.process.returncode == 0
 
@@ -122,3 +129,31 @@ def test_cuda_oom_says_what_ran_out(machine, driver, flags, own, others, detail,
     process.communicate(f"CUDA out of memory. Tried to allocate 4.00 GiB.{detail}\n")
     verdict = machine.tacho.why()
     assert verdict["cause"] == "cuda_oom" and verdict["evidence"]["filled"].startswith(filled)
+
+
+@pytest.mark.parametrize("source", ["gpus", "granted"])
+def test_a_share_holds_on_python_3_9_whoever_took_it(machine, driver, portable_tacho, source):
+    if not OLDEST_PYTHON.exists():
+        needs.missing("Python 3.9: run `make rigs`")
+    tacho = machine.tacho
+    share = {
+        "gpus": Request(memory=21 * GIB)._asdict(),
+        "granted": Grant((Portion(nvml.uuid(0), 80 * GIB, 21 * GIB),)).as_json(),
+    }[source]
+    job = [
+        "sh",
+        "-c",
+        f'echo $XLA_PYTHON_CLIENT_MEM_FRACTION; echo "0 process $$ {22 * GIB}" >> $0; sleep 60',
+    ]
+    env = {"PATH": os.defpath, "TACHO_GPU_GRACE": "200ms"}
+    plan = Plan(str(tacho.home / "runs/old"), "old", [*job, driver.env["FAKE_NVML"]], env, ["/bin/true"])
+    start = f"import sys; sys.path.append({str(portable_tacho)!r}); import tachograph.recorder.main as m; m.main()"
+    done = subprocess.run(
+        [OLDEST_PYTHON, "-I", "-S", "-c", start, "0"],
+        input=json.dumps(plan._asdict() | {source: share, "record": False}),
+        env=tacho.env,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (143, "0.25\n"), done.stderr
+    assert tacho.why()["cause"] == "gpu_share_exceeded"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tachograph.gpus.grant import NoRoom
+from tachograph.errors import TachoError
 from tachograph.gpus.inventory import Gpu
 from tachograph.gpus.visible import visible
 from tachograph.units import GIB, MIB
@@ -110,6 +110,6 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(value, positions):
 
 def test_a_number_among_different_models_is_not_guessed_at():
     mixed, env = [Gpu("GPU-a", 0, "T4"), Gpu("GPU-b", 1, "H100")], {"CUDA_VISIBLE_DEVICES": "0"}
-    with pytest.raises(NoRoom, match="ambiguous"):
+    with pytest.raises(TachoError, match="ambiguous"):
         visible(mixed, env)
     assert visible(mixed, env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == mixed[:1]

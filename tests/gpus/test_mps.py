@@ -77,7 +77,7 @@ def test_a_daemon_that_serves_another_user_is_avoided(machine, daemon):
         env, said = machine.environment(*PART)
         assert env["CUDA_MPS_PIPE_DIRECTORY"] == "/nonexistent" and "serves another user" in said
         refusal = machine.ask(*PART, "--mps")
-        assert refusal.returncode == 125 and f"uid {SOMEONE_ELSE}" in refusal.stderr
+        assert refusal.returncode == 125 and "is serving another" in refusal.stderr
 
 
 def test_one_user_at_a_time_may_have_a_daemon(machine, driver, commands):

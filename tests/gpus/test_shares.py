@@ -28,6 +28,7 @@ def test_the_choice_is_bounded_by_what_was_inherited(machine, driver):
     )
     refusal = machine.ask("--gpus", "3", "--wait", "1h")
     assert refusal.returncode == 125 and "can never fit" in refusal.stderr and "leaves 2" in refusal.stderr
+    assert "no_room" not in machine.tacho.recordings()[-1].first("start_failed")
     env, said = machine.environment()
     assert env["CUDA_VISIBLE_DEVICES"] == "3,1" and "PYTORCH_ALLOC_CONF" not in env and "GPU" not in said
 
@@ -80,7 +81,7 @@ def test_a_frozen_waiter_loses_its_hold_on_the_queue(machine, driver):
     waiter = machine.queue("frozen", "--gpus", "1")
     pid = waiter.process.pid
     with open(f"/proc/{pid}/task/{pid}/children") as children:
-        keeper = int(children.read())
+        keeper = int(children.read().split()[0])
     os.kill(keeper, signal.SIGSTOP)
     try:
 

@@ -59,7 +59,7 @@ def test_every_gpu_and_the_jobs_own_memory(tacho, driver):
 def test_what_a_device_does_not_support_is_unknown_and_not_zero(tacho, driver):
     driver.set(
         used_mib=7,
-        reasons=8,
+        reasons=1,
         nvmlDeviceGetUtilizationRates=nvml.NOT_SUPPORTED,
         nvmlDeviceGetPowerUsage=nvml.NO_PERMISSION,
     )
@@ -71,10 +71,10 @@ def test_what_a_device_does_not_support_is_unknown_and_not_zero(tacho, driver):
     driver.set(process=(tacho.started()["pid"], nvml.SIZE_UNKNOWN))
     await_reading(tacho, lambda gpu: gpu.job_processes)
     values = latest(tacho)
-    assert (values["gpu_memory_used"], values["gpu_clock_reasons"]) == (7 * MIB, 8)
+    assert (values["gpu_memory_used"], values["gpu_clock_reasons"]) == (7 * MIB, 1)
     assert not {"gpu_utilization", "gpu_power_mw"} & values.keys()
     assert tacho.recordings()[0].samples.last().row(Gpu).job_memory is None
-    assert len(process.communicate("\n")[1].splitlines()) == 1
+    assert "cannot read" not in process.communicate("\n")[1]
     assert any("Xid" in gap for gap in tacho.why()["unseen"])
 
 

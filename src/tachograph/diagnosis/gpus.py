@@ -35,7 +35,8 @@ def seconds_queued(evidence: Evidence) -> float:
 
 def was_used(evidence: Evidence, key: int, time: float) -> bool | None:
     """Whether the job was on that GPU just before then; None where the driver's pids cannot tell."""
-    counts = [sample.row(Gpu, key).job_processes for sample in evidence.between(time - 10, time)]
+    read = (sample for sample in evidence.between(time - 10, time) if key in sample.rows(Gpu))
+    counts = [sample.row(Gpu, key).job_processes for sample in read]
     return True if any(counts) else False if counts and None not in counts else None
 
 

@@ -27,9 +27,10 @@ def suggest(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Sugges
 
 
 def gpu_memory(evidence: Evidence, cause: str) -> int | None:
-    """A job that was cut short for want of it has not shown how much it needs."""
-    peak = evidence.peaks.gpu_memory
-    if not peak or cause in ("cuda_oom", "gpu_share_exceeded"):
+    """A job that was refused memory has not shown how much it needs."""
+    at_a_stop = (stop["used"] for stop in evidence.events("gpu_share_exceeded"))
+    peak = max([evidence.peaks.gpu_memory or 0, *at_a_stop])
+    if not peak or cause == "cuda_oom":
         return None
     need = _rounded(max(1.15 * peak, peak + 512 * MIB))
     # Frameworks fill whatever share they get, so a margin on top of one that was enough would grow each run.

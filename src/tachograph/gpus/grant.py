@@ -9,7 +9,7 @@ from tachograph.units import GIB, counted, format_size
 
 
 class NoRoom(TachoError):
-    """This machine cannot give the share, now or ever. Another might."""
+    """Others have what the request needs, so waiting could help."""
 
 
 class Request(NamedTuple):

@@ -26,25 +26,25 @@ def check_installed() -> None:
     from shutil import which
 
     if not which(_CONTROL):
-        raise NoRoom(f"--mps needs {_CONTROL}, which comes with the NVIDIA driver: put it on the PATH")
+        raise TachoError(f"--mps needs {_CONTROL}, which comes with the NVIDIA driver: put it on the PATH")
 
 
 def arrange(grant: Grant, is_asked: bool, env: Mapping[str, str], publish: Callable[[Grant], None]) -> Grant:
     """Adds the daemon that the job should join, if any. Only when asked is one started."""
     ambient = env.get(PIPE_VARIABLE) or _DEFAULT_PIPE
     servers = _servers(ambient)
-    rival = None if servers is None else _other_user(ambient, servers)
-    if rival is not None and is_asked:
-        raise NoRoom(f"MPS serves one user at a time, and {ambient} is serving uid {rival}: leave out --mps")
-    if servers is not None and rival is None:
+    is_taken = servers is not None and _serves_another_user(ambient, servers)
+    if is_taken and is_asked:
+        raise NoRoom(f"MPS serves one user at a time, and {ambient} is serving another: leave out --mps")
+    if servers is not None and not is_taken:
         grant = grant._replace(mps_pipe=ambient)
-    elif rival is None and (own := _own_folder(create=is_asked)) and (is_asked or grant.parts):
+    elif not is_taken and (own := _own_folder(create=is_asked)) and (is_asked or grant.parts):
         with _locked(own):  # or the last job to leave could stop it under us
             if is_asked and _servers(own) is None:
                 _start(own)
             grant = grant._replace(mps_pipe=own if is_asked or _servers(own) is not None else None)
             publish(grant)
-    grant = grant._replace(avoid_mps=rival is not None)
+    grant = grant._replace(avoid_mps=is_taken)
     publish(grant)
     return grant
 
@@ -79,14 +79,19 @@ def _servers(pipe: str) -> list[int] | None:
     return None if answer is None else [int(word) for word in answer.split() if word.isdecimal()]
 
 
-def _other_user(pipe: str, servers: list[int]) -> int | None:
+def _serves_another_user(pipe: str, servers: list[int]) -> bool:
     """Only root's daemon starts servers for others, and then for one user at a time."""
-    owner = os.stat(os.path.join(pipe, "control")).st_uid
-    users = [owner] if owner else []
-    for server in servers:
-        with suppress(OSError):
-            users.append(os.stat(f"/proc/{server}").st_uid)
-    return next((user for user in users if user != os.geteuid()), None)
+    owner = _owner(os.path.join(pipe, "control"))
+    users = [_owner(f"/proc/{server}") for server in servers]
+    if owner == os.geteuid():
+        return any(user not in (owner, None) for user in users)
+    return owner != 0 or any(user != os.geteuid() for user in users)  # one that /proc hides is not ours
+
+
+def _owner(path: str) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_uid
+    return None
 
 
 def _own_folder(create: bool) -> str | None:
@@ -141,7 +146,7 @@ def _start(folder: str) -> None:
             if _servers(folder) is not None:
                 return
             time.sleep(0.05)
-    raise NoRoom(f"the MPS daemon did not start: read {folder}/control.log, or leave out --mps")
+    raise TachoError(f"the MPS daemon did not start: read {folder}/control.log, or leave out --mps")
 
 
 def _ask(pipe: str, command: str) -> str | None:

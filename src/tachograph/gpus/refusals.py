@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tachograph.errors import TachoError
 from tachograph.gpus import occupancy
 from tachograph.gpus.allocator import IDLE_BYTES, portion_of
-from tachograph.gpus.grant import NoRoom, Request
+from tachograph.gpus.grant import Request
 from tachograph.gpus.inventory import Gpu
 from tachograph.gpus.ledger import Entry
 from tachograph.gpus.visible import VARIABLE
@@ -30,7 +31,7 @@ def check_possible(request: Request, gpus: list[Gpu], allowed: list[Gpu], env: M
             if most
             else "the driver does not say how much memory there is, so GPUs are given only whole"
         )
-    raise NoRoom(f"{request.label} can never fit here: {'; '.join(reasons)}. See `tacho gpus`.")
+    raise TachoError(f"{request.label} can never fit here: {'; '.join(reasons)}. See `tacho gpus`.")
 
 
 def who_holds_what(allowed: list[Gpu], entries: list[Entry], ahead: list[Entry]) -> str:

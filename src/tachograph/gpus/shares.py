@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from tachograph.errors import TachoError
 from tachograph.gpus import allocator, faults, inventory, ledger, mps, occupancy, refusals
 from tachograph.gpus.grant import Grant, NoRoom, Portion, Request
 from tachograph.gpus.ledger import CLAIMING, HELD, WAITING, Claim, Entry
@@ -55,13 +56,13 @@ def take(
     pause: Callable[[float], None] = time.sleep,
     claim: Claim | None = None,
 ) -> Share:
-    """Raises NoRoom. `env` is the job's. `pause` may raise, to end a wait."""
+    """Raises NoRoom where waiting could help. `env` is the job's. `pause` may raise, to end a wait."""
     claim = claim or Claim(request, name, run_id)
     try:
         try:
             nvml = Nvml()
         except (NoGpus, OSError) as reason:
-            raise NoRoom(f"no GPU can be given here: {reason}. See `tacho doctor`.") from None
+            raise TachoError(f"no GPU can be given here: {reason}. See `tacho doctor`.") from None
         if request.mps:
             mps.check_installed()
         portions = _Taker(request, claim, nvml, env).take(on_queued, pause)

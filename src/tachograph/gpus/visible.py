@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tachograph.gpus.grant import NoRoom
+from tachograph.errors import TachoError
 from tachograph.gpus.inventory import Gpu
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -29,7 +29,7 @@ def visible(gpus: list[Gpu], env: Mapping[str, str]) -> list[Gpu]:
         named.update(gpu.uuid for gpu in matches)
     is_mixed = len({gpu.name.partition(" MIG")[0] for gpu in gpus if gpu.name}) > 1
     if has_numbers and is_mixed and len(named) < len(gpus) and env.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        raise NoRoom(
+        raise TachoError(
             f"{VARIABLE}={env[VARIABLE]} is ambiguous: these GPUs are of several models, which CUDA numbers "
             "by speed. Use UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID to mean the numbers of `tacho gpus`."
         )

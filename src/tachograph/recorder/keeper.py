@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import select
@@ -86,10 +87,8 @@ class Keeper:
     def _pause(self, seconds: float) -> None:
         if select.select([self._orders], [], [], seconds)[0]:
             raise EOFError
+        gc.enable()
         self._answer(awake=True)
-        if self._session.folder:
-            with suppress(OSError):  # the heartbeat, which the supervisor gives only once the job runs
-                os.utime(os.path.join(self._session.folder, layout.ALIVE))
 
     def _keep(self, grant: Grant, grace: float, start: dict[str, Any]) -> None:
         if self._claim:
@@ -97,6 +96,7 @@ class Keeper:
                 self._claim.follow(start["pid"])
         from tachograph.recorder.guard import Guard  # here, so that the job does not wait for it
 
+        gc.enable()
         guard = Guard(grant, grace, start, self._nvml, self._event)
         listening = [self._orders]
         while listening or procfs.is_alive(start["pid"], start["start_ticks"]):

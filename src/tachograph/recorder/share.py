@@ -6,6 +6,7 @@ can hang, and the guard needs neither the sampler nor the store.
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import select
@@ -39,7 +40,8 @@ class JobShare:
         self.keeper_pid = 0
         self.variables: dict[str, str] = {}
 
-    def take(self, on_queued: Callable[[], None]) -> None:
+    def ask(self) -> None:
+        """The keeper works while the supervisor starts its other helpers."""
         plan = self._session.plan
         if plan.gpus and not plan.granted:
             request = Request(**plan.gpus)
@@ -48,6 +50,8 @@ class JobShare:
             self._may_have_mps = request.mps
             self._claim = Claim(request, plan.name, os.path.basename(plan.run_folder))
         self._start_keeper()
+
+    def await_grant(self, on_queued: Callable[[], None]) -> None:
         while "grant" not in (message := self._await_message()):
             if "refusal" in message:
                 self.found_no_room = message["no_room"]
@@ -88,6 +92,7 @@ class JobShare:
 
     def _start_keeper(self) -> None:
         def keep() -> None:
+            gc.disable()  # while the job is waiting on us
             from tachograph.recorder.keeper import Keeper
 
             Keeper(self._session, self._claim, orders, answers).run()
@@ -116,7 +121,6 @@ class JobShare:
                     return message
             except EOFError:
                 raise TachoError("the process that was taking the GPU share has died: try again") from None
-        self.found_no_room = True
         raise TachoError("the NVIDIA driver does not answer: see whether `nvidia-smi` does")
 
     def _receive(self, seconds: float) -> dict[str, Any] | None:

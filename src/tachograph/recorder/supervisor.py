@@ -59,7 +59,7 @@ class Supervisor:
         try:
             limits = Limits(plan.memory, plan.cpus)
             if plan.gpus or plan.granted:
-                self._take_share()
+                self._ask_for_share()
             if plan.shm:
                 private_shm.mount(plan.shm)
             self._cgroup = CgroupReader(limits.located)
@@ -88,11 +88,11 @@ class Supervisor:
         except Exception as error:
             self._journal.warn("supervisor", f"part of the record is lost ({error!r}); the job goes on")
 
-    def _take_share(self) -> None:
+    def _ask_for_share(self) -> None:
         from tachograph.recorder.share import JobShare  # here, so that other jobs do not wait for it
 
         self._share = JobShare(self._session)
-        self._share.take(on_queued=lambda: self._on_started(is_queued=True))
+        self._share.ask()
 
     def _fail_to_start(self, error: TachoError) -> Event:
         details: Event = {"reason": str(error)}
@@ -108,15 +108,12 @@ class Supervisor:
 
     def _start(self, limits: Limits) -> None:
         session = self._session
-        with self._harmlessly():
-            linux.adopt_orphans()
         cgroup = self._cgroup_now()
         if cgroup.pids_max and cgroup.pids_max - (cgroup.pids_current or 0) < _TASKS_NEEDED:
             self._journal.warn("helpers", "the pids limit leaves no room to record; the job goes on")
         else:
             self._start_helpers(limits)
         self._warn_of_lower_limit(cgroup)
-        readings = self._readings(cgroup)
         streams = {stream: channel.job_end for channel in self._channels for stream in channel.streams}
         share = self._share
 
@@ -126,6 +123,12 @@ class Supervisor:
                 share.pass_on()
 
         try:
+            if share:
+                share.await_grant(on_queued=lambda: self._on_started(is_queued=True))
+                cgroup = self._cgroup_now()
+            with self._harmlessly():
+                linux.adopt_orphans()  # only now, or we would adopt an MPS daemon
+            readings = self._readings(cgroup)
             env = session.job_environment() | (share.variables if share else {})
             self._job = session.inheritance.spawn(session.plan.launch_command, env, streams, prepare)
         finally:
