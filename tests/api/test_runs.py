@@ -24,7 +24,7 @@ def test_a_failing_job_gives_a_run_that_says_why(tacho):
         tachograph.mark("epoch " + os.environ["EPOCH"])
         raise KeyError("label")
     """
-    wait = 'until [ -s "${TACHO_MARKS%/*}/samples" ]; do sleep 0.05; done; sleep 0.3'
+    wait = """until grep -qs '"event":"process"' "${TACHO_MARKS%/*}"/*.jsonl; do sleep 0.05; done"""
     job = Job(
         python(code),
         name="trial",

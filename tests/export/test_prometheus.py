@@ -11,7 +11,7 @@ from tachograph.units import GIB
 from tests import needs
 from tests.long_records import gpu_node
 from tests.records import Record
-from tests.rigs.command import python
+from tests.rigs.command import python, until
 
 PROMTOOL = Path(__file__).parents[2] / ".rigs" / "promtool"
 
@@ -37,8 +37,8 @@ def written_at(record, time):
 
 def test_a_real_live_run(tacho):
     tacho.start("run", "--detailed", "--run-id", "live", "--", *python("import time; time.sleep(100)"))
-    tacho.sampled(5)
-    samples = scrape(tacho.home)
+    tacho.sampled()
+    samples = until(lambda: values(found := scrape(tacho.home), "proc_rss_anon_bytes") and found)
     assert values(samples, "run_running") == {"live": 1} == values(samples, "proc_threads")
     assert (
         values(samples, "host_memory_total_bytes")["live"]

@@ -10,7 +10,7 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
@@ -19,6 +19,7 @@ from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
 _OUTLINE_BYTES = 400_000
 _OUTLINE_MIN_KEYS = 200
 _FINGERPRINT_BYTES = 1024
+_SCALES = (1, PAGE, -1, -PAGE)  # by a code's lowest two bits
 
 
 class SampleFile:
@@ -158,23 +159,27 @@ class SampleFile:
             rows = dict(before.get(table, {})) if table else {}
             key = -1
             for _ in range(next(numbers)):
-                mask, skips = divmod(next(numbers), 2)
-                key += 1 + (next(numbers) if skips else 0)
-                if not mask:
+                head = next(numbers)
+                key += 1 + next(numbers) if head & 1 else 1
+                if head < 2:
                     rows.pop(key, None)
                     continue
                 values = list(rows.get(key) or [None] * width)
-                for column in range(mask.bit_length()):
-                    if mask >> column & 1:
-                        code, place = next(numbers) - 1, places[column]
-                        if place is not None:
-                            change = (code >> 2) * (PAGE if code & 1 else 1) * (-1 if code & 2 else 1)
-                            values[place] = None if code < 0 else (values[place] or 0) + change
+                for column in _set_bits(head >> 1):
+                    code, place = next(numbers) - 1, places[column]
+                    if place is not None:
+                        change = (code >> 2) * _SCALES[code & 3]
+                        values[place] = None if code < 0 else (values[place] or 0) + change
                 if table:
-                    rows[key] = table(*values)  # type: ignore[arg-type]
+                    rows[key] = tuple.__new__(table, values)
             if table:
                 after[table] = rows
         return after
+
+
+@lru_cache(4096)
+def _set_bits(mask: int) -> list[int]:
+    return [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
 
 
 def _first_number(data: bytes) -> int:
