@@ -82,6 +82,7 @@ def archive(files):
         for path, text in files.items():
             entry = tarfile.TarInfo(path.lstrip("/"))
             data = os.fsencode(text)
+            entry.type = tarfile.DIRTYPE if path.endswith("/") else tarfile.REGTYPE
             entry.size, entry.mode = len(data), 0o755
             packed.addfile(entry, io.BytesIO(data))
     return content.getvalue()

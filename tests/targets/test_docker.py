@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -177,6 +178,7 @@ def test_a_killed_keepers_work_is_finished_and_a_second_launch_starts_nothing(ta
     flags = ["--run-id", "once", "--gpus", "1", "--on-exit", "echo ended >> notes"]
     code = f"open('starts', 'a').write(open('/gpus-given').read())\n{WAITS}"
     run = detached(tacho, *flags, code=code)
+    until(lambda: any('"processes": [[' in path.read_text() for path in driver.shares.glob("*.share")))
     os.kill(keeper_of(run), signal.SIGKILL)
     detached(tacho, *flags, code=code)
     (container,) = engine.containers()
@@ -213,3 +215,18 @@ def test_a_job_over_its_gpu_share_is_stopped_though_it_is_another_users(tacho, e
     said = run.stderr.read()
     assert (run.wait(30), tacho.why()["cause"]) == (143, "gpu_share_exceeded")
     assert said.count("the job has 21") == 1 and "over its share" in said
+
+
+def test_a_container_reaches_mps_unless_it_cannot(tacho, engine, driver, tmp_path):
+    pipe = tmp_path / "mps"
+    pipe.mkdir()
+    (pipe / "control").touch()
+    tacho.env |= {"CUDA_MPS_PIPE_DIRECTORY": str(pipe), "FAKE_MPS_LOG": str(tmp_path / "mps.log")}
+    tacho.env["PATH"] = f"{Path(__file__).parents[1] / 'gpus'}:{tacho.env['PATH']}"
+    code = f"import os; print(os.listdir({str(pipe)!r}), os.stat('/proc/self/ns/ipc').st_ino)"
+    flags = [*IMAGE, "--gpu-memory", "20Gi", "--mps"]
+    done = tacho.run(python(code), *flags)
+    assert "'control'" in done.stdout, done.stderr
+    assert int(done.stdout.split()[-1]) == os.stat("/proc/self/ns/ipc").st_ino
+    refused = tacho.run(["true"], *flags, "--shm", "1Gi")
+    assert refused.returncode == 125 and "leave out one" in refused.stderr

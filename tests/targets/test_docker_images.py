@@ -49,6 +49,14 @@ def test_an_unfit_python_is_told_what_it_lacks(tacho, engine, change, lack):
     assert done.returncode == 125 and lack in done.stderr
 
 
+def test_the_heap_is_sampled_where_the_images_user_can_write_nowhere(tacho, engine):
+    image = engine.derive("USER 1234", files={"/tmp/": ""})
+    done = tacho.run(
+        [SYSTEM_PYTHON, "-c", "import os; print(os.environ['TACHO_HEAP_DIR'])"], "--image", image
+    )
+    assert done.stdout.startswith("/tacho/spare/") and "cannot sample" not in done.stderr
+
+
 def test_an_image_in_which_the_heap_sampler_cannot_load_still_runs_the_job(tacho, engine):
     done = tacho.run(PRINTS, "--image", engine.derive(files={str(docker.LIBDL): ""}))
     assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr

@@ -23,6 +23,12 @@ def is_at_the_end(evidence: Evidence, time: float) -> bool:
     return bool(evidence.end - time <= _TEARDOWN_SECONDS + evidence.about["interval"])
 
 
+def was_sampled_to_the_end(evidence: Evidence) -> bool:
+    if any(warning["topic"] == "sampler" for warning in evidence.events("warning")):
+        return False
+    return bool(evidence.samples_alive) and is_at_the_end(evidence, evidence.samples_alive[-1].time)
+
+
 def memory_limit(evidence: Evidence) -> int | None:
     read = (cgroup.memory_max for _, cgroup in reversed(evidence.cgroup_readings) if cgroup.memory_max)
     return next(read, (evidence.container_exit or {}).get("memory_limit"))
@@ -32,7 +38,7 @@ def likely_victim(evidence: Evidence) -> tuple[ProcessInfo | None, int | None]:
     """The kernel picks the largest process. The last sample shows which, unless there was room to change."""
     if evidence.ending:
         return evidence.top, None
-    if not evidence.samples_alive or not is_at_the_end(evidence, evidence.samples_alive[-1].time):
+    if not was_sampled_to_the_end(evidence):
         return None, None
     last = evidence.samples_alive[-1]
     sizes = {key: row.resident for key, row in last.rows(Process).items()}

@@ -112,12 +112,14 @@ def _with_flagged(evidence: Evidence, kills: list[Kill]) -> list[Kill]:
     limit, last = container.memory_limit(evidence), evidence.last_sample
     held = last.row(Cgroup).memory_held or 0
     # The flag is also set when the host runs out.
-    is_host = _is_host_full(last) and (limit is None or held < limit / 2)
-    if is_host or limit is None or (_is_host_full(last) and held < 0.9 * limit):
-        scope, limit = "host" if is_host else None, None
-    else:
-        scope = "cgroup"
-    gain = max(0, int(0.98 * limit) - held) if limit and held else 0
+    scope = "cgroup" if limit else None
+    if _is_host_full(last) and (limit is None or held < 0.9 * limit):
+        scope, limit = "host" if limit is None or held < limit / 2 else None, None
+    gain = (
+        max(0, int(0.98 * limit) - held)
+        if limit and held and container.was_sampled_to_the_end(evidence)
+        else 0
+    )
     flagged_by = container.flagged_by(evidence)
     return [Kill(evidence.end, True, process, resident, scope, limit, False, False, gain, flagged_by)]
 

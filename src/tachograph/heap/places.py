@@ -42,7 +42,8 @@ def usable_state_roots() -> list[str]:
         except OSError:
             continue
         if space.f_bavail * space.f_frsize >= _MIN_FREE:
-            (disks if kind in _DISKS else memory).append(root)
+            is_chosen = root == f"{_user_folder(os.environ.get(SCRATCH_VARIABLE, ''))}-heap"
+            (disks if kind in _DISKS or is_chosen else memory).append(root)
     return disks + memory
 
 

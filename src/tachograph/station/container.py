@@ -28,6 +28,7 @@ def run() -> None:
         sys.exit(START_FAILED)
     # The job does not get these: its environment is the one that this process began with.
     os.environ.update({"TACHO_HOME": config.HOME, create.LENT_FOLDER_VARIABLE: str(folder)})
+    os.environ["XDG_RUNTIME_DIR"] = config.SPARE
     entrypoint = _anchored(orders["entrypoint"], orders["image_workdir"])
     local.become_recorder(
         replace(Job.from_json(orders["job"]), command=(*entrypoint, *sys.argv[2:])), options

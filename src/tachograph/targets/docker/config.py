@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tachograph.errors import TachoError
 from tachograph.gpus.grant import Grant
 from tachograph.job.spec import Job, Mount, Resources
 from tachograph.record import layout
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 # Inside the container. The host's own paths could hide the image's, or be closed to its user.
 TOP = "/tacho"
-BUNDLE, HOME, WORK = f"{TOP}/bundle", f"{TOP}/home", f"{TOP}/work"
+BUNDLE, HOME, WORK, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "work", "spare"))
 
 _ENTRY = "tachograph.station.container"
 _LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the output
@@ -75,6 +74,7 @@ def for_job(
         *_users_mounts(job, run.parent),
     ]
     host = {"Mounts": mounts, "LogConfig": _LOG, "Init": False, **_limits(job.resources)}
+    host["Tmpfs"] = {SPARE: "exec,mode=1777"}  # for the heap sampler, if the image's /tmp will not do
     if not image.has_py_spy and (program := py_spy.find(os.environ.get("PATH", ""))):
         mounts.append(_bind(program, posixpath.join(posixpath.dirname(image.python) or TOP, "py-spy"), True))
         image = image._replace(has_py_spy=True)
@@ -86,7 +86,6 @@ def for_job(
         )
         host["DeviceRequests"] = [{"Capabilities": [["gpu"]], **which}]
     if grant and grant.mps_pipe:
-        _check_mps(job, image)
         mounts.append(_bind(grant.mps_pipe, grant.mps_pipe))
         host["IpcMode"] = "host"
     # The command and the environment go where Docker shows them, and the limits are Docker's to set.
@@ -148,13 +147,3 @@ def _users_mounts(job: Job, runs: Path) -> list[Json]:
 
 def _bind(source: Path | str, destination: str, is_read_only: bool = False) -> Json:
     return {"Type": "bind", "Source": str(source), "Target": destination, "ReadOnly": is_read_only}
-
-
-def _check_mps(job: Job, image: Image) -> None:
-    if image.uid != os.geteuid():
-        raise TachoError(
-            f"MPS serves only your own user ({os.geteuid()}), and the image runs as user {image.uid}: "
-            "use an image with your user, or leave out --mps"
-        )
-    if job.resources.shm:
-        raise TachoError("--shm would hide the /dev/shm through which MPS is reached: leave out one")

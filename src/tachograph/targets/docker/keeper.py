@@ -83,7 +83,7 @@ class Keeper:
         name = job.image or ""
         prepared = image.prepare(engine, name, pulling.find_or_pull(engine, name), custody.trial_name)
         if request := local.gpu_request(job, self._options):
-            self._share = ContainerShare(custody, job, grant.Request(**request), prepared.env)
+            self._share = ContainerShare(custody, job, grant.Request(**request), prepared)
             job = replace(job, env=job.env | self._share.variables)
         granted = self._share.grant if self._share else None
         wanted = config.for_job(job, self._options, prepared, custody.folder, granted, self._has_stdin)

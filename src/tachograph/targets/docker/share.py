@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +17,7 @@ from tachograph.job.spec import Job
 from tachograph.recorder.guard import Guard
 from tachograph.recorder.voice import say
 from tachograph.targets.docker import stopping
+from tachograph.targets.docker.config import Image
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine
 
@@ -25,14 +25,17 @@ _TERM_TO_KILL_SECONDS = 10
 
 
 class ContainerShare:
-    def __init__(self, custody: Custody, job: Job, request: Request, image_env: Mapping[str, str]) -> None:
+    def __init__(self, custody: Custody, job: Job, request: Request, image: Image) -> None:
         """Raises `NoRoom`. The caller's CUDA_VISIBLE_DEVICES bounds the choice, and the image's does not."""
         self._custody = custody
         env = job.environment(os.environ)
         self._grace = grace_in(env)
+        obstacle = _obstacle_to_mps(job, image)
+        if job.mps and obstacle:
+            raise TachoError(obstacle)
         self._share = shares.take(request, job.name or "", custody.placement.run_id, env, say)
-        self.grant = self._share.grant
-        self.variables = variables(self.grant, job.environment(image_env))
+        self.grant = self._share.grant._replace(mps_pipe=None) if obstacle else self._share.grant
+        self.variables = variables(self.grant, job.environment(image.env))
         self._has_ended = threading.Event()
         self._watcher: threading.Thread | None = None
         text = notice(self.grant, self.variables, self._grace)
@@ -68,3 +71,14 @@ class ContainerShare:
     def _event(self, kind: str, **fields: Any) -> None:
         with suppress(OSError):
             self._custody.note(kind, **fields)
+
+
+def _obstacle_to_mps(job: Job, image: Image) -> str | None:
+    if image.uid != os.geteuid():
+        return (
+            f"MPS serves only your own user ({os.geteuid()}), and the image runs as user {image.uid}: "
+            "use an image with your user, or leave out --mps"
+        )
+    if job.resources.shm:
+        return "--shm would hide the /dev/shm through which MPS is reached: leave out one"
+    return None
