@@ -1,6 +1,7 @@
 """What a user does, and sees, is the same wherever the job runs."""
 
 import json
+import os
 import signal
 import textwrap
 
@@ -141,6 +142,16 @@ def test_signals_to_tacho_reach_the_job(tacho, site):
     run.terminate()
     assert (run.wait(30), run.stdout.read()) == (143, "")
     assert tacho.why()["cause"] == "signal"
+
+
+def test_ctrl_c_reaches_the_whole_job(tacho, site):
+    in_a_shell = ["sh", "-c", " ".join(script(tacho, site, SERVER)) + "; echo went on"]
+    run = tacho.start("run", *site.flags, "--", *in_a_shell)
+    assert run.stdout.readline() == "ready\n"
+    os.killpg(run.pid, signal.SIGINT)
+    assert (run.wait(60), run.stdout.read()) == (130, "")
+    assert run.stderr.read().count("KeyboardInterrupt") >= 1
+    assert site.target == "local" or tacho.why()["cause"] == "stopped"  # where only a terminal's is Ctrl-C
 
 
 def test_a_command_that_does_not_exist(tacho, site):

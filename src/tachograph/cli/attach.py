@@ -25,7 +25,7 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, sig
 
 def launch(job: Job, options: Options) -> int:
     """Returns the exit code."""
-    job, options = start.named(job, options)
+    job, options = start.named(job, replace(options, is_followed=True))
     if sys.stdout.isatty():  # there it writes to a pipe, and Python would hold its lines back
         job = replace(job, env={"PYTHONUNBUFFERED": "1", **job.env})
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that a target can clear up after itself

@@ -25,7 +25,7 @@ def detach(plan: Plan) -> Callable[..., None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if not (news := os.read(started, 1)):
             os._exit(START_FAILED)
-        if plan.announce:
+        if not plan.is_followed:
             announce_run(plan.name, os.path.basename(plan.run_folder), is_queued=news == b"q")
         os._exit(0)
     os.setsid()

@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     detailed: bool = False
     interval: float = 1.0
     detach: bool = False
-    announce: bool = True  # once detached, print the run's id
+    is_followed: bool = False  # by a tacho elsewhere, which speaks to the user and passes on their Ctrl-C
     on_exit: str | None = None
     is_one_of_several: bool = False  # of targets: if the job cannot start here, its run is not over
 

@@ -131,7 +131,8 @@ class Session:
         is_readable = self.journal.close(_STORE_SECONDS)
         if not is_readable:
             say("the store does not answer, so the record may be incomplete")
-        if self.plan.is_one_of_several and ending["event"] == "start_failed":
+        goes_elsewhere = self.plan.is_one_of_several and ending["event"] == "start_failed"
+        if goes_elsewhere or (self.plan.is_followed and not self.plan.on_exit):
             return
         outcome = {
             "run_folder": self.plan.run_folder,

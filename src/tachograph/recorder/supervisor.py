@@ -37,14 +37,14 @@ _TASKS_NEEDED = 10  # our own threads and processes, and a few for the job
 
 
 class Supervisor:
-    def __init__(self, session: Session, on_started: Callable[..., None]) -> None:
+    def __init__(self, session: Session, on_started: Callable[..., None], share: JobShare | None) -> None:
         self._session = session
         self._journal = session.journal
         self._on_started = on_started
         self._channels: list[Channel] = []
         self._relays: list[Relay] = []
         self._standby: Standby | None = None
-        self._share: JobShare | None = None
+        self._share = share
         self._job = 0
         self._status: int | None = None
         self._job_is_suspended = False
@@ -58,8 +58,8 @@ class Supervisor:
         plan, limits = self._session.plan, None
         try:
             limits = Limits(plan.memory, plan.cpus)
-            if plan.gpus or plan.granted:
-                self._ask_for_share()
+            if self._share:
+                self._share.ask()
             if plan.shm:
                 private_shm.mount(plan.shm)
             self._cgroup = CgroupReader(limits.located)
@@ -87,12 +87,6 @@ class Supervisor:
             yield
         except Exception as error:
             self._journal.warn("supervisor", f"part of the record is lost ({error!r}); the job goes on")
-
-    def _ask_for_share(self) -> None:
-        from tachograph.recorder.share import JobShare  # here, so that other jobs do not wait for it
-
-        self._share = JobShare(self._session)
-        self._share.ask()
 
     def _fail_to_start(self, error: TachoError) -> Event:
         details: Event = {"reason": str(error)}
@@ -124,7 +118,7 @@ class Supervisor:
 
         try:
             if share:
-                share.await_grant(on_queued=lambda: self._on_started(is_queued=True))
+                share.await_grant(session, on_queued=lambda: self._on_started(is_queued=True))
                 cgroup = self._cgroup_now()
             with self._harmlessly():
                 linux.adopt_orphans()  # only now, or we would adopt an MPS daemon
@@ -138,7 +132,7 @@ class Supervisor:
         with self._harmlessly():
             start = session.follow(self._job, [pid for pid in ours if pid], **readings)
             if share:
-                share.follow(start)
+                share.follow(session, start)
         self._on_started()
 
     def _start_helpers(self, limits: Limits) -> None:
@@ -217,7 +211,10 @@ class Supervisor:
                 elif self._standby and pid == self._standby.pid:
                     self._standby.pid = 0
                 elif self._share and pid == self._share.keeper_pid:
-                    self._share.keeper_died()
+                    self._share.keeper_pid = 0
+                    self._journal.warn(
+                        "gpu_keeper", "nothing watches the GPU share any more; the job goes on"
+                    )
 
     def _pass_on(self, received: signal.struct_siginfo) -> None:
         number = received.si_signo
@@ -234,8 +231,14 @@ class Supervisor:
                 signal.sigtimedwait([number], 0)  # `timeout` sends to us and then to the group
             elif went_to_group:
                 os.killpg(os.getpgid(self._job), number)
+            elif self._is_ctrl_c_from_afar(number):
+                os.killpg(os.getpgid(self._job), number)
+                signal.sigtimedwait([number], 0)  # our own copy
             else:
                 os.kill(self._job, number)
+
+    def _is_ctrl_c_from_afar(self, number: int) -> bool:
+        return number == signal.SIGINT and self._session.plan.is_followed
 
     def _note(self, received: signal.struct_siginfo) -> None:
         number, from_terminal = received.si_signo, received.si_code == _SENT_BY_KERNEL
@@ -249,7 +252,7 @@ class Supervisor:
             self._journal.event(
                 "signal",
                 number=number,
-                from_terminal=from_terminal,
+                from_terminal=from_terminal or self._is_ctrl_c_from_afar(number),
                 sender_pid=received.si_pid or None,
                 sender_name=sender and sender.name,
             )

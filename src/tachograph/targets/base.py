@@ -40,6 +40,7 @@ class Options:
     detach: bool = False
     on_exit: str | None = None
     wait: float | None = None  # for GPUs to come free
+    is_followed: bool = False  # the user's tacho is not the recorder, and reads its record
     is_one_of_several: bool = False  # so having no room is no failure, and `on_exit` is not run for it
     granted: dict[str, Any] | None = None  # a GPU share that is held outside the job's container
 

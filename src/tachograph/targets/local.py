@@ -18,11 +18,10 @@ from tachograph.recorder.plan import Plan
 from tachograph.targets import systemd
 from tachograph.targets.base import Options
 
-_CONCLUSION = "tachograph.cli.conclusion"
 _SLURM_INTERACTIVE_STEP = "4294967290"
 
 
-def become_recorder(job: Job, options: Options, announce: bool = True) -> NoReturn:
+def become_recorder(job: Job, options: Options) -> NoReturn:
     _require_linux()
     env, resources = job.environment(_inherited_environment()), job.resources
     if options.detach:
@@ -41,7 +40,7 @@ def become_recorder(job: Job, options: Options, announce: bool = True) -> NoRetu
         collect=job.publishes,
         heap=job.record and job.plugins.profile_memory,
         detailed=job.is_detailed,
-        announce=announce,
+        is_followed=options.is_followed,
     )
     if resources.shm and os.path.realpath(plan.run_folder).startswith("/dev/shm/"):
         raise TachoError("--shm would hide the record, which is under /dev/shm: set TACHO_HOME elsewhere")
@@ -95,7 +94,7 @@ def _plan(options: Options, run_id: str | None, name: str | None) -> Plan:
         name=name or create.default_name(run_id),
         command=[],
         env={},
-        after=_lean_python(_CONCLUSION),
+        after=conclusion_command(),
         interval=options.interval,
         detach=options.detach,
         on_exit=options.on_exit,
@@ -107,6 +106,10 @@ def _inherited_environment() -> dict[str, str]:
     """As it was before Python started, which adds LC_CTYPE under the C locale."""
     entries = (entry.partition("=") for entry in os.fsdecode(procfs.read("/proc/self/environ")).split("\0"))
     return {name: value for name, _, value in entries if name}
+
+
+def conclusion_command() -> list[str]:
+    return _lean_python("tachograph.cli.conclusion")
 
 
 def _lean_python(module: str) -> list[str]:

@@ -29,7 +29,7 @@ class LocalTarget(Target):
         sys.stderr.flush()
         if not (child := os.fork()):
             try:
-                local.become_recorder(job, replace(options, detach=True), announce=False)
+                local.become_recorder(job, replace(options, detach=True))
             except (TachoError, OSError) as error:
                 say(str(error))
             finally:

@@ -92,7 +92,7 @@ def for_job(
     inner = replace(job, command="-", env={}, target=(), image=None, mounts=(), workdir=WORK, resources=None)  # type: ignore[arg-type]
     orders = {
         "job": inner.as_json(),
-        "options": {"run_id": run.name, "interval": options.interval},
+        "options": {"run_id": run.name, "interval": options.interval, "is_followed": True},
         "recorder": folder.name,
         "entrypoint": image.entrypoint,
         "image_workdir": image.workdir,

@@ -117,7 +117,7 @@ def _conclude(custody: Custody) -> None:
         "on_exit": state["on_exit"],
     }
     subprocess.run(
-        local._lean_python(local._CONCLUSION),
+        local.conclusion_command(),
         input=json.dumps(outcome).encode(),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
