@@ -34,7 +34,7 @@ from tests.rigs.command import until
 
 pytestmark = pytest.mark.timeout(300)
 
-LEAKING_LINE = "self.cache.append(torch.rand(3, 224, 224) * index)"
+LEAKING_LINE = "self.cache.append(torch.rand(3, 224, 224))"
 LEAKING_WORKER = """
     import multiprocessing, sys, time
     def work():
@@ -129,11 +129,13 @@ def test_a_report_has_the_verdict_the_timeline_and_flame_graphs_offline(page, se
     expect(page.locator(".flame .summary")).to_contain_text("held at the peak")
     expect(page.locator(".lines")).to_contain_text(LEAKING_LINE)
     page.get_by_role("button", name="Growth in the second half").click()
-    expect(page.locator(".flame .summary")).to_contain_text("gained between")
+    expect(page.locator(".flame-place")).to_contain_text("gained between")
     page.get_by_role("button", name="Log", exact=True).click()
     page.get_by_role("searchbox").fill("epoch 1 step 0")
     expect(page.locator(".log .line")).to_have_count(1)
-    assert [url for url in page.requests if not url.startswith("data:")] == [(tmp_path / "run.html").as_uri()]
+    assert [url for url in page.requests if not url.startswith(("data:", "blob:"))] == [
+        (tmp_path / "run.html").as_uri()
+    ]
 
 
 def test_a_live_run_keeps_its_zoom_and_its_worker_is_profiled(page, server):
@@ -183,6 +185,7 @@ def test_gaps_peaks_markers_and_the_keyboard(page, server):
     record.event(4000, "xid", id=0, xid=79)
     record.ends(5000, 0)
     page.goto(f"{server.address}#run=spiky")
+    expect(page.locator(".figures")).to_be_visible()  # the rows move down for the verdict
     gpu, processes = row_of(page, "GPU 0"), row_of(page, "Memory by process")
     expect(gpu.locator(".ytick text, .y2tick text")).to_have_text(["0", "100%", "0", "80.0 GiB"])
     expect(processes.locator(".value")).to_have_text(["9.0 GiB"])

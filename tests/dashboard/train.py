@@ -18,7 +18,7 @@ class Images(Dataset):
         return 120
 
     def __getitem__(self, index):
-        self.cache.append(torch.rand(3, 224, 224) * index)
+        self.cache.append(torch.rand(3, 224, 224))
         return self.cache[-1][:, ::8, ::8].flatten(), index % 10
 
 

@@ -111,7 +111,11 @@ def get_held(run: TheRun, recordings: Recordings, at: flames.HeldAt = "peak", no
 
 @router.get("/{run}/growth", response_model=FlameGraph)
 def get_growth(
-    run: TheRun, recordings: Recordings, start: Seconds, end: Seconds, node: NodeId = None
+    run: TheRun,
+    recordings: Recordings,
+    start: Optional[Seconds] = None,
+    end: Optional[Seconds] = None,
+    node: NodeId = None,
 ) -> Answer:
     return Answer(flames.growth(run, recordings, node, start, end))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from tachograph.dashboard.overview import find_node
@@ -20,11 +21,15 @@ def held(run: Run, recordings: list[Recording], node: str | None, at: HeldAt) ->
     return flame_graph(recorded_profile(_whole_job(run, find_node(recordings, node)[0]), at))
 
 
-def growth(run: Run, recordings: list[Recording], node: str | None, start: float, end: float) -> FlameGraph:
+def growth(
+    run: Run, recordings: list[Recording], node: str | None, start: float | None, end: float | None
+) -> FlameGraph:
+    """By default, from the middle of the node's record to its end."""
     recording, offset = find_node(recordings, node)
     selection = _whole_job(run, recording)
     evidence, heap = selection.groups[0].evidence, recording.heap
-    since, until = max(0, start - offset), end - offset
+    since = evidence.end / 2 if start is None else max(0, start - offset)
+    until = math.inf if end is None else end - offset
     # A hand overshoots, and past the job's end all that grew has been freed.
     kill = fatal_kill(evidence)
     last = kill.time if kill else heap.last().time

@@ -20,6 +20,7 @@ class RunRow:
     started_at: float
     duration: float
     cause: str
+    queued: bool  # its cause is `running`, but it has yet to start
     exit_code: int | None
     peak: Peak
     nodes: list[str]
@@ -55,6 +56,7 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
         started_at=run.created_at,
         duration=verdict.duration,
         cause=verdict.cause,
+        queued=verdict.summary.startswith("Queued"),
         exit_code=verdict.exit_code,
         peak=verdict.peak,
         nodes=sorted({recording.place.node for recording in recordings}),

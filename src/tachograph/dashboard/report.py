@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from plotly.offline import get_plotlyjs
+
 from tachograph.dashboard import captures, flames
 from tachograph.dashboard.document import document
 from tachograph.dashboard.log import read_log
@@ -70,7 +72,7 @@ def timeline_html(run: Run) -> str:
 
 def _document(run: Run, kept: list[_Kept], **settings: bool) -> str:
     report = {"run": run.id, "made_at": time.time(), "kept": kept, **settings}
-    return document(f"{run.name} · Tachograph", {"report": report})
+    return document(f"{run.name} · Tachograph", report | {"plotly": get_plotlyjs()})
 
 
 def _timeline(run: Run, recordings: list[Recording], verdict: Verdict) -> Timeline:
@@ -84,9 +86,8 @@ def _timeline(run: Run, recordings: list[Recording], verdict: Verdict) -> Timeli
 def _flame_graphs(run: Run, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:
     for at in ("peak", "end"):
         yield _kept("/held", partial(flames.held, run, recordings), node=node, at=at)
-    second_half = partial(flames.growth, run, recordings, start=drawn.duration / 2, end=drawn.duration)
     yield from _growth_of_findings(run, recordings, node, drawn)
-    yield replace(_kept("/growth", second_half, node=node), parameters={"node": node, "half": True})
+    yield _kept("/growth", partial(flames.growth, run, recordings), node=node, start=None, end=None)
 
 
 def _growth_of_findings(run: Run, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:

@@ -62,7 +62,8 @@ class Runs:
         with self._locks[run.id]:
             is_stale = time.monotonic() - self._pulled_at.get(run.id, -_FRESH_SECONDS) >= _FRESH_SECONDS
             recordings = recordings_of(run, refresh=is_stale)
-            if is_stale:
+            # Only a pull tells that a target is out of reach, and for a while it then tells so at once.
+            if is_stale and not any(recording.first("out_of_reach") for recording in recordings):
                 self._pulled_at[run.id] = time.monotonic()
             return recordings
 

@@ -11,6 +11,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
+from plotly.offline import get_plotlyjs
 
 from tachograph import __version__
 from tachograph.dashboard import api
@@ -48,7 +49,11 @@ def _application(runs: Runs) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     def page() -> HTMLResponse:
-        return HTMLResponse(document("Tachograph", {}, has_server=True))
+        return HTMLResponse(document("Tachograph"))
+
+    @app.get("/plotly.js", include_in_schema=False)
+    def plotly() -> Response:
+        return Response(get_plotlyjs(), 200, {"cache-control": "private, max-age=86400"}, "text/javascript")
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:

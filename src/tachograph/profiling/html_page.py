@@ -13,14 +13,9 @@ _OWN_FOLDER = Path(__file__).with_name("page")
 
 
 def html_page(
-    title: str,
-    entry: str,
-    data: object,
-    folder: Path | None = None,
-    library: str = "",
-    has_server: bool = False,
+    title: str, entry: str, data: object, folder: Path | None = None, has_server: bool = False
 ) -> str:
-    """The module `entry` is started with `data`. `folder` adds styles and modules, and `library` a script."""
+    """The module `entry` is started with `data`. `folder` adds styles and modules."""
     files = [file for each in (_OWN_FOLDER, folder) if each for file in sorted(each.iterdir())]
     nonce = secrets.token_urlsafe()
     # Charts set styles inline, and draw heat maps as images.
@@ -30,7 +25,6 @@ def html_page(
         policy=policy + "; base-uri 'none'; form-action 'none'" + "; connect-src 'self'" * has_server,
         nonce=nonce,
         style="".join(file.read_text("utf-8") for file in files if file.suffix == ".css"),
-        library=f'<script nonce="{nonce}">{library}</script>' if library else "",
         modules=json.dumps({"imports": {file.stem: _as_url(file) for file in files if file.suffix == ".js"}}),
         entry=entry,
         # Without `<`, nothing that the job named can end the element that holds it.

@@ -59,7 +59,7 @@ def _cells(row: RunRow) -> tuple[str, ...]:
         row.name,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(row.started_at)),
         format_duration(row.duration),
-        row.cause,
+        "queued" if row.queued else row.cause,
         "-" if row.exit_code is None else str(row.exit_code),
         " / ".join(format_size(size) for size in sizes if size) or "-",
         row.target,

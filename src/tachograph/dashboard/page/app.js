@@ -10,8 +10,8 @@ import { choice } from "widgets";
 
 const THEMES = { "": "Auto", light: "Light", dark: "Dark" };
 
-export function start(data) {
-  useReport(data.report);
+export function start(given) {
+  useReport(given);
   readAddress();
   if (report?.is_bare) return document.body.append(h("main.bare", new Timeline(report.run, new AbortController().signal).element));
 

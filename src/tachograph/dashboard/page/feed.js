@@ -4,6 +4,7 @@ import { prose } from "format";
 import { report } from "source";
 
 const LEAST_PAUSE_MS = 2000;
+const LONGEST_PAUSE_MS = 20000;
 const LONGEST_PRESS_MS = 1500;
 const PAUSE_PER_WAIT = 5; // the server may share its cores with the job
 
@@ -37,7 +38,8 @@ export class Feed {
     this.latest?.abort();
     this.latest = new AbortController();
     const signal = AbortSignal.any([this.signal, this.latest.signal]);
-    const began = performance.now();
+    // The first answer also waits for scripts and indexes, and so says little about the next.
+    const began = this.isLive ? performance.now() : Infinity;
     this.status.ariaBusy = true;
     try {
       const answer = await this.ask(signal);
@@ -52,7 +54,8 @@ export class Feed {
     }
     this.status.ariaBusy = false;
     const again = () => signal.aborted || (document.hidden ? setTimeout(again, 500) : this.refresh());
-    if (this.isLive) setTimeout(again, Math.max(LEAST_PAUSE_MS, PAUSE_PER_WAIT * (performance.now() - began)));
+    const pause = Math.min(LONGEST_PAUSE_MS, Math.max(LEAST_PAUSE_MS, PAUSE_PER_WAIT * (performance.now() - began)));
+    if (this.isLive) setTimeout(again, pause);
   }
 }
 

@@ -18,12 +18,11 @@ function flameFeed(signal, ask) {
 export function memoryTab(run, overview, signal) {
   const moment = () => (Object.hasOwn(MOMENTS, view.at) ? view.at : "peak");
   const [feed, place] = flameFeed(signal, (signal) => {
-    const node = chosenNode(overview().nodes);
-    const { duration } = overview().run;
+    const node = chosenNode(overview.nodes);
     if (moment() !== "growth") return get(`${pathOf(run)}/held`, { node, at: moment() }, signal);
-    return get(`${pathOf(run)}/growth`, report ? { node, half: true } : { node, start: duration / 2, end: duration }, signal);
+    return get(`${pathOf(run)}/growth`, { node, start: null, end: null }, signal);
   });
-  const labels = overview().run.cause === "running" ? { ...MOMENTS, end: "Latest" } : MOMENTS;
+  const labels = overview.run.cause === "running" ? { ...MOMENTS, end: "Latest" } : MOMENTS;
   const choose = (at) => {
     remember({ at });
     feed.refresh();
@@ -31,7 +30,7 @@ export function memoryTab(run, overview, signal) {
   return h(".card.padded",
     h(".controls.lead",
       choice("Moment", labels, moment(), choose),
-      nodePicker(overview().nodes, () => feed.refresh()),
+      nodePicker(overview.nodes, () => feed.refresh()),
       !report && h("span.faint", "For any other stretch, select it on the timeline.")),
     feed.status, place);
 }
@@ -44,6 +43,7 @@ export function growthDrawer(run, [start, end], node, signal, { onZoom, onClose 
     h(".controls.lead",
       h("h2", `What grew from ${elapsed(start, step)} to ${elapsed(end, step)}`, node.name && ` on ${node.name}`),
       h("span.spacer"),
+      h("label", h("input.taller", { type: "checkbox" }), "Taller"),
       h("button", { onclick: onZoom }, "Zoom to this stretch"),
       h("button", { onclick: onClose }, "Close")),
     h(".scroll", feed.status, place));

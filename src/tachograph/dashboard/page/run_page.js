@@ -23,7 +23,7 @@ export function runPage(id, signal) {
 
   const views = {
     timeline: ["Timeline", (signal) => (timeline = new Timeline(id, signal, () => Boolean(explained))).element],
-    memory: ["Flame graphs", (signal) => memoryTab(id, () => overview, signal)],
+    memory: ["Flame graphs", (signal) => memoryTab(id, overview, signal)],
     processes: ["Processes", (signal) => processesTab(id, overview.nodes, signal)],
     log: ["Log", (signal) => logTab(id, overview.nodes, signal)],
   };

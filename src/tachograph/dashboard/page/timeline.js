@@ -9,7 +9,7 @@ import { HeatMap } from "heat_map";
 import { growthDrawer } from "memory";
 import { NodeRows } from "rows";
 import { Axis, labelOf, Ruler } from "ruler";
-import { get, pathOf, report } from "source";
+import { get, loadPlotly, pathOf, report } from "source";
 import { choice } from "widgets";
 
 const SHORTEST_SECONDS = 0.1;
@@ -21,17 +21,19 @@ export class Timeline {
   /** Findings are asked for only once `hasVerdict`, so that a slow verdict does not hold up the rows. */
   constructor(run, signal, hasVerdict = () => true) {
     Object.assign(this, { run, signal, cursor: null, nodes: new Map(), canSelect: !report });
-    const ask = (signal) => {
+    const ask = async (signal) => {
       const [start, end] = stretchAt("zoom") ?? [];
       const pixels = Math.min(4000, Math.max(200, this.area.clientWidth));
       const node = view.rows || undefined;
-      return get(`${pathOf(run)}/timeline`, { start, end, pixels, node, measure: view.heat, findings: hasVerdict() }, signal);
+      const wanted = { start, end, pixels, node, measure: view.heat, findings: hasVerdict() };
+      const [data] = await Promise.all([get(`${pathOf(run)}/timeline`, wanted, signal), loadPlotly()]);
+      return data;
     };
     this.feed = new Feed(signal, ask, (data) => {
       const isFirst = !this.data;
       this.data = data;
       this.draw();
-      if (isFirst) this.showGrowth();
+      if (isFirst && stretchAt("grew")) this.select(stretchAt("grew"));
       return data.is_running;
     });
     this.ruler = new Ruler((marker) => this.point(marker && marker.end === null ? marker.time : null, marker), (marker) => this.choose(marker));
@@ -77,7 +79,7 @@ export class Timeline {
     const shown = data.heat_map ? [asked ?? data.nodes[0]] : data.nodes;
     const hasSamples = data.heat_map || stretchAt("zoom") || shown.some((node) => node.times.length);
     this.nodes = reused(this.nodes, hasSamples ? shown.map((node) => node.id) : [], (id) => new NodeRows(id));
-    const nothing = !hasSamples && empty("No samples", data.is_running ? "The first are on their way." : "The job ended too soon, or was run with --no-record.");
+    const nothing = !hasSamples && empty("No samples", data.is_running ? "None has been recorded so far." : "The job ended too soon, or was run with --no-record.");
     arrange(this.sections, [data.heat_map && this.heat.element, ...[...this.nodes.values()].map((rows) => rows.element), nothing].filter(Boolean));
     if (data.heat_map) this.heat.draw(data, [...this.nodes.keys()], this.axis);
     for (const node of shown) this.nodes.get(node.id)?.draw(node, data.markers, this.axis);
@@ -145,7 +147,7 @@ export class Timeline {
     this.showGrowth();
     if (!stretch) return;
     this.drawer.firstChild.focus({ preventScroll: true });
-    (row ?? this.nodes.get(node)?.memory ?? [...this.nodes.values()][0]?.memory)?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    (row ?? this.nodes.get(node)?.memory ?? [...this.nodes.values()][0]?.memory)?.scrollIntoView({ block: "nearest" });
   }
 
   showGrowth() {

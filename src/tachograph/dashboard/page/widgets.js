@@ -6,7 +6,7 @@ import { UNKNOWN } from "format";
 
 const STATES = { running: "Running", ok: "Finished", stopped: "Stopped", lost: "Lost" };
 
-export const stateOf = (run) => STATES[run.cause] ?? "Failed";
+export const stateOf = (run) => (run.queued ? "Queued" : STATES[run.cause] ?? "Failed");
 export const stateBadge = (run) => h(`span.badge.${stateOf(run).toLowerCase()}`, stateOf(run));
 
 export const commandLine = (words) =>
