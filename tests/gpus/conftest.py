@@ -5,7 +5,9 @@ from contextlib import suppress
 
 import pytest
 
+from tachograph.gpus import pids
 from tachograph.record.tables import Gpu
+from tests import needs
 from tests.rigs.command import is_alive, until
 
 # It waits for a line, and then runs it.
@@ -53,11 +55,11 @@ class Job:
         kill(*reversed(start["helpers"]), start["supervisor"])
 
 
-def kill(*pids):
-    for pid in pids:
+def kill(*doomed):
+    for pid in doomed:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-    until(lambda: not any(map(is_alive, pids)))
+    until(lambda: not any(map(is_alive, doomed)))
 
 
 class Machine:
@@ -96,6 +98,13 @@ class Machine:
 
     def holders(self):
         return [[share["name"] for share in gpu["shares"]] for gpu in self.gpus()]
+
+
+@pytest.fixture
+def host_pids():
+    """Elsewhere the fake driver's pids are not believed, since no job has a real device open."""
+    if not pids.are_the_hosts():
+        needs.missing("the host's pid namespace")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import pynvml  # noqa: F401
 
-from tachograph.recorder import guard, keeper, linux, main, share  # noqa: F401
+from tachograph.recorder import guard, keeper, linux, main, share, supervisor, watcher  # noqa: F401
 from tachograph.recorder.plan import Plan
 
 JOB = 'echo "+ $0 $CUDA_VISIBLE_DEVICES" >> log; sleep $1; echo "- $0" >> log'
@@ -44,27 +44,27 @@ def request(name, dice):
     """Returns once every process of the run has gone."""
     linux.adopt_orphans()
     victims, delay = dice.choice(["none", "none", "none", "supervisor", "tacho", "all"]), dice.uniform(0, 0.4)
-    if not (supervisor := os.fork()):
+    if not (top := os.fork()):
         os.setsid()
         record(name, dice)
     if victims != "none":
         time.sleep(delay)
-        doomed = [supervisor] + (helpers_of(supervisor) if victims != "supervisor" else [])
+        doomed = [top] + (helpers_of(top) if victims != "supervisor" else [])
         if victims == "all":
             log(f"- {name}")
-            doomed.append(-supervisor)
+            doomed.append(-top)
         for pid in doomed:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-    log(f"= {name} {os.waitstatus_to_exitcode(os.waitpid(supervisor, 0)[1])}")
+    log(f"= {name} {os.waitstatus_to_exitcode(os.waitpid(top, 0)[1])}")
     with suppress(ChildProcessError):
         while True:
             os.wait()
 
 
-def helpers_of(supervisor):
+def helpers_of(top):
     helpers = []
-    with suppress(OSError), open(f"/proc/{supervisor}/task/{supervisor}/children") as children:
+    with suppress(OSError), open(f"/proc/{top}/task/{top}/children") as children:
         for child in children.read().split():
             with open(f"/proc/{child}/comm") as name:
                 helpers += [int(child)] * name.read().startswith(("tacho-", "job-standby"))

@@ -15,6 +15,8 @@ from tests.rigs import nvml
 from tests.rigs.command import is_alive, python, until
 from tests.rigs.confinement import OWN_PIDS
 
+pytestmark = pytest.mark.usefixtures("host_pids")
+
 OLDEST_PYTHON = Path(__file__).parents[2] / ".rigs/python/3.9/bin/python"
 QUARTER = Grant((Portion("GPU-a", 80 * GIB, 21 * GIB, 25),))
 SHORT_GRACE = ("--env", "TACHO_GPU_GRACE=200ms")
@@ -147,9 +149,9 @@ def test_a_share_holds_on_python_3_9_whoever_took_it(machine, driver, portable_t
     ]
     env = {"PATH": os.defpath, "TACHO_GPU_GRACE": "200ms"}
     plan = Plan(str(tacho.home / "runs/old"), "old", [*job, driver.env["FAKE_NVML"]], env, ["/bin/true"])
-    start = f"import sys; sys.path.append({str(portable_tacho)!r}); import tachograph.recorder.main as m; m.main()"
+    start = "import sys; sys.path += sys.argv[2:]; from tachograph.recorder.main import main; main()"
     done = subprocess.run(
-        [OLDEST_PYTHON, "-I", "-S", "-c", start, "0"],
+        [OLDEST_PYTHON, "-I", "-S", "-c", start, "0", portable_tacho],
         input=json.dumps(plan._asdict() | {source: share, "record": False}),
         env=tacho.env,
         capture_output=True,

@@ -10,7 +10,7 @@ from tests.rigs import nvml
 from tests.rigs.command import until
 
 
-def test_who_holds_what_and_how_much_of_it_they_use(machine, driver):
+def test_who_holds_what_and_how_much_of_it_they_use(machine, driver, host_pids):
     driver.set(reserved_mib=512)
     job = machine.hold("tuning", "--gpu-memory", "20Gi", "--gpu-compute", "25")
     job.tell("sleep 60 & echo $!; wait")

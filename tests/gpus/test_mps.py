@@ -10,6 +10,8 @@ from tachograph.units import GIB
 from tests import needs
 from tests.rigs import nvml
 
+pytestmark = pytest.mark.usefixtures("host_pids")
+
 PART = ("--gpu-memory", "20Gi", "--gpu-compute", "25", "--env", "TACHO_GPU_GRACE=200ms")
 SOMEONE_ELSE = 61001
 

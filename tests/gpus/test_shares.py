@@ -1,9 +1,11 @@
 import os
 import signal
+from contextlib import closing
 
 from tachograph.units import GIB
 from tests.rigs import nvml
-from tests.rigs.command import until
+from tests.rigs.command import TACHO, until
+from tests.rigs.terminal import Shell
 
 
 def test_parts_are_packed_and_a_refusal_says_who_holds_what(machine, driver):
@@ -74,6 +76,26 @@ def test_a_wait_ends_by_time_by_stop_and_by_a_signal(machine, driver):
     os.killpg(attached.process.pid, signal.SIGINT)
     assert "SIGINT ended the wait" in attached.process.communicate()[1]
     assert "no_room" not in attached.event("start_failed") and not list(driver.shares.iterdir())
+
+
+def test_a_wait_obeys_the_terminal(machine, driver):
+    driver.set(used_mib=9000)
+    with closing(Shell(machine.tacho.env, machine.tacho.folder)) as shell:
+        shell.type(f"{TACHO} run --gpus 1 --wait 90s -- true\n")
+        shell.expect("outside tacho")
+        shell.type("\x1a")
+        shell.expect("Stopped")
+        shell.type("fg\n")
+        until(lambda: os.tcgetpgrp(shell.fd) != shell.pid)
+        shell.type("\x03")
+        shell.expect("ended the wait")
+        assert shell.status() == 130 and not list(driver.shares.iterdir())
+
+
+def test_a_share_beside_other_limits(machine, confine):
+    limits = ("--memory", "200Mi", "--shm", "8Mi")
+    assert machine.ask("--gpus", "1", *limits, within=confine()).stdout.strip() == nvml.uuid(0)
+    assert "leave out one" in machine.ask("--gpus", "1", "--mps", "--shm", "8Mi").stderr
 
 
 def test_a_frozen_waiter_loses_its_hold_on_the_queue(machine, driver):

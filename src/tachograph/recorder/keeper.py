@@ -6,7 +6,8 @@ import gc
 import json
 import os
 import select
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tachograph.errors import TachoError
@@ -17,19 +18,17 @@ from tachograph.gpus.notice import notice
 from tachograph.gpus.nvml import Nvml, import_bindings_quickly
 from tachograph.gpus.variables import variables
 from tachograph.gpus.watchdog import grace_in
-from tachograph.record import layout
-from tachograph.record.events import EventWriter
 from tachograph.recorder import linux, procfs
-from tachograph.recorder.session import Session
+from tachograph.recorder.plan import Plan
+from tachograph.recorder.share import note
 from tachograph.recorder.voice import speak_to
 
 
 class Keeper:
     """`orders` gives one line about the job once it has started, and an empty one when it has ended."""
 
-    def __init__(self, session: Session, claim: Claim | None, orders: int, answers: int) -> None:
-        self._session = session
-        self._plan = session.plan
+    def __init__(self, plan: Plan, claim: Claim | None, orders: int, answers: int) -> None:
+        self._plan = plan
         self._claim = claim
         self._orders = orders
         self._answers = answers
@@ -79,9 +78,6 @@ class Keeper:
         return share.grant
 
     def _on_queued(self, why: str) -> None:
-        stat = procfs.stat_of(self._supervisor)
-        ticks = stat and stat.start_ticks
-        self._event("gpu_wait", text=why, supervisor=self._supervisor, supervisor_start_ticks=ticks)
         self._answer(queued=why)
 
     def _pause(self, seconds: float) -> None:
@@ -97,7 +93,7 @@ class Keeper:
         from tachograph.recorder.guard import Guard  # here, so that the job does not wait for it
 
         gc.enable()
-        guard = Guard(grant, grace, start, self._nvml, self._event)
+        guard = Guard(grant, grace, start, self._nvml, partial(note, start["folder"], start["origin"]))
         listening = [self._orders]
         while listening or procfs.is_alive(start["pid"], start["start_ticks"]):
             if select.select(listening, [], [], guard.period)[0]:
@@ -110,11 +106,5 @@ class Keeper:
             guard.look(lambda: self._answer(stopping=True))
 
     def _answer(self, **message: Any) -> None:
-        with suppress(OSError):
-            layout.write_whole(self._answers, json.dumps(message).encode() + b"\n")
-
-    def _event(self, kind: str, **fields: Any) -> None:
-        if self._session.folder:
-            with suppress(OSError), closing(EventWriter(self._session.folder, "share")) as writer:
-                writer.queue(self._session.shared.now(), kind, **fields)
-                writer.flush()
+        with suppress(OSError), open(self._answers, "wb", closefd=False) as answers:
+            answers.write(json.dumps(message).encode() + b"\n")

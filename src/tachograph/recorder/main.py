@@ -9,10 +9,7 @@ import sys
 from tachograph.recorder import linux
 from tachograph.recorder.detach import detach
 from tachograph.recorder.plan import Plan
-from tachograph.recorder.session import Session
 from tachograph.recorder.spawn import Inheritance
-from tachograph.recorder.supervisor import Supervisor
-from tachograph.recorder.watcher import watch
 
 
 def main() -> None:
@@ -21,9 +18,20 @@ def main() -> None:
     inheritance = Inheritance()
     linux.set_title(f"tacho {'run' if plan.watch_pid is None else 'watch'} {plan.name}")
     on_started = detach(plan) if plan.detach else lambda is_queued=False: None
+    share = None
+    if plan.gpus or plan.granted:
+        from tachograph.recorder.share import JobShare
+
+        share = JobShare(plan)
+        share.ask_early()
+    # Only now, so that a share is taken while they load.
+    from tachograph.recorder.session import Session
+    from tachograph.recorder.supervisor import Supervisor
+    from tachograph.recorder.watcher import watch
+
     session = Session(plan, inheritance)
     if plan.watch_pid is None:
-        code = Supervisor(session, on_started).run()
+        code = Supervisor(session, on_started, share).run()
     else:
         code = watch(session, plan.watch_pid, on_started)
     os._exit(code)  # a thread may be stuck in a store or a pipe

@@ -13,15 +13,19 @@ import select
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any
 
 from tachograph.errors import TachoError
 from tachograph.gpus.grant import Request
-from tachograph.gpus.ledger import Claim
-from tachograph.recorder.session import Session
+from tachograph.gpus.ledger import Claim, now
+from tachograph.recorder import procfs
+from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Interrupted, fork_helper, raise_signal
 from tachograph.recorder.voice import say
+
+if TYPE_CHECKING:
+    from tachograph.recorder.session import Session
 
 _ENDING_A_WAIT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SIGNAL_POLL_SECONDS = 0.05
@@ -31,8 +35,8 @@ _STOPPING_SECONDS = 60
 
 
 class JobShare:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._claim: Claim | None = None
         self._unread = b""
         self._may_have_mps = False
@@ -40,10 +44,17 @@ class JobShare:
         self.keeper_pid = 0
         self.variables: dict[str, str] = {}
 
+    def ask_early(self) -> None:
+        """Not before limits are set, since on cgroup v2 we must be alone to set them."""
+        if not self._plan.memory and not self._plan.cpus:
+            with suppress(TachoError):  # it comes again at `ask`, when it can be recorded
+                self.ask()
+
     def ask(self) -> None:
-        """The keeper works while the supervisor starts its other helpers."""
-        plan = self._session.plan
-        if plan.gpus and not plan.granted:
+        plan = self._plan
+        if self.keeper_pid:
+            return
+        if plan.gpus and not plan.granted and not self._claim:
             request = Request(**plan.gpus)
             if request.mps and plan.shm:
                 raise TachoError("--shm would hide the /dev/shm through which MPS is reached: leave out one")
@@ -51,17 +62,21 @@ class JobShare:
             self._claim = Claim(request, plan.name, os.path.basename(plan.run_folder))
         self._start_keeper()
 
-    def await_grant(self, on_queued: Callable[[], None]) -> None:
+    def await_grant(self, session: Session, on_queued: Callable[[], None]) -> None:
         while "grant" not in (message := self._await_message()):
             if "refusal" in message:
                 self.found_no_room = message["no_room"]
                 raise TachoError(message["refusal"])
             if "queued" in message:
+                # Not by the journal's thread: whoever is told that the run is queued may look at once.
+                pid, stat = os.getpid(), procfs.stat_of(os.getpid())
+                own = {"supervisor": pid, "supervisor_start_ticks": stat and stat.start_ticks}
+                note(session.folder, session.shared.origin, "gpu_wait", text=message["queued"], **own)
                 say(message["queued"])
                 on_queued()
         self.variables = message["variables"]
         self._may_have_mps = bool(self._claim and message["grant"]["mps_pipe"])
-        self._session.journal.event(
+        session.journal.event(
             "gpu_share", **message["grant"], variables=sorted(self.variables), text=message["notice"]
         )
         say(message["notice"])
@@ -71,12 +86,9 @@ class JobShare:
         if self._claim:
             os.set_inheritable(self._claim.lock, True)
 
-    def follow(self, start: dict[str, Any]) -> None:
-        self._order(json.dumps(start).encode() + b"\n")
-
-    def keeper_died(self) -> None:
-        self.keeper_pid = 0
-        self._session.journal.warn("gpu_keeper", "nothing watches the GPU share any more; the job goes on")
+    def follow(self, session: Session, start: dict[str, Any]) -> None:
+        record = {"folder": session.folder, "origin": session.shared.origin}
+        self._order(json.dumps(start | record).encode() + b"\n")
 
     def release(self) -> None:
         try:
@@ -95,7 +107,7 @@ class JobShare:
             gc.disable()  # while the job is waiting on us
             from tachograph.recorder.keeper import Keeper
 
-            Keeper(self._session, self._claim, orders, answers).run()
+            Keeper(self._plan, self._claim, orders, answers).run()
 
         try:
             orders, self._orders = os.pipe()
@@ -148,3 +160,13 @@ class JobShare:
     def _order(self, line: bytes) -> None:
         with suppress(OSError):
             os.write(self._orders, line)
+
+
+def note(folder: str | None, origin: float, kind: str, **fields: Any) -> None:
+    """Writes an event of the share's, where the store will take it."""
+    from tachograph.record.events import EventWriter
+
+    if folder:
+        with suppress(OSError), closing(EventWriter(folder, "share")) as writer:
+            writer.queue(now() - origin, kind, **fields)
+            writer.flush()
