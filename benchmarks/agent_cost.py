@@ -5,6 +5,7 @@ deploy/'s RBAC. All of them read one fake driver of 8 busy GPUs. It exits with 1
 """
 
 import ctypes
+import logging
 import os
 import sys
 import tempfile
@@ -98,6 +99,7 @@ def idle(cluster, nodes, library):
 
 
 def main():
+    logging.disable(logging.WARNING)  # every node complains when its cluster is taken down
     costs = []
     with tempfile.TemporaryDirectory() as folder:
         monitor = busy_monitor(Path(folder))

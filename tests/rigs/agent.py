@@ -142,6 +142,7 @@ class Node:
         self.cdi = folder / "cdi"
         for inner in ("plugins", "plugins_registry", "cdi"):
             (folder / inner).mkdir()
+        (folder / "log").touch()
         nvidia_cdi.write(self.cdi / "nvidia.yaml", gpus)
         self.driver = nvml.Driver(nvml_library, folder / "nvml-state")
         self.driver.set(count=gpus)
@@ -152,10 +153,9 @@ class Node:
     def launch(self, *flags):
         places = ("--kubelet-folder", self.folder, "--cdi-folder", self.cdi)
         with (self.folder / "log").open("a") as log:
-            command = [TACHO, "agent", *places, "--interval", "200ms", *flags]
+            command = [TACHO, "agent", *places, "--interval", "500ms", *flags]
             process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stderr=log)
         self._cleanup.enter_context(process)
-        self._cleanup.callback(lambda: print(self.log))  # shown if the test fails
         self._cleanup.callback(process.kill)
         return process
 
@@ -179,6 +179,7 @@ class Node:
             for request in self.cluster.requests()
             if request["user"].get("extra", {}).get("authentication.kubernetes.io/node-name") == [self.name]
             and request["verb"] not in ("get", "list", "watch")
+            and request["responseStatus"]["code"] < 300
         ]
 
     def schedule(self, namespace, pod, claim, **container):

@@ -29,7 +29,8 @@ class Specs:
         for path in (path for folder in self._folders for path in folder.glob("*")):
             if path.suffix in (".yaml", ".json") and not path.name.startswith(DRIVER):
                 with suppress(OSError):
-                    names |= _nvidia_devices(path, path.stat().st_mtime_ns)
+                    status = path.stat()
+                    names |= _nvidia_devices(path, (status.st_mtime_ns, status.st_size))
         return names
 
     def write(self, uid: str, names: list[str], edits: Object) -> None:
@@ -55,7 +56,7 @@ def write_whole(path: Path, content: Object) -> None:
 
 
 @lru_cache(maxsize=256)
-def _nvidia_devices(path: Path, version: int) -> frozenset[str]:
+def _nvidia_devices(path: Path, version: tuple[int, int]) -> frozenset[str]:
     with suppress(yaml.YAMLError, ValueError, KeyError, TypeError):  # the runtime ignores such a file too
         spec = yaml.safe_load(path.read_bytes())
         if spec["kind"] == NVIDIA_KIND:

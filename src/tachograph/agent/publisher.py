@@ -28,6 +28,7 @@ class Publisher:
         self._lifetime = lifetime
         self._on_node = f"spec.nodeName={node}"
         self._is_due = False
+        self._versions: dict[str, str] = {}  # by path, the last that the server is known to have reached
         # What the server made of each slice that it was sent. Sending that again would change nothing.
         self._written: dict[str, tuple[Object, Object]] = {}
         self._rival: str | None = None
@@ -39,7 +40,12 @@ class Publisher:
         def publish() -> None:
             nonlocal published
             self._is_due, published = False, offered()
-            self._reconcile(published)
+            try:
+                self._reconcile(published)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                self._is_due = True  # the list was out of date
 
         self._lifetime.persist(publish)  # at the start, a refusal means a faulty installation
         self._lifetime.spawn(partial(self._follow, SLICES, self._on_node))
@@ -60,21 +66,27 @@ class Publisher:
     def _follow(self, path: str, selector: str) -> NoReturn:
         def watch() -> None:
             try:
-                version = self._api.get(path, fieldSelector=selector)["metadata"]["resourceVersion"]
+                version = self._versions[path] = self._list(path, selector)["metadata"]["resourceVersion"]
                 self._is_due = True
-                for _ in self._api.watch(path, version, fieldSelector=selector):
+                for event in self._api.watch(path, version, fieldSelector=selector):
+                    self._versions[path] = event["object"]["metadata"]["resourceVersion"]
                     self._is_due = True
             except ApiError:
-                self._written = {}  # the server may come back with other feature gates
+                # The server may come back from a backup, or with other feature gates.
+                self._versions, self._written = {}, {}
                 raise
 
         while True:
             self._lifetime.persist(watch, through_refusals=True)
             self._lifetime.pause()
 
+    def _list(self, path: str, selector: str) -> Object:
+        """From the server's cache. Without a version, it may decode every node's objects to find ours."""
+        return self._api.get(path, fieldSelector=selector, resourceVersion=self._versions.get(path, "0"))
+
     def _reconcile(self, devices: list[Object]) -> None:
         node = self._api.get(f"{_NODES}/{self._node}")
-        on_node = self._api.get(SLICES, fieldSelector=self._on_node)["items"]
+        on_node = self._list(SLICES, self._on_node)["items"]
         if self._rival != (rival := _rival(node, on_node)) and rival:
             log.error("publishing nothing, since %s also hands out this node's GPUs: remove it here", rival)
         self._rival = rival
@@ -101,6 +113,7 @@ class Publisher:
                 "spec": wanted["spec"] | {"pool": pool | {"generation": pool["generation"] + 1}},
             }
             answer = self._api.replace(f"{SLICES}/{name}", update)
+        self._versions[SLICES] = answer["metadata"]["resourceVersion"]
         self._written[name] = (wanted, _gist(answer))
         log.info("published %s", name)
         return answer

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import urllib3
+import yaml
 from kubernetes import config
 from kubernetes.client.api_client import ApiClient
 from kubernetes.client.configuration import Configuration
@@ -50,8 +51,8 @@ class Api:
         settings = Configuration()
         try:
             config.load_kube_config(path, context, settings)  # type: ignore[no-untyped-call]
-        except config.ConfigException as error:
-            raise TachoError(f"cannot use the kubeconfig: {error} Check `kubectl config view`.") from None
+        except (config.ConfigException, yaml.YAMLError) as error:
+            raise TachoError(f"cannot use the kubeconfig, so check `kubectl config view`: {error}") from None
         return cls(settings)
 
     @classmethod

@@ -14,7 +14,13 @@ def installed(shared_control_plane):
 @pytest.fixture
 def new_node(cluster, installed, nvml_library):
     with ExitStack() as cleanup:
-        yield lambda **options: cleanup.enter_context(agent.node(cluster, nvml_library, **options))
+
+        def add(**options):
+            node = cleanup.enter_context(agent.node(cluster, nvml_library, **options))
+            cleanup.callback(lambda: print(node.log))  # shown if the test fails
+            return node
+
+        yield add
 
 
 @pytest.fixture

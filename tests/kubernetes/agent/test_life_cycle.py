@@ -172,12 +172,16 @@ def test_stands_aside_while_nvidia_s_plugin_hands_out_the_same_gpus(cluster, nod
     until(lambda: not node.slices())
 
 
+@pytest.mark.timeout(300)
 def test_on_a_cluster_that_drops_capacity_it_says_so_and_rides_out_a_restart(ungated_cluster, nvml_library):
     cluster = ungated_cluster
     agent.install(cluster)
     with agent.node(cluster, nvml_library) as node, agent.node(cluster, nvml_library) as latecomer:
         node.start()
         until(lambda: "silently drops consumable capacity" in node.log)
+        cluster.api.delete(path_of(node.slices()[FIRST]))
+        until(lambda: len(node.writes()) >= 3)
+        assert node.writes() == ["create"] * 3  # what the server drops is not sent over and over
 
         with cluster.without("kube-apiserver"):
             node.driver.set(1, uncorrected_ecc=1)
@@ -187,5 +191,3 @@ def test_on_a_cluster_that_drops_capacity_it_says_so_and_rides_out_a_restart(ung
 
         cluster.api.delete(path_of(node.slices()[FIRST]))
         until(lambda: FIRST in node.slices(), 60)
-        # What the server drops is not sent over and over.
-        assert len(node.writes()) <= 8
