@@ -5,6 +5,7 @@ The parser is argparse because importing Typer takes longer than all the rest of
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import signal
@@ -50,6 +51,8 @@ class _UsageError(TachoError):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's paths may not fit this locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] or ["--help"]
     try:
         _dispatch(words)
