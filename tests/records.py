@@ -18,6 +18,8 @@ class Record:
         self.about = {
             "place": {"node": node, "boot_id": "another boot", "pid_namespace": 1},
             "started_at": started_at,
+            "uptime_origin": 0,
+            "monotonic_origin": 0,
             "command": ["python", "train.py"],
             "watching": False,
             "record": True,
@@ -33,7 +35,8 @@ class Record:
         self._events = EventWriter(self.folder, "generated")
         self._output = OutputWriter(self.folder)
         self._printed = self._peak = 0
-        self.event(0, "start", pid=TOP_PID, name="python", start_ticks=1, supervisor=99, helpers=[])
+        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
+        self.event(0, "start", pid=TOP_PID, name="python", start_ticks=1, **ours)
         self.process(0)
 
     def event(self, time, kind, **fields):

@@ -12,6 +12,7 @@ Point = tuple[float, float]
 # How many steps, and the least share of a typical rise that each must have. A leak of a few epochs
 # has too few stairs for seven steps, but they are all alike.
 _EVENNESS = ((7, 0.3), (5, 0.75))
+_FEWEST_TEETH = 4
 # Pools and watchdogs poll, so an idle job is not quite still.
 IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS = 20, 40
 
@@ -57,6 +58,17 @@ def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float
             if amount >= min_amount and not (seconds < span * 2 / 3 and is_another_tooth):
                 return Growth(end - seconds, end, amount / seconds)
     return None
+
+
+def rise_of_teeth(points: Sequence[Point], least_fall: float) -> float:
+    """How much higher the last quarter of a sawtooth lies than its first. 0 for any other series."""
+    values = [value for _, value in points]
+    if sum(before - after >= least_fall for before, after in zip(values, values[1:])) < _FEWEST_TEETH:
+        return 0
+    quarter = (points[-1][0] - points[0][0]) / 4
+    first = [value for time, value in points if time <= points[0][0] + quarter]
+    last = [value for time, value in points if time >= points[-1][0] - quarter]
+    return (min(last) - min(first) + max(last) - max(first)) / 2
 
 
 def _window_lengths(span: float, shortest: float) -> Iterator[float]:

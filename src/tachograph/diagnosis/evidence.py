@@ -6,7 +6,7 @@ import signal
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tachograph.diagnosis.verdict import Victim
 from tachograph.record.events import Event
@@ -15,6 +15,7 @@ from tachograph.record.run import ENDINGS, ProcessInfo, Recording
 from tachograph.record.tables import AnyRow, Cgroup, JobTotals, Peaks, Process, Sample, Shm
 
 Result = TypeVar("Result")
+Subject = TypeVar("Subject")
 
 KILLED = 128 + signal.SIGKILL  # as a container's exit code
 
@@ -34,7 +35,7 @@ class Evidence:
         if self.container_exit and not self.ending:
             # Any other code may be the recorder's own, or made up by the platform after a reboot.
             self.status = {0: 0, KILLED: -signal.SIGKILL}.get(self.container_exit["status"])
-        self.remembered: dict[object, object] = {}
+        self.remembered: dict[object, Any] = {}
 
     def events(self, *kinds: str) -> list[Event]:
         return [event for event in self.recording.events if event["event"] in kinds]
@@ -163,7 +164,20 @@ def remembered(work: Callable[[Evidence], Result]) -> Callable[[Evidence], Resul
     def recall(evidence: Evidence) -> Result:
         if work not in evidence.remembered:
             evidence.remembered[work] = work(evidence)
-        return evidence.remembered[work]  # type: ignore[return-value]
+        return evidence.remembered[work]  # type: ignore[no-any-return]
+
+    return recall
+
+
+def remembered_for_each(work: Callable[[Evidence, Subject], Result]) -> Callable[[Evidence, Subject], Result]:
+    """The same, for an analysis of one object, such as a kill."""
+
+    @wraps(work)
+    def recall(evidence: Evidence, subject: Subject) -> Result:
+        key = work, id(subject)
+        if key not in evidence.remembered:
+            evidence.remembered[key] = work(evidence, subject), subject  # kept, or its id could be reused
+        return evidence.remembered[key][0]  # type: ignore[no-any-return]
 
     return recall
 

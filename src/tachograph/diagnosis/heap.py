@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.evidence import Evidence, remembered_for_each
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.spike import spike
 from tachograph.record.heap import NOTHING_HELD, WHOLE_JOB, Frame, HeapState, Holding
@@ -25,6 +25,7 @@ class Held(NamedTuple):
     memory: int  # the job's, as the kernel counts it
     unlisted: int  # at sites too small to store
     retained: int  # freed, but kept by glibc
+    unmeasured: tuple[Holding, ...] = ()  # allocated, with no reading yet of how much is in RAM
 
     @property
     def unexplained(self) -> int:
@@ -70,6 +71,7 @@ def held_at_end(evidence: Evidence) -> Held:
     return held_at_kill(evidence, kill) if kill else _of_the_living(evidence.recording.heap.last())
 
 
+@remembered_for_each
 def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
     """The victim as it was at its death, and the others as they were last seen before it."""
     states = evidence.recording.heap.between(kill.time - 3, kill.time + 60)
@@ -107,14 +109,17 @@ def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
 
 
 def grown(before: Held, after: Held) -> Held:
-    earlier = {holding[:4]: holding for holding in before.holdings}
+    # What had not been measured may have been any of the memory that nothing explained.
+    unmeasured = [each._replace(size=min(each.bytes, before.unexplained)) for each in before.unmeasured]
+    earlier = {holding.site: holding for holding in before.holdings + unmeasured}
     rises = [
         holding._replace(bytes=holding.bytes - old.bytes, size=holding.size - old.size)
         for holding in after.holdings
-        for old in [earlier.get(holding[:4], holding._replace(bytes=0, size=0))]
+        for old in [earlier.get(holding.site, holding._replace(bytes=0, size=0))]
     ]
-    changes = (max(0, new - old) for old, new in zip(before[2:], after[2:]))
-    return Held(after.time, _largest_first(rises), *changes)
+    changes = (max(0, new - old) for old, new in zip(before[2:5], after[2:5]))
+    memory, unlisted, retained = changes
+    return Held(after.time, _largest_first(rises), memory, unlisted, retained)
 
 
 def _of(state: HeapState, pid: int) -> list[Holding]:
@@ -133,6 +138,7 @@ def _of_the_living(state: HeapState) -> Held:
         state.job_memory,
         sum(totals.unlisted or 0 for totals in living.values()),
         sum(totals.retained or 0 for totals in living.values()),
+        tuple(holding for holding in state.holdings if holding.pid in living and not holding.is_measured),
     )
 
 
@@ -143,15 +149,15 @@ def _largest_first(holdings: Iterable[Holding]) -> list[Holding]:
 def _with_untouched_filled(final: list[Holding], base: HeapState, gained: int) -> list[Holding]:
     """Residency can't be measured after death. What the process gained unseen went to its newest blocks."""
     before = _of(base, final[0].pid) if final and base.is_alive(final[0].pid) else []
-    earlier = {holding[:4]: holding.size for holding in before}
+    earlier = {holding.site: holding.size for holding in before}
     # A heap that was read only after the recorder's death has no measurements of its own.
-    final = [each._replace(size=max(each.size, min(each.bytes, earlier.get(each[:4], 0)))) for each in final]
+    final = [each._replace(size=max(each.size, min(each.bytes, earlier.get(each.site, 0)))) for each in final]
     unseen = gained - (sum(holding.size for holding in final) - sum(holding.size for holding in before))
     filled = []
     for holding in sorted(final, key=lambda holding: -(holding.allocated_at or 0)):
         # Less than nothing, where a block in flight was credited with its site's earlier ratio.
         share = max(
-            min(0, earlier.get(holding[:4], 0) - holding.size), min(unseen, holding.bytes - holding.size)
+            min(0, earlier.get(holding.site, 0) - holding.size), min(unseen, holding.bytes - holding.size)
         )
         # A remainder that may be only the error of our estimates is not laid on an old reservation.
         is_old = (holding.allocated_at or 0) < base.time

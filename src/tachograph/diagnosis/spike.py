@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.evidence import Evidence, remembered_for_each
 from tachograph.diagnosis.kills import Kill
 from tachograph.record.tables import JobTotals, Process, Sample
 
@@ -23,6 +23,7 @@ class Spike(NamedTuple):
     peak: int
 
 
+@remembered_for_each
 def spike(evidence: Evidence, kill: Kill) -> Spike | None:
     """A late rise that was far steeper than whatever came before it."""
     fullest = fullest_before(evidence, kill)

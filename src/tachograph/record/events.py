@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
-from tachograph.record import layout
+from tachograph.record import layout, shapes
 
 Event = dict[str, Any]
 
@@ -49,14 +49,21 @@ class EventWriter(LineWriter):
 
 
 def read_events(folder: str) -> list[Event]:
-    """Every writer's events in order of time. A torn line counts as absent."""
-    events: list[Event] = []
-    for name in sorted(os.listdir(folder)):
-        if name.endswith(layout.EVENTS_SUFFIX):
-            with open(os.path.join(folder, name), "rb") as lines:
-                for line in lines:
-                    with suppress(ValueError):
-                        event = json.loads(line)
-                        if isinstance(event, dict) and {"time", "event"} <= event.keys():
-                            events.append(event)
+    """Every writer's events in order of time. A torn or damaged line counts as absent."""
+    names = sorted(name for name in os.listdir(folder) if name.endswith(layout.EVENTS_SUFFIX))
+    events = [event for name in names for event in _events_in(os.path.join(folder, name))]
     return sorted(events, key=lambda event: event["time"])
+
+
+def _events_in(path: str) -> Iterator[Event]:
+    is_damaged = False
+    with open(path, "rb") as lines:
+        for line in lines:
+            if event := shapes.parse_line(line, shapes.is_event):
+                yield event
+            # The last line may be half written, and a copy has blanks where a stretch never arrived.
+            elif line.endswith(b"\n") and line.strip() and b"\0" not in line:
+                is_damaged = True
+    if is_damaged:
+        reason = f"{os.path.basename(path)} has damaged lines"
+        yield {"time": 0, "event": "blind", "subject": "some events", "reason": reason}

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tachograph.record import layout
+from tachograph.record import layout, shapes
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.tables import HeapSite, HeapTotals, Sample
 
@@ -34,6 +32,12 @@ class Holding(NamedTuple):
     size: int  # the part of that known to be in RAM
     allocated_at: float | None = None  # its latest large block; kept only for a process that has died
     small_objects: int = 0  # the part of `bytes` that is the interpreter's arenas
+    is_measured: bool = True  # if not, `size` is 0 and says nothing
+
+    @property
+    def site(self) -> tuple[object, ...]:
+        """What stays the same from one snapshot to the next."""
+        return self.pid, self.stack, self.library, self.arena
 
 
 class HeapState(NamedTuple):
@@ -106,6 +110,7 @@ class _Stream:
             self._sites[key]._replace(
                 bytes=row.bytes or 0,
                 size=row.resident or 0,
+                is_measured=row.resident is not None,
                 small_objects=row.small_objects or 0,
                 allocated_at=None if row.newest_ms is None else row.newest_ms / 1000,
             )
@@ -118,18 +123,12 @@ class _Stream:
 def _read_sites(path: str) -> dict[int, Holding]:
     frames: dict[int, Frame] = {}
     sites: dict[int, Holding] = {}
-    for entry in _entries(path):
-        with suppress(KeyError, TypeError):  # it refers to a line that a full store tore
-            if "frame" in entry:
+    with suppress(FileNotFoundError), open(path, "rb") as lines:
+        for line in lines:
+            entry = shapes.parse_line(line, lambda it: shapes.is_heap_frame(it) or shapes.is_heap_site(it))
+            if shapes.is_heap_frame(entry):
                 frames[entry["frame"]] = Frame(*(entry[name] for name in Frame._fields))
-            else:
+            elif entry and all(key in frames for key in entry["stack"]):  # a full store may have torn one
                 stack = tuple(frames[key] for key in entry["stack"])
                 sites[entry["site"]] = Holding(entry["pid"], stack, entry["library"], entry["arena"], 0, 0)
     return sites
-
-
-def _entries(path: str) -> Iterator[dict[str, Any]]:
-    with suppress(FileNotFoundError), open(path, "rb") as lines:
-        for line in lines:
-            with suppress(ValueError):
-                yield json.loads(line)

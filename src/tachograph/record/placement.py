@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import zlib
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.record import layout
+from tachograph.record import layout, shapes
 
 
 @dataclass
@@ -44,8 +43,7 @@ def placements_in(run_folder: Path) -> list[Placement]:
 
 
 def _read(run_folder: Path, path: Path) -> Placement:
-    try:
-        content = json.loads(path.read_bytes())
-        return Placement(run_folder, content["target"], content["state"], content["is_complete"])
-    except (ValueError, KeyError, TypeError):
-        raise TachoError(f"{path} is damaged: delete it to read the part of the run that is here") from None
+    content = shapes.parse(path.read_bytes(), shapes.is_placement)
+    if content is None:
+        raise TachoError(f"{path} is damaged: delete it to read the part of the run that is here")
+    return Placement(run_folder, content["target"], content["state"], content["is_complete"])

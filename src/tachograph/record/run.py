@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import fcntl
-import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.record import layout, machine
+from tachograph.record import layout, machine, shapes
 from tachograph.record.events import Event, read_events
 from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
@@ -63,7 +61,7 @@ class Recording:
 
     @property
     def place(self) -> machine.Place:
-        return machine.Place(**self.about["place"])
+        return machine.Place._make(map(self.about["place"].get, machine.Place._fields))
 
     @property
     def started_at(self) -> float:
@@ -83,7 +81,7 @@ class Recording:
     def mirror(self) -> dict[str, Any] | None:
         """For a copy of a record that is kept on a target: how things stood there at the last pull."""
         path = self.folder / layout.MIRROR
-        return _read_json(path, "is_running") if path.exists() else None
+        return _read_json(path, shapes.is_mirror) if path.exists() else None
 
     @cached_property
     def events(self) -> list[Event]:
@@ -107,13 +105,13 @@ class Recording:
     def processes(self) -> dict[int, ProcessInfo]:
         found: dict[int, ProcessInfo] = {}
         for event in self.events:
-            kind, process = event["event"], found.get(event.get("id", -1))
+            kind = event["event"]
             if kind == "process":
                 details = (event[key] for key in ("id", "pid", "parent", "name", "started", "start_ticks"))
                 found[event["id"]] = ProcessInfo(*details)
-            elif kind == "process_named" and process:
+            elif kind == "process_named" and (process := found.get(event["id"])):
                 process.name, process.role, process.script = event["name"], event["role"], event["script"]
-            elif kind == "process_ended" and process:
+            elif kind == "process_ended" and (process := found.get(event["id"])):
                 process.last_seen, process.ended = event["last_seen"], event["time"]
                 process.status = event["status"]
         return found
@@ -162,17 +160,19 @@ class Run:
     id: str
     name: str
     created_at: float
+    created_since_boot: tuple[str, float] | None = None  # the boot's id, and the seconds since
 
     @classmethod
     def open(cls, folder: Path) -> Run:
-        manifest = _read_json(folder / layout.MANIFEST, "format")
+        manifest = _read_json(folder / layout.MANIFEST, shapes.has_format)
         if manifest["format"] != layout.FORMAT:
             raise TachoError(
                 f"{folder} is in format {manifest['format']}, and this tacho reads format {layout.FORMAT}: "
                 "upgrade tachograph"
             )
-        manifest = _read_json(folder / layout.MANIFEST, "id", "name", "created_at")
-        return cls(folder, manifest["id"], manifest["name"], manifest["created_at"])
+        manifest = _read_json(folder / layout.MANIFEST, shapes.is_manifest)
+        booted = (manifest["boot_id"], manifest["uptime"]) if shapes.has_uptime(manifest) else None
+        return cls(folder, manifest["id"], manifest["name"], manifest["created_at"], booted)
 
     def placements(self) -> list[Placement]:
         return placements_in(self.folder)
@@ -183,16 +183,12 @@ class Run:
 
     def recordings(self) -> list[Recording]:
         abouts = self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")
-        found = [
-            Recording(about.parent, _read_json(about, "started_at", "place", "command")) for about in abouts
-        ]
+        found = [Recording(about.parent, _read_json(about, shapes.is_about)) for about in abouts]
         return sorted(found, key=lambda recording: recording.started_at)
 
 
-def _read_json(path: Path, *expected_keys: str) -> dict[str, Any]:
-    try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-        itemgetter(*expected_keys)(content)
-    except (ValueError, KeyError, TypeError):
-        raise TachoError(f"{path} is damaged: restore it from a copy, or delete the run's folder") from None
+def _read_json(path: Path, shape: shapes.Shape) -> dict[str, Any]:
+    content: dict[str, Any] | None = shapes.parse(path.read_bytes(), shape)
+    if content is None:
+        raise TachoError(f"{path} is damaged: restore it from a copy, or delete the folder that it is in")
     return content

@@ -5,10 +5,11 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tachograph.errors import TachoError
-from tachograph.record import layout
+from tachograph.record import layout, machine
 from tachograph.record.home import runs_folder
 from tachograph.record.run import Run
 
@@ -21,7 +22,19 @@ def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) ->
             runs.append(Run.open(manifest.parent))
         except (TachoError, OSError) as error:
             on_unreadable(error)
-    return sorted(runs, key=lambda run: run.created_at)
+    return sorted(runs, key=_creation_time())
+
+
+def _creation_time() -> Callable[[Run], float]:
+    """By the clock as it is now, in case it has been set since a run of this boot."""
+    this_boot = machine.here().boot_id
+    booted_at = time.time() - machine.uptime() if this_boot else 0
+
+    def of(run: Run) -> float:
+        boot, uptime = run.created_since_boot or ("", 0)
+        return booted_at + uptime if boot == this_boot else run.created_at
+
+    return of
 
 
 def find(reference: str | None) -> Run:
@@ -40,10 +53,11 @@ def find(reference: str | None) -> Run:
 
 def ended_before(seconds_ago: float) -> Iterator[Run]:
     for run in all_runs():
-        recordings = run.recordings()
-        ended_at = max([run.created_at, *(recording.last_written_at() for recording in recordings)])
-        if ended_at < time.time() - seconds_ago and not any(recording.is_running for recording in recordings):
-            yield run
+        with suppress(TachoError):  # a damaged one may be running, and must not keep the others
+            found = run.recordings()
+            ended_at = max([run.created_at, *(recording.last_written_at() for recording in found)])
+            if ended_at < time.time() - seconds_ago and not any(recording.is_running for recording in found):
+                yield run
 
 
 def remove(run: Run) -> None:

@@ -127,6 +127,11 @@ class Process(NamedTuple):
     shmem_share: int | None = None  # the part of rss_shmem that is charged to this one
     fds_shm: int | None = None
     fd_limit: int | None = None
+    waits_on_fuse: int | None = None  # for an answer from a FUSE mount, which the kernel shows as plain sleep
+
+    @property
+    def waits_for_storage(self) -> bool:
+        return self.state == ord("D") or bool(self.waits_on_fuse)
 
     @property
     def memory(self) -> int | None:

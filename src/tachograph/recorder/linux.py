@@ -59,13 +59,15 @@ def open_pidfd(pid: int) -> int | None:
     return fd if fd >= 0 else None
 
 
-def exit_status(pid: int, pidfd: int | None) -> int | None:
+def exit_status(pid: int, pidfd: int | None, start_ticks: int | None = None) -> int | None:
     """How a process that is not our child ended: its exit code, or minus the signal.
 
-    Once its parent has reaped it, only Linux 6.15+ remembers.
+    Once its parent has reaped it, only Linux 6.15+ remembers. `start_ticks` tells it from a later process
+    with the same pid.
     """
     zombie = procfs.stat_of(pid)
-    if zombie and zombie.has_ended and zombie.wait_status is not None:
+    is_ours = zombie and start_ticks in (None, zombie.start_ticks)
+    if zombie and is_ours and zombie.has_ended and zombie.wait_status is not None:
         return os.waitstatus_to_exitcode(zombie.wait_status)
     if pidfd is not None:
         with suppress(OSError):

@@ -6,6 +6,7 @@ import json
 import os
 import select
 import time
+from contextlib import suppress
 from typing import Any
 
 from tachograph.heap import preload
@@ -38,6 +39,9 @@ def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, orders: int) 
                 Sampler(plan, folder, located, shared, json.loads(start)).run(orders)
             except OSError as error:
                 shared.warn_of_store(error)
+    # A thread that is stuck on a mount outlives our exit, and whoever reads stderr would wait for it.
+    with suppress(OSError):
+        os.close(2)
 
 
 class Sampler:

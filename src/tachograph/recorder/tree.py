@@ -40,6 +40,9 @@ class ProcessTree:
         self._strangers = {pid: inode for pid, inode in listed.items() if pid not in self.members}
         return admitted
 
+    def is_top(self, pid: int, stat: Stat) -> bool:
+        return (pid, stat.start_ticks) == (self._top, self._top_start_ticks)
+
     def _is_scan_due(self) -> bool:
         return time.monotonic() >= self._next_full_scan
 
@@ -50,7 +53,7 @@ class ProcessTree:
             stat = None if pid in self.members or pid in self._helpers else procfs.stat_of(pid)
             if stat is None or stat.is_thread or stat.start_ticks < self._top_start_ticks:
                 continue
-            if (pid, stat.start_ticks) == (self._top, self._top_start_ticks):
+            if self.is_top(pid, stat):
                 ready.insert(0, (pid, stat))
             elif stat.parent in self.members or stat.parent == self.adopter:
                 ready.append((pid, stat))

@@ -24,7 +24,7 @@ def watch(session: Session, pid: int, on_started: Callable[[], None]) -> int:
     ending: Event | None = None
     while ending is None:
         if not procfs.is_alive(pid, stat and stat.start_ticks):
-            status = linux.exit_status(pid, pidfd)
+            status = linux.exit_status(pid, pidfd, stat and stat.start_ticks)
             ending = {"event": "exit", "status": status}
             session.journal.event("exit", status=status)
         elif signal.sigtimedwait(_ENDING_SIGNALS, 0):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tachograph.diagnosis.causes.signalled import describe_received
+import signal
+
+from tachograph.diagnosis.causes.signalled import AFTER_SIGTERM, GRACE_SECONDS, describe_received
 from tachograph.diagnosis.container import describe_exit
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause
@@ -39,4 +41,6 @@ def explain(evidence: Evidence) -> Cause | None:
         facts["memory"] = f"{format_size(memory)} at the last sample."
     for received in evidence.events("signal")[-1:]:
         facts["signal"] = describe_received(evidence, received)
+        if received["number"] == signal.SIGTERM and evidence.end - received["time"] <= GRACE_SECONDS:
+            advice = f"{AFTER_SIGTERM} {advice}"
     return Cause("lost", "the recorder ended without seeing the job end", facts, advice)

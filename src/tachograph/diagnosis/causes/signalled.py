@@ -15,21 +15,23 @@ from tachograph.record.tables import Cgroup
 from tachograph.units import format_duration, format_size
 
 _KILLERS = {"slurmstepd": "Slurm"}
-_GRACE_SECONDS = 120
+GRACE_SECONDS = 120
 _ADVICE: dict[int, str] = {
     signal.SIGHUP: "A closed terminal sends this. Use `tacho run --detach`, tmux or nohup to outlive one.",
     signal.SIGPIPE: "Whatever was reading its output went away.",
     signal.SIGXFSZ: "A file grew past `ulimit -f`: raise that.",
 }
+AFTER_SIGTERM = (
+    "A scheduler sends SIGKILL to a job that outlasts its SIGTERM. Save and exit sooner, or ask for a "
+    "longer grace period."
+)
 _USUAL_ADVICE = (
     "Look for who sent it: a scheduler, a watchdog, a memory monitor such as earlyoom, or a person."
 )
 
 
 def explain(evidence: Evidence) -> Cause | None:
-    received = [
-        event for event in evidence.events("signal") if evidence.end - event["time"] <= _GRACE_SECONDS
-    ]
+    received = [event for event in evidence.events("signal") if evidence.end - event["time"] <= GRACE_SECONDS]
     death = fatal_death(evidence) or _obeyed(evidence, received)
     if death is None:
         return None
@@ -42,6 +44,8 @@ def explain(evidence: Evidence) -> Cause | None:
     if death.signal == signal.SIGKILL:
         facts["memory"] = _why_not_oom(evidence)
     advice = _ADVICE.get(death.signal) or (None if related and related[-1]["sender_name"] else _USUAL_ADVICE)
+    if death.signal == signal.SIGKILL and any(event["number"] == signal.SIGTERM for event in related):
+        advice = AFTER_SIGTERM
     killer = _KILLERS.get(related[-1]["sender_name"]) if related else None
     reason = f"it got {signal_name(death.signal)}"
     return Cause("signal", reason, facts, advice, evidence.victim(death.process), killer)

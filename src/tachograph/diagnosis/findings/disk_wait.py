@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.timeshare import mean_over_time, span
 from tachograph.diagnosis.verdict import Cause, Finding
@@ -25,12 +27,16 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         extent = f"for {format_duration(max(stretch.seconds for stretch in unbroken))} on end"
     else:
         return None
-    counts: dict[int, int] = {}
-    for sample in evidence.samples_alive:
-        for key, process in sample.rows(Process).items():
-            counts[key] = counts.get(key, 0) + (process.state == ord("D"))
-    worst = evidence.processes.get(max(counts, key=lambda key: counts[key]))
-    facts = {"state": "Uninterruptible sleep (D)" + (f", most often in {worst.label}" if worst else "")}
+    waiting = [
+        (key, process.state == ord("D"))
+        for sample in evidence.samples_alive
+        for key, process in sample.rows(Process).items()
+        if process.waits_for_storage
+    ]
+    key, is_uninterruptible = Counter(waiting).most_common(1)[0][0]
+    state = "Uninterruptible sleep (D)" if is_uninterruptible else "Waiting for a FUSE mount to answer"
+    worst = evidence.processes.get(key)
+    facts = {"state": state + (f", most often in {worst.label}" if worst else "")}
     advice = (
         "Check the disk or network mount that it uses. Copy the data to a local SSD, or read larger files."
     )
@@ -39,5 +45,5 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 
 def _is_waiting(sample: Sample) -> bool:
     """One worker that waits while others compute is how prefetching should look."""
-    states = [process.state for process in sample.rows(Process).values()]
-    return states.count(ord("D")) > states.count(ord("R"))
+    rows = sample.rows(Process).values()
+    return sum(row.waits_for_storage for row in rows) > sum(row.state == ord("R") for row in rows)

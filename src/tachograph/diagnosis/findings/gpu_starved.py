@@ -37,7 +37,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 def _bottleneck(evidence: Evidence, start: float, end: float) -> str | None:
     samples = evidence.between(start, end)
     on_disk = [
-        (sample.time, any(process.state == ord("D") for process in sample.rows(Process).values()))
+        (sample.time, any(process.waits_for_storage for process in sample.rows(Process).values()))
         for sample in samples
     ]
     cores = evidence.cpu_seconds(start, end) / (end - start)

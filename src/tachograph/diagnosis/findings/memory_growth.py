@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.findings.cow_growth import copying
 from tachograph.diagnosis.kills import fatal_kill
+from tachograph.diagnosis.lines import lines_of, place_of
 from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import spike
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.tables import Cgroup, JobTotals, Neighbours, Process, Sample
-from tachograph.trend import Growth, Point, seconds_until_full, steady_growth
+from tachograph.trend import Growth, Point, rise_of_teeth, seconds_until_full, steady_growth
 from tachograph.units import HOUR, MIB, MINUTE, format_duration, format_rate, format_size
 
 _LOADING_SECONDS = 60
+_LOOKS = 28  # at the heap: four for each step of `steady_growth`
+
+
+class _Series(NamedTuple):
+    points: list[Point]
+    # What would count as growth:
+    min_seconds: float
+    min_amount: float
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
@@ -24,7 +34,8 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     if growth and copied and copied.size > growth.amount / 2:
         return None
     if growth is None:
-        growth, where = _growth(evidence, _tmpfs_files), "Files in /dev/shm or another tmpfs"
+        files = _series(evidence, _tmpfs_files)
+        growth, where = steady_growth(*files) if files else None, "Files in /dev/shm or another tmpfs"
     if growth is None:
         return None
     since = "the start" if growth.start < growth.seconds / 20 else f"{format_duration(growth.start)} in"
@@ -70,7 +81,8 @@ def ended_by_a_spike(evidence: Evidence) -> bool:
 def _grower(evidence: Evidence, growth: Growth) -> Facts:
     first_sizes: dict[int, int] = {}  # a worker that is forked later begins with its parent's pages
     for sample in evidence.between(growth.start, growth.end):
-        first_sizes = {key: row.resident for key, row in sample.rows(Process).items()} | first_sizes
+        rows = sample.rows(Process)
+        first_sizes |= {key: rows[key].resident for key in rows if key not in first_sizes}
     rises = {
         key: row.resident - first_sizes[key] for key, row in evidence.at(growth.end).rows(Process).items()
     }
@@ -84,18 +96,43 @@ def _reservation_being_filled(evidence: Evidence, growth: Growth) -> int:
     """The size of the blocks that were allocated before the growth, if touching them is what it is."""
     before, after = (heap.held_at(evidence, time) for time in (growth.end - growth.seconds / 2, growth.end))
     filled = {
-        holding[:4]: holding.size
+        holding.site: holding.size
         for holding in heap.grown(before, after).holdings
         if holding.bytes <= 0 and not holding.arena
     }
     if sum(filled.values()) < max(1, 0.7 * (after.memory - before.memory)):
         return 0
-    return sum(holding.bytes for holding in after.holdings if filled.get(holding[:4], 0) > growth.amount / 20)
+    return sum(
+        holding.bytes for holding in after.holdings if filled.get(holding.site, 0) > growth.amount / 20
+    )
 
 
 @remembered
 def job_growth(evidence: Evidence) -> Growth | None:
-    return _growth(evidence, lambda sample: sample.row(JobTotals).memory)
+    series = _series(evidence, lambda sample: sample.row(JobTotals).memory)
+    return (steady_growth(*series) or _growth_under_a_sawtooth(evidence, series)) if series else None
+
+
+def _growth_under_a_sawtooth(evidence: Evidence, series: _Series) -> Growth | None:
+    """Samples seldom hit the troughs, so the floor is too rough to show a slow leak. Its line's is smooth."""
+    points, min_seconds, min_amount = series
+    rise = rise_of_teeth(points, min_amount / 2)
+    if rise < min_amount / 2:
+        return None
+    start, end = points[0][0], points[-1][0]
+    moments = (heap.held_at(evidence, start + (end - start) * step / _LOOKS) for step in range(_LOOKS + 1))
+    sizes = {
+        held.time: {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)}
+        for held in moments
+        if held.holdings
+    }
+    growths = (
+        steady_growth([(time, size.get(place, 0)) for time, size in sizes.items()], min_seconds, min_amount)
+        for place in sizes.get(max(sizes, default=0), ())
+    )
+    most = max(filter(None, growths), key=lambda growth: growth.amount, default=None)
+    # Not if it only took over what another line gave up.
+    return most if most and rise >= most.amount / 3 else None
 
 
 def _tmpfs_files(sample: Sample) -> int | None:
@@ -104,7 +141,7 @@ def _tmpfs_files(sample: Sample) -> int | None:
     return cgroup.memory_shmem if sample.row(Neighbours).present == 0 and not cgroup.memory_level else None
 
 
-def _growth(evidence: Evidence, measure: Callable[[Sample], int | None]) -> Growth | None:
+def _series(evidence: Evidence, measure: Callable[[Sample], int | None]) -> _Series | None:
     kill, pinned = fatal_kill(evidence), pinned_at_limit(evidence)
     end = pinned.start if pinned and evidence.status != 0 else kill.time if kill else evidence.end
     samples = [sample for sample in evidence.samples_alive if sample.time <= end]
@@ -122,7 +159,7 @@ def _growth(evidence: Evidence, measure: Callable[[Sample], int | None]) -> Grow
         min_seconds, min_amount = max(1.5, min(span / 4, 10 * MINUTE)), max(16 * MIB, level / 10)
     else:
         min_seconds, min_amount = max(4, min(span / 2, HOUR)), max(64 * MIB, level / 20)
-    return steady_growth([point for point in points if point[0] >= loaded], min_seconds, min_amount)
+    return _Series([point for point in points if point[0] >= loaded], min_seconds, min_amount)
 
 
 def _without_teardown(points: list[Point]) -> list[Point]:

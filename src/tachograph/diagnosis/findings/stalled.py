@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.timeshare import mean_over_time
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.packages import looks_like_own_code
 from tachograph.record.tables import Gpu, JobTotals, Process, Sample
@@ -47,7 +48,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 
 def _certain(evidence: Evidence, stall: Stretch) -> Finding:
     processes = evidence.at(stall.end).rows(Process).values()
-    on_disk = sum(process.state == ord("D") for process in processes)
+    on_disk = sum(process.waits_for_storage for process in processes)
     state = (
         f"{on_disk} of its processes waited on a disk or a mount" if on_disk else "its processes were asleep"
     )
@@ -100,17 +101,29 @@ def _possible(
     is_fatal = _leads_up_to(evidence, _failure_time(evidence, cause), last, _SPIN_BEFORE_FAILURE_SECONDS)
     if len(earlier) < 5 or last.seconds < _FAR_LONGER * usual or not (is_last or is_fatal):
         return None
-    if evidence.cpu_seconds(last.start, last.end) < last.seconds / 4 and not _gpu_is_busy(
-        evidence.at(last.end)
-    ):
+    if not _was_busy(evidence, last):
         return None
     facts = {"silence": f"Before that, it was never silent for more than {format_duration(usual)}."}
+    facts |= _where(evidence, last)
     advice = (
         "A long computation looks the same. If ranks wait on each other, check that all make the same calls."
     )
     summary = f"Possibly stalled: busy, but with no output or I/O for {format_duration(last.seconds)}."
     return Finding(
         "stalled", summary, facts, advice, evidence.node, possible=True, start=last.start, end=last.end
+    )
+
+
+def _was_busy(evidence: Evidence, stretch: Stretch) -> bool:
+    """Under a quota, or on a crowded machine, one that spins gets little CPU but always wants it."""
+    wants_cpu = [
+        (sample.time, any(row.state == ord("R") for row in sample.rows(Process).values()))
+        for sample in evidence.between(stretch.start, stretch.end)
+    ]
+    return (
+        evidence.cpu_seconds(stretch.start, stretch.end) >= stretch.seconds / 4
+        or mean_over_time(wants_cpu) >= 0.5
+        or _gpu_is_busy(evidence.at(stretch.end))
     )
 
 

@@ -45,11 +45,13 @@ class DisksProbe(Probe):
             self._search_open_files()
         rows: dict[int, Row] = {}
         for key, point in self._watched.values():
+            self.subject = f"free disk space, because of {point}"  # told if this hangs
             with suppress(OSError):  # unmounted since, or not ours to see
                 found = os.statvfs(self._root + point)
                 if found.f_blocks:
                     inodes = found.f_favail if found.f_files else None
                     rows[key] = Disk(found.f_bavail * found.f_frsize, inodes, found.f_blocks * found.f_frsize)
+        self.subject = DisksProbe.subject
         return {Disk: rows}
 
     def _watch_likely_places(self) -> None:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 
 from tachograph.record.tables import Process
 from tachograph.recorder import linux, procfs
 from tachograph.recorder.procfs import PAGE, KernelFile, Stat, field
 
-DESCRIPTORS_HELD = 4
+DESCRIPTORS_HELD = 5
 
 # A process can read, write and open files without using a whole tick of CPU.
 _IDLE_REFRESH_SECONDS, _IO_SECONDS, _YOUNG_SECONDS = 15, 2.5, 30
 _LIMITS_REFRESH_SECONDS = 60
 _MOST_FDS_TO_INSPECT = 2000
+# Where a client sleeps, by what the compiler has inlined. A server waits for requests in fuse_dev_*.
+_IN_FUSE = re.compile(rb"request_wait_answer|_*fuse_(?!dev)")
 
 
 class Member:
@@ -32,8 +35,8 @@ class Member:
         self.anon_pooled = 0  # its share of the pages that it has in common with others
         self.shmem_elsewhere: int | None = None
 
-        self._stat_file, self._statm, self._io = (
-            KernelFile(f"/proc/{pid}/{name}", keep_open) for name in ("stat", "statm", "io")
+        self._stat_file, self._statm, self._io, self._wchan = (
+            KernelFile(f"/proc/{pid}/{name}", keep_open) for name in ("stat", "statm", "io", "wchan")
         )
         self._pidfd = linux.open_pidfd(pid) if keep_open else None
         self._stat_text = b""
@@ -57,6 +60,11 @@ class Member:
         self.last_seen = now
         return True
 
+    def look_for_fuse_wait(self) -> None:
+        waits = 1 if self.stat.state in b"SD" and _IN_FUSE.match(self._wchan.read()) else None
+        if waits != self.row.waits_on_fuse:
+            self.row = self.row._replace(waits_on_fuse=waits)
+
     def _has_done_io_unseen(self, now: float) -> bool:
         before = self.io_bytes
         self._read_io(now)
@@ -77,8 +85,8 @@ class Member:
             self.parent.anon_elsewhere = max(0, self.parent.anon_elsewhere - self.anon_pooled)
             self.parent.expire()
         self.parent = None
-        status = linux.exit_status(self.pid, self._pidfd)
-        for file in (self._stat_file, self._statm, self._io):
+        status = linux.exit_status(self.pid, self._pidfd, self.stat.start_ticks)
+        for file in (self._stat_file, self._statm, self._io, self._wchan):
             file.close()
         if self._pidfd is not None:
             os.close(self._pidfd)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import resource
 import signal
-from collections import deque
+from contextlib import suppress
 
 from tachograph.record.tables import JobTotals, Process, Tables
 from tachograph.recorder import procfs
@@ -12,8 +13,11 @@ from tachograph.recorder.journal import Shared
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import DESCRIPTORS_HELD, Member
 from tachograph.recorder.tree import ProcessTree
+from tachograph.units import MINUTE
 
 _SPARE_DESCRIPTORS = 150
+_SPARE_ZOMBIES = 500
+_FUSE_MOUNT = re.compile(rb" - (?:fuse|fuseblk|virtiofs)[ .]")
 
 
 class ProcessesProbe(Probe):
@@ -35,8 +39,9 @@ class ProcessesProbe(Probe):
         self._shared = shared
         self._detailed = detailed
         self._next_key = 1
-        # Or a scan would find a zombie anew.
-        self._recently_ended: deque[tuple[int, int]] = deque(maxlen=2000)
+        self._sees_fuse, self._next_look_for_fuse = False, 0.0
+        self._zombies: dict[int, int] = {}  # their start times, or a scan would find them anew
+        self._most_zombies = _SPARE_ZOMBIES
         self._adopter = procfs.KernelFile(f"/proc/{tree.adopter}/stat")
         self._cpu, self._io = _RisingTotal(), _RisingTotal()
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -45,21 +50,33 @@ class ProcessesProbe(Probe):
 
     def read(self) -> Tables:
         now = self._notebook.now()
-        members = dict(self.members)
+        # Those that have ended go first, or whoever has one's pid now would bring its children in.
+        members = {pid: member for pid, member in self.members.items() if self._refresh(member, now)}
+        self._tree.members = set(members)
+        new: dict[int, Member] = {}
         for pid, stat in self._tree.discover().items():
-            if (pid, stat.start_ticks) not in self._recently_ended:
-                members[pid] = self._admit(pid, stat, members.get(stat.parent))
-        self.pids = set(members)
-        self.members = members = {
-            pid: member for pid, member in members.items() if self._refresh(member, now)
-        }
-        self._tree.members.intersection_update(members)
+            if self._zombies.get(pid) != stat.start_ticks:
+                new[pid] = self._admit(pid, stat, members.get(stat.parent) or new.get(stat.parent))
+        self.pids = self.members.keys() | new.keys()
+        members |= {pid: member for pid, member in new.items() if self._refresh(member, now)}
+        self.members, self._tree.members = members, set(members)
+        if self._has_fuse_mount(now):
+            for member in members.values():
+                member.look_for_fuse_wait()
         rows = {member.key: member.row for member in members.values()}
         self.totals = self._add_up(list(members.values()))
         return {Process: dict(rows), JobTotals: {0: self.totals}}
 
+    def _has_fuse_mount(self, now: float) -> bool:
+        """The job may mount one itself, most likely at its start."""
+        if not self._sees_fuse and now >= self._next_look_for_fuse:
+            self._next_look_for_fuse = now + min(max(1, now / 2), MINUTE)
+            with suppress(OSError):
+                self._sees_fuse = bool(_FUSE_MOUNT.search(procfs.read(f"/proc/{self._top}/mountinfo")))
+        return self._sees_fuse
+
     def _admit(self, pid: int, stat: procfs.Stat, parent: Member | None) -> Member:
-        is_top = pid == self._top and self._next_key == 1 and not self.pids
+        is_top = self._tree.is_top(pid, stat)
         member = Member(0 if is_top else self._next_key, pid, stat, parent, self._open_slots > 0)
         self._next_key += not is_top
         self._open_slots -= member.keep_open
@@ -81,12 +98,18 @@ class ProcessesProbe(Probe):
         self._open_slots += member.keep_open
         was_large = member.row.resident >= (self.totals.memory or 0) / 4
         self.killed += status == -signal.SIGKILL or (status is None and was_large)
-        self._recently_ended.append((member.pid, member.stat.start_ticks))
+        self._remember_zombie(member)
         if member.key == 0:
             self.top_status = status
         last_seen = round(member.last_seen, 3) if member.last_seen else None
         self._notebook.event("process_ended", id=member.key, last_seen=last_seen, status=status)
         return False
+
+    def _remember_zombie(self, member: Member) -> None:
+        self._zombies[member.pid] = member.stat.start_ticks
+        if len(self._zombies) > self._most_zombies:
+            self._zombies = {pid: ticks for pid, ticks in self._zombies.items() if procfs.stat_of(pid)}
+            self._most_zombies = 2 * len(self._zombies) + _SPARE_ZOMBIES
 
     def _add_up(self, members: list[Member]) -> JobTotals:
         # The kernel adds a child's CPU and I/O to those of whoever reaps it.
