@@ -200,6 +200,13 @@ def test_gaps_peaks_markers_and_the_keyboard(page, server):
     point_at(page, processes, 0.5)
     expect(gpu.locator(".value")).to_have_text(["\N{EN DASH}"] * 2)
 
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    until(lambda: "zoom" in view_of(page))
+    processes.locator(".chart").dblclick()
+    assert "zoom" not in view_of(page)
+
     page.mouse.move(0, 0)
     timeline = page.get_by_role("group", name="Timeline")
     timeline.press("]")
