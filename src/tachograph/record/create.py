@@ -9,7 +9,7 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-from tachograph.record import layout
+from tachograph.record import layout, machine
 
 LENT_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # the host has made the recorder's folder already
 
@@ -43,7 +43,10 @@ def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
     manifest = os.path.join(run_folder, layout.MANIFEST)
     if not os.path.exists(manifest):
         identity = {"id": os.path.basename(run_folder), "name": name}
-        layout.write_json(manifest, {"format": layout.FORMAT, **identity, "created_at": created_at})
+        when: dict[str, object] = {"created_at": created_at}
+        if boot_id := machine.here().boot_id:  # so that runs keep their order if the clock is set
+            when |= {"boot_id": boot_id, "uptime": machine.uptime() - (time.time() - created_at)}
+        layout.write_json(manifest, {"format": layout.FORMAT, **identity, **when})
 
 
 def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:

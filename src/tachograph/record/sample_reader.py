@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import mmap
 import os
 import random
@@ -13,6 +12,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 
+from tachograph.record import shapes
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
 from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
 
@@ -29,9 +29,10 @@ class SampleFile:
         self._data: bytes | mmap.mmap = b""
         self.columns: dict[str, list[str]] = {}  # of each table, as stored
         # No file, or no whole header, is a recorder that died before its first sample.
-        with suppress(FileNotFoundError, ValueError, TypeError), open(path, "rb") as file:
-            self.columns = dict(json.loads(file.readline()))
-            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            self.columns = shapes.parse(file.readline(), shapes.is_sample_header) or {}
+            if self.columns:
+                self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         known = {table.__name__: table for table in (*TABLES, *HEAP_TABLES)}
         # Matched by name, so that tables and columns can be added without a new format.
         self._tables: list[tuple[type[Row] | None, int, list[int | None]]] = []

@@ -73,6 +73,7 @@ _AMOUNT = _within(0, 2**80, int)
 _STATUS = _within(-(2**31), 2**32, int)
 _SECONDS = _within(-1e9, 1e9, int, float)
 _CLOCK = _within(0, 1e11, int, float)
+_OFFSET = _within(-1e11, 1e11, int, float)
 _ANY_TEXT = _optional(_or_null(_TEXT))
 
 _READINGS = _optional(_values_of(_or_null(_within(-(2**80), 2**80, int))))
@@ -136,7 +137,7 @@ _EVENTS = {
     "pending": _WITH_TEXT,
     "stopped_by_agent": _WITH_TEXT,
     "torn_down": _fields(rank=_SMALL),
-    "clock": _fields(offset=_within(-1e11, 1e11, int, float)),
+    "clock": _fields(offset=_OFFSET),
 }
 
 
@@ -152,7 +153,7 @@ is_sample_header = _values_of(_list_of(_TEXT))
 
 has_format = _fields(format=_SMALL)
 is_manifest = _fields(id=_TEXT, name=_TEXT, created_at=_CLOCK)
-has_uptime = _fields(boot_id=_TEXT, uptime=_CLOCK)
+has_uptime = _fields(boot_id=_TEXT, uptime=_OFFSET)
 is_mirror = _fields(target=_TEXT, is_running=_FLAG)
 is_placement = _fields(target=_TEXT, state=_is(dict), is_complete=_FLAG)
 is_about = _fields(

@@ -32,10 +32,10 @@ class Sources:
         if not os.path.isabs(file):
             with suppress(OSError):
                 file = os.path.normpath(os.path.join(os.readlink(f"/proc/{pid}/cwd"), file))
-        own = self._is_own(file)
+        own = self._is_own(_as_path(file))
         package = package_of(file)
         is_obscure = package is not None and not is_well_known(package)
-        source = self._line(file, frame.line) if frame.line and (own or is_obscure) else None
+        source = self._line(_as_path(file), frame.line) if frame.line and (own or is_obscure) else None
         return Frame(file, frame.line, frame.function, source, own)
 
     def _is_own(self, file: str) -> bool:
@@ -62,6 +62,15 @@ class Sources:
                 with open(file, encoding="utf-8-sig", errors="replace") as lines:
                     return next(islice(lines, max(number, 1) - 1, None), "").strip()[:_LONGEST_LINE] or None
         return None
+
+
+def _as_path(file: str) -> str:
+    """The sampler's names are read as UTF-8, whatever the locale."""
+    try:
+        os.fsencode(file)
+    except UnicodeEncodeError:
+        return os.fsdecode(file.encode(errors="surrogateescape"))
+    return file
 
 
 def _came_from_an_index(site_packages: str, top_level: str) -> bool:

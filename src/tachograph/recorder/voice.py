@@ -7,8 +7,12 @@ _destination = 2
 
 
 def say(text: str) -> None:
+    try:
+        words = os.fsencode(text)
+    except UnicodeEncodeError:
+        words = text.encode("ascii", "backslashreplace")
     with suppress(OSError):
-        os.write(_destination, os.fsencode(f"tacho: {text}\n"))
+        os.write(_destination, b"tacho: " + words + b"\n")
 
 
 def speak_to(fd: int) -> None:
