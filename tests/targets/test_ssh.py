@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -101,7 +102,7 @@ def test_ctrl_c_takes_a_job_out_of_the_queue(tacho, project, gpu_machine):
     run = tacho.start("run", *flags, "--wait", "80s", "--", "touch", "started")
     read_lines_until(run.stderr, "first")
     os.killpg(run.pid, signal.SIGINT)
-    assert run.wait(60) == 125
+    assert run.wait(60) == 130
     assert tacho.why()["cause"] == "stopped" and not (work(gpu_machine) / "started").exists()
 
 
@@ -173,6 +174,15 @@ def test_results_are_lost_at_neither_end(tacho, box):
         "notes": "edited meanwhile",
         f"notes.{run_id}": "trained\n",
     }
+
+
+def test_the_target_of_a_run_outside_the_store_is_not_contacted(tacho, box):
+    run_id = tacho.run(["sleep", "90"], *box.flags, "--detach").stdout.strip()
+    tacho.why()
+    received = shutil.copytree(tacho.home / "runs" / run_id, tacho.folder / "received")
+    box.link.connections = 0
+    assert "TACHO_HOME" in tacho.why(received)["evidence"]["target"]
+    assert tacho("stop", received).returncode == 1 and box.link.connections == 0
 
 
 def test_a_home_folder_or_a_huge_one_is_not_sent(tacho, box):

@@ -16,7 +16,6 @@ from tachograph.recorder.detach import announce_run
 from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.voice import say
 from tachograph.targets import start
-from tachograph.targets.addresses import open_target
 from tachograph.targets.base import NotStarted, Options
 
 # Not SIGHUP: a closed terminal leaves the job running.
@@ -61,9 +60,16 @@ def _withdraw(run_id: str | None) -> None:
 
 def _attend(placement: Placement) -> int:
     received: deque[int] = deque()
+    last_signal = 0
+
+    def receive(number: int, _: object) -> None:
+        nonlocal last_signal
+        last_signal = number
+        received.append(number)
+
     for number in _PASSED_ON:
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, _: received.append(number))
+            signal.signal(number, receive)
     from tachograph.cli import verdict_text
     from tachograph.cli.following import Follower
     from tachograph.diagnosis.diagnose import diagnose
@@ -75,9 +81,11 @@ def _attend(placement: Placement) -> int:
     signal.signal(signal.SIGTERM, _leave)
     verdict = diagnose(run, runs.recordings_of(run, refresh=False))
     try:
-        open_target(placement.target).fetch_outputs(placement)
+        runs.target_of(placement).fetch_outputs(placement)
     except (TachoError, OSError) as error:
         say(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
     print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
+    if last_signal and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED):  # while it was queued
+        return 128 + last_signal
     # A job that is lost with its machine has no status of its own; ssh gives this one too.
     return 255 if verdict.exit_code is None else verdict.exit_code

@@ -45,6 +45,7 @@ def fetch(call: Callable[[Request], Iterator[Message]], placement: Placement) ->
         messages = call({"verb": "load", "folder": state["folder"], "names": wanted})
         for name in transfer.receive(top, _as_asked(messages, wanted, there), destination):
             fetched[name] = there[name].modified
+        state["has_last_outputs"] = placement.is_complete
     finally:
         placement.save()
 

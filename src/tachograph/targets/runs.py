@@ -6,16 +6,18 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.record import store
+from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
 from tachograph.recorder import post_mortem, stop
 from tachograph.targets import mirror
 from tachograph.targets.addresses import open_target
-from tachograph.targets.base import Request
+from tachograph.targets.base import Request, Target, Unreachable
 
 _CLOSING_SECONDS = 5
 _RETRY_SECONDS = 20
@@ -38,12 +40,23 @@ def recordings_of(run: Run, refresh: bool = True) -> list[Recording]:
     return recordings
 
 
+def target_of(placement: Placement) -> Target:
+    """A folder from someone else could name any host to contact, and any command to run at its end."""
+    home = placement.run_folder.resolve().parent
+    if home != Path(runs_folder()).resolve():
+        raise TachoError(
+            f"{placement.target} is not contacted for a run outside your store: if it is yours, "
+            f"set TACHO_HOME={home.parent}"
+        )
+    return open_target(placement.target)
+
+
 def unfinished(run: Run) -> list[Placement]:
     return [placement for placement in run.placements() if not placement.is_complete]
 
 
 def pull(placement: Placement, patience: float = 0) -> None:
-    if not open_target(placement.target).pull(placement, patience):
+    if not target_of(placement).pull(placement, patience):
         mirror.close(placement)
         placement.is_complete = True
         placement.save()
@@ -57,7 +70,8 @@ def _refresh(placement: Placement) -> str | None:
     try:
         pull(placement)
     except (TachoError, OSError) as error:
-        _last_failures[placement.target] = time.monotonic(), str(error)
+        if isinstance(error, Unreachable):
+            _last_failures[placement.target] = time.monotonic(), str(error)
         return str(error)
     return None
 
@@ -66,9 +80,9 @@ def ask(run: Run, request: Request) -> list[Any]:
     """The answers of all its live nodes on targets, asked together, since ranks wait for each other."""
     placements = unfinished(run)
     if len(placements) == 1:
-        return open_target(placements[0].target).ask(placements[0], request)
+        return target_of(placements[0]).ask(placements[0], request)
     with ThreadPoolExecutor(max(1, len(placements))) as pool:
-        each = pool.map(lambda placement: open_target(placement.target).ask(placement, request), placements)
+        each = pool.map(lambda placement: target_of(placement).ask(placement, request), placements)
         return [answer for answers in each for answer in answers]
 
 
@@ -114,7 +128,7 @@ def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:
     for run in {run.folder.resolve(): run for run in chosen}.values():
         try:
             for placement in run.placements():
-                open_target(placement.target).remove(placement)
+                target_of(placement).remove(placement)
         except TachoError as error:
             _give_up(run, error, force)
         store.remove(run)

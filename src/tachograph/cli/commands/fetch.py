@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from tachograph.cli.arguments import add_run
 from tachograph.errors import TachoError
 from tachograph.record import store
-from tachograph.targets.addresses import open_target
+from tachograph.targets import runs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,4 +24,4 @@ def execute(arguments: Namespace) -> None:
     if not placements:
         raise TachoError(f"{run.name} has no outputs on another machine: a job file's `outputs` names them")
     for placement in placements:
-        open_target(placement.target).fetch_outputs(placement)
+        runs.target_of(placement).fetch_outputs(placement)

@@ -10,8 +10,6 @@ from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.recorder.voice import say
 from tachograph.targets import runs
-from tachograph.targets.addresses import open_target
-from tachograph.targets.base import Unreachable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,12 +27,12 @@ def execute(arguments: Namespace) -> None:
     if arguments.follow:
         follower.follow()
         for placement in run.placements():
-            if "fetched" not in placement.state:
-                open_target(placement.target).fetch_outputs(placement)
+            if placement.state.get("outputs") and not placement.state.get("has_last_outputs"):
+                runs.target_of(placement).fetch_outputs(placement)
         return
     for placement in placements:
         try:
             runs.pull(placement)
-        except Unreachable as error:
+        except TachoError as error:
             say(f"there may be more, but {error}")
     follower.print_news(run.recordings())

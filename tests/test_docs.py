@@ -1,0 +1,92 @@
+"""The manual's commands work as they are written, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tachograph.cli.main import COMMANDS
+from tests.rigs import network, sshd
+from tests.rigs.command import until
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+TRAIN = """\
+import sys, time
+weights = b"x" * 20_000_000
+print("training", flush=True)
+time.sleep(float(sys.argv[1]) if sys.argv[1:] else 0)
+"""
+# These name a process, or a tracker's run, that only their reader has. They must get as far as looking.
+NOT_HERE = re.compile(r"--pid|--name Replay|ray-1|--to ")
+
+
+def blocks(page, language=""):
+    return re.findall(rf"(?ms)^```{language}\w*\n(.*?)^```", page.read_text())
+
+
+def commands():
+    lines = [
+        line for page in PAGES for block in blocks(page) for line in block.replace("\\\n", "").splitlines()
+    ]
+    found = (re.match(r"(?:\$ |srun |\w+=\$\(.*\) )?tacho (\w.*)", line) for line in lines)
+    return [shlex.split(command[1], comments=True) for command in found if command]
+
+
+def test_every_command_works(tacho, driver):
+    tacho.env["PATH"] = f"{Path(sys.executable).parent}:{tacho.env['PATH']}"
+    (tacho.folder / "train.py").write_text(TRAIN)
+    for name in ("finetune", "calm-otter"):
+        tacho.run(["python", "train.py", "1.5"], "--name", name)
+    with network.loopback_only():
+        sshd.configure_client(tacho).write_text("ProxyCommand false\n")
+        for words in commands():
+            check(tacho, words)
+
+
+def check(tacho, words):
+    typed = shlex.join(words)
+    if words[0] == "ui":
+        server = tacho.start(*words)
+        assert "http://127.0.0.1:" in server.stdout.readline(), typed
+        server.terminate()
+        server.wait()
+        return
+    if words[0] == "stacks":
+        tacho.run(["python", "train.py", "60"], "--detach")
+        until(lambda: "training" in tacho("logs").stdout)
+    is_elsewhere = bool(re.search("--target|--image|ray start", typed))
+    done = tacho(words[0], *["--dry-run"] * (is_elsewhere and words[0] == "run"), *words[1:])
+    may_fail = words[0] != "run" and (is_elsewhere or NOT_HERE.search(typed) or "--since" in words)
+    assert done.returncode in ((0, 1) if may_fail else (0,)), (typed, done.stderr)
+    assert "Traceback" not in done.stderr, (typed, done.stderr)
+
+
+def test_the_job_file_that_is_shown_is_accepted(tacho):
+    (example,) = blocks(ROOT / "docs/job-file.md", "yaml")
+    done = tacho("run", "-f", "-", "--dry-run", input=example)
+    assert done.returncode == 0 and "1e-4" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_documented(tacho, command):
+    manual = "".join(page.read_text() for page in PAGES)
+    flags = set(re.findall(r"(?m)^  (?:-\w(?: \w+)?, )?(--[a-z-]+)", tacho(command, "--help").stdout))
+    assert f"tacho {command}" in manual
+    assert {flag for flag in flags - {"--help", "--output"} if not re.search(rf"{flag}\b", manual)} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], (
+                path,
+                anchor,
+            )
