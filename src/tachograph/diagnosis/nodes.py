@@ -72,6 +72,8 @@ class Node(NamedTuple):
         }
         if victim and victim.pid in ranked and not (evidence.top and victim.pid == evidence.top.pid):
             return ranked[victim.pid]
+        if (printed := _rank_that_printed(evidence)) is not None:
+            return printed
         final = last_words(evidence).final
         if final and (named := _TORCHRUNS_ROOT_CAUSE.search(final.text)):
             return int(named[1])
@@ -111,7 +113,7 @@ def describe_failure(ordered: list[Node]) -> Facts:
     sentences = [openings[first.standing].format(first.label) + f": {first.cause.reason.removesuffix('.')}"]
     if later and later[0].standing == first.standing == Standing.FAILED:
         lead = later[0].failed_at - first.failed_at
-        is_sure = lead > _SKEW_SECONDS or any(node.evidence.events("clock") for node in (first, later[0]))
+        is_sure = lead > _SKEW_SECONDS or all(_has_common_clock(node.evidence) for node in (first, later[0]))
         doubt = "" if is_sure else ", by clocks that may differ by as much"
         sentences.append(f"{later[0].label} failed {format_duration(lead)} later{doubt}")
     others = [node for node in ordered if node is not first]
@@ -138,6 +140,10 @@ def _capitalized(sentence: str) -> str:
     return re.sub(r"^(?:node )?rank ", lambda found: found[0].capitalize(), sentence)
 
 
+def _has_common_clock(evidence: Evidence) -> bool:
+    return bool(evidence.events("clock")) or any(event["rank"] == 0 for event in evidence.events("placed"))
+
+
 def _has_failed(node: Node) -> bool:
     return Standing.RUNNING < node.standing < Standing.FINISHED
 
@@ -148,6 +154,17 @@ def _first_error(evidence: Evidence) -> Message | None:
     own = [message for message in last_words(evidence).roots if not _OF_A_LAUNCHER.search(message.headline)]
     telling = [message for message in own if message.frames] or [it for it in own if _lost_touch(it)] or own
     return telling[0] if telling else None
+
+
+@remembered
+def _rank_that_printed(evidence: Evidence) -> int | None:
+    """PyTorch marks a traceback's lines with the rank. Its launcher may take a later rank for the first."""
+    if not (error := _first_error(evidence)) or not error.frames:
+        return None
+    chunks = evidence.recording.output(last_segments=2).read()
+    nearby = b"".join(chunk.data for chunk in chunks if abs(chunk.time - error.time) < 1)
+    found = re.search(r"\[rank(\d+)\]: ?" + re.escape(error.headline), nearby.decode(errors="replace"))
+    return int(found[1]) if found else None
 
 
 def _lost_touch(message: Message) -> bool:

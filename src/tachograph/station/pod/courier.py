@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import signal
 import threading
 import time
 from contextlib import closing, suppress
 from typing import Any
 
+from tachograph.heap.watcher import read_heaps
 from tachograph.record import layout, machine
-from tachograph.record.events import EventWriter
+from tachograph.record.events import Event, EventWriter
 from tachograph.record.run import Recording, Run
-from tachograph.recorder import linux, post_mortem, procfs
+from tachograph.recorder import linux, post_mortem
 from tachograph.station.pod.essentials import essentials
 from tachograph.station.pod.feed import PIECE_BYTES, Feed
 from tachograph.station.pod.pages import Pages
@@ -35,8 +37,8 @@ def main(root: str, _: list[str]) -> None:
         if _is_asked_to_end(0) and not any(pod.run_folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")):
             return
         time.sleep(_POLL_SECONDS)
-    Courier(pod).run()
-    if pod.settings.job["outputs"] and not pod.home_on_claim and pod.has_ended():
+    has_run = Courier(pod).run()
+    if has_run and pod.settings.job["outputs"] and not pod.home_on_claim:
         _await_collection(pod)
     signal.sigwait([signal.SIGTERM])  # or kubelet would start it again
 
@@ -47,14 +49,16 @@ class Courier:
         first = self._recording()
         self._origin, self._feed = first.about["uptime_origin"], Feed(first.folder)
         self._pages = Pages(1, self._now, lambda: essentials(first.folder, self._feed.sent))
+        self._started_at = first.started_at
         self._has_ended = threading.Event()
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Returns whether the job has started, and ended."""
         pod, errands, peers = self._pod, [], None
         if pod.settings.job["nodes"] > 1:
             from tachograph.station.pod.peers import Peers
 
-            peers = Peers(pod, self._note)
+            peers = Peers(pod, self._note, lambda: self._started_at + self._now())
             peers.start()
         if pod.home_on_claim:
             from tachograph.station.pod.claim import keep_copy
@@ -66,15 +70,20 @@ class Courier:
                 and not pod.has_ended()
             ):
                 self._send_news()  # the grace period is over, or else kubelet will start another
-                return
+                return False
         self._send_news()
-        ending = self._examine().first("exit")
+        recording = self._recording()
+        # The sampler's events can be too many for this container's memory.
+        recording.events = _supervisors_events(recording)
+        if not (ending := recording.first("exit")):
+            self._fold_heap(recording)
         self._has_ended.set()
         if peers and not (ending and ending["status"] == 0):
             errands.append(in_background(peers.tell_of_failure))
         self._send_the_rest()
         for errand in errands:
             errand.join(_FAREWELL_SECONDS)
+        return recording.first("start") is not None
 
     def _send_news(self) -> int:
         if pieces := self._feed.next_pieces():
@@ -82,16 +91,18 @@ class Courier:
             self._feed.confirm(pieces)
         return sum(len(piece.data) for piece in pieces)
 
-    def _examine(self) -> Recording:
-        """If the recorder was killed too, the heaps can be read once their processes are gone."""
-        recording, deadline = self._recording(), time.monotonic() + _DYING_SECONDS
-        last_seen = [] if recording.first("exit") else recording.processes.values()
-        while time.monotonic() < deadline and (
-            recording.is_running or any(procfs.is_alive(it.pid, it.start_ticks) for it in last_seen)
+    def _fold_heap(self, recording: Recording) -> None:
+        """The recorder was killed too. What the job held can be read once its processes are gone."""
+        heap_folder = (recording.first("start") or {}).get("heap_folder")
+        deadline = time.monotonic() + _DYING_SECONDS
+        while (
+            heap_folder
+            and any(heap.alive for heap in read_heaps(heap_folder))
+            and time.monotonic() < deadline
         ):
-            time.sleep(0.05)
-            recording = self._recording()
-        return post_mortem.examine(recording)
+            time.sleep(0.1)
+        with suppress(OSError):
+            post_mortem.fold_heap(recording)
 
     def _send_the_rest(self) -> None:
         deadline = time.monotonic() + _SENDING_SECONDS
@@ -112,6 +123,18 @@ class Courier:
         with suppress(OSError), closing(EventWriter(str(self._feed.folder), "sidecar")) as writer:
             writer.queue(self._now(), kind, **fields)
             writer.flush()
+
+
+def _supervisors_events(recording: Recording) -> list[Event]:
+    events = []
+    # Only the last line can be torn.
+    with (
+        suppress(OSError, ValueError),
+        (recording.folder / f"supervisor{layout.EVENTS_SUFFIX}").open("rb") as lines,
+    ):
+        for line in lines:
+            events.append(json.loads(line))
+    return events
 
 
 def _is_asked_to_end(seconds: float) -> bool:

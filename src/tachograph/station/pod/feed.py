@@ -32,8 +32,12 @@ class Feed:
 
     def next_pieces(self) -> list[Piece]:
         """The same again until `confirm`. Events come last, so no ending comes before what led to it."""
-        events = self._unsent(are_events=True)
-        files = self._unsent(are_events=False)
+        if not (unsent := self._unsent()):
+            return []
+        events = {name: size for name, size in unsent.items() if name.endswith(layout.EVENTS_SUFFIX)}
+        files = {
+            name: size for name, size in self._unsent().items() if not name.endswith(layout.EVENTS_SUFFIX)
+        }
         segments = sorted(name for name in files if name.startswith(layout.OUTPUT_PREFIX))
         names = sorted(files.keys() - segments[1:], key=lambda name: name != layout.ABOUT)
         pieces = [piece for name in names for piece in self._next(name, files[name])]
@@ -46,12 +50,8 @@ class Feed:
     def confirm(self, pieces: list[Piece]) -> None:
         self.sent |= {name: offset + len(data) for name, offset, data in pieces}
 
-    def _unsent(self, are_events: bool) -> dict[str, int]:
-        return {
-            name: size
-            for name, size in self.sizes().items()
-            if size > self.sent.get(name, 0) and name.endswith(layout.EVENTS_SUFFIX) == are_events
-        }
+    def _unsent(self) -> dict[str, int]:
+        return {name: size for name, size in self.sizes().items() if size > self.sent.get(name, 0)}
 
     def _next(self, name: str, size: int) -> list[Piece]:
         return list(islice(pieces_of(self.folder / name, self.sent.get(name, 0), size), 1))

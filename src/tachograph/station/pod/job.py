@@ -34,7 +34,8 @@ def main(root: str, command: list[str]) -> None:
         grant = json.loads(os.environ.get(settings.grant_variable or "", "null"))
         if settings.grant_variable and not grant:
             raise TachoError("the container was not given its GPU share: turn on CDI in the node's runtime")
-        local.become_recorder(job, Options(settings.run_id, settings.interval, granted=grant))
+        options = Options(settings.run_id, settings.interval, granted=grant, is_followed=True)
+        local.become_recorder(job, options)
     except (TachoError, OSError) as error:
         say(str(error))
         sys.exit(START_FAILED)

@@ -28,16 +28,18 @@ _LONGEST_MESSAGE = 200
 
 
 class Peers:
-    def __init__(self, pod: Pod, note: Callable[..., None]) -> None:
-        """`note` records an event."""
-        self._pod, self._note = pod, note
+    def __init__(self, pod: Pod, note: Callable[..., None], clock: Callable[[], float]) -> None:
+        """`note` records an event, and `clock` is the Unix time as the record counts it."""
+        self._pod, self._note, self._clock = pod, note, clock
         self._has_heard = False
 
     def start(self) -> None:
         address = os.environ[ADDRESS_VARIABLE]
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = socket.create_server((address, PORT), family=family, backlog=1024)
-        in_background(self._listen, listener)
+        try:
+            in_background(self._listen, socket.create_server((address, PORT), family=family, backlog=1024))
+        except OSError as error:
+            self._note("warning", topic="peers", text=f"this node will not hear if another fails ({error})")
         if self._pod.rank:
             in_background(self._compare_clocks)
 
@@ -65,9 +67,9 @@ class Peers:
             socket.create_connection((f"{name}-{rank}.{name}", PORT), _ANSWER_SECONDS) as connection,
         ):
             connection.sendall(message)
-            asked = time.time()
+            asked = self._clock()
             theirs = float(connection.recv(_LONGEST_MESSAGE))
-            return theirs - (asked + time.time()) / 2
+            return theirs - (asked + self._clock()) / 2
         return None
 
     def _listen(self, listener: socket.socket) -> None:
@@ -76,13 +78,12 @@ class Peers:
                 connection.settimeout(_ANSWER_SECONDS)
                 password, rank, has_failed = json.loads(connection.recv(_LONGEST_MESSAGE))
                 if hmac.compare_digest(password, self._pod.settings.password):
-                    connection.sendall(b"%f" % time.time())
+                    connection.sendall(b"%f" % self._clock())
                     if has_failed and not self._has_heard:
                         self._has_heard = True
                         in_background(self._tear_down, rank)
 
     def _tear_down(self, failed_rank: int) -> None:
-        self._note("peer_failed", rank=failed_rank)
         time.sleep(self._pod.settings.job["kubernetes"]["teardown_seconds"])
         if not self._pod.has_ended():
             self._note("torn_down", rank=failed_rank)

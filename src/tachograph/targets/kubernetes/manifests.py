@@ -24,7 +24,7 @@ _COLLECTING_SECONDS = 600
 _KEPT_SECONDS = 30 * DAY
 _MASTER_PORT = "29500"
 _JOB_LABEL = "batch.kubernetes.io/job-name"
-_SIDECAR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+_SIDECAR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
 
 
 def new_name(job_name: str) -> str:
@@ -152,7 +152,15 @@ def _job_pod(job: Job, name: str, secrets: list[Object]) -> Object:
     ours, own_mounts = own_volumes(job, secrets)
     volumes, mounts = users_volumes(job)
     address = _field(pod_log.ADDRESS_VARIABLE, "status.podIP")
-    sidecar: Object = _helper(job, own_mounts) | {"restartPolicy": "Always", "command": program("courier")}
+    # The job's source may be on any volume of files.
+    on_disk = {volume["name"] for volume in volumes if not volume.keys() & {"secret", "emptyDir"}} | {
+        RECORD_CLAIM
+    }
+    readable = [mount | {"readOnly": True} for mount in mounts if mount["name"] in on_disk]
+    sidecar: Object = _helper(job, own_mounts + readable) | {
+        "restartPolicy": "Always",
+        "command": program("courier"),
+    }
     sidecar["env"] += [address]
     needed = [mount for mount in own_mounts if job.outputs or mount["name"] != RECORD_CLAIM]
     main = _container(job, JOB, needed + mounts) | {

@@ -11,6 +11,7 @@ from kubernetes import config
 
 from tachograph.cluster.api import Api, ApiError, Object
 from tachograph.errors import TachoError
+from tachograph.recorder.voice import say
 from tachograph.targets.base import Unreachable
 
 _VANISHING_SECONDS = 10
@@ -67,7 +68,10 @@ class Namespace:
         """Oldest first. `subject` has the object's `name` or `uid`."""
         selector = ",".join(f"involvedObject.{key}={value}" for key, value in subject.items())
         events = self.api.get(self.path("Event"), fieldSelector=selector)["items"]
-        return sorted(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+        # Times are in whole seconds, so a warning is put after the others of its second.
+        return sorted(
+            events, key=lambda it: (it.get("lastTimestamp") or it.get("eventTime") or "", it["type"])
+        )
 
     def delete(self, job: str) -> None:
         """The Job stays until what it owns has gone."""
@@ -81,7 +85,10 @@ class Namespace:
         self.delete(job)
         deadline = time.monotonic() + _VANISHING_SECONDS
         with suppress(ApiError):
-            while self.job(job) and time.monotonic() < deadline:
+            while self.job(job):
+                if time.monotonic() > deadline:
+                    say(f"the cluster is still deleting the Job {job}, and will finish by itself")
+                    return
                 time.sleep(0.1)
 
 

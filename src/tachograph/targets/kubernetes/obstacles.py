@@ -83,6 +83,8 @@ def _in_event(event: Object) -> Obstacle | None:
         event.get("type") != "Warning" or reason == "FailedScheduling"
     ):  # which the status tells, while it holds
         return None
+    if reason == "FailedMount" and event.get("count", 1) < 2:  # a busy kubelet's first try often fails
+        return None
     if reason != "FailedCreate":
         return Obstacle(said, None, _MOUNT_SECONDS)
     # Each try has a new name in it.

@@ -44,6 +44,7 @@ class Notes:
     was_replaced: bool = False
     stop_grace: float | None = None
     fate: list[Any] | None = None
+    log_error: str | None = None
     is_closed: bool = False
 
 
@@ -80,7 +81,7 @@ class PodCopy:
                 layout.write_json(str(self.folder / layout.ABOUT), self._about_until_known())
             if is_new or notes.pending or _told(notes) != _told(before):
                 self._write_events(notes)
-                self._mark(not notes.is_closed)
+                self._mark(is_running=not notes.fate)
             if notes != before:
                 layout.write_json(str(self.folder / _NOTES), asdict(notes))
         finally:
@@ -95,6 +96,13 @@ class PodCopy:
                 vars(notes).update(asdict(Notes(was_replaced=notes.has_record)))
             notes.uid, notes.pod, notes.node = metadata["uid"], metadata["name"], pod["spec"].get("nodeName")
 
+    def end(self, fate: Fate, log_error: str | None = None) -> None:
+        """For good, unless its log may yet be read."""
+        with self.changing() as notes:
+            if not notes.is_closed:
+                notes.fate, notes.pending = list(fate), None
+                notes.log_error, notes.is_closed = log_error, log_error is None
+
     def take(self, line: Line) -> None:
         with self.changing() as notes:
             expected = notes.number + 1 if line.sender == notes.sender else 0
@@ -106,7 +114,7 @@ class PodCopy:
                 self._store(piece)
                 notes.has_record |= piece.name == layout.ABOUT
             notes.sender, notes.number, notes.sent_at, notes.time = line[:4]
-            notes.has_last_line, notes.pending = line.is_last, None
+            notes.has_last_line, notes.pending, notes.log_error = line.is_last, None, None
 
     def _store(self, piece: Piece) -> None:
         path = self.folder / piece.name
@@ -165,7 +173,9 @@ def _unseen(notes: Notes) -> Iterator[tuple[str, str]]:
         )
     if notes.was_replaced:
         yield "the record of an earlier pod", "the Job was suspended, and began again"
-    if notes.is_closed and not notes.has_last_line and notes.fate and notes.stop_grace is None:
+    fate = Fate(*notes.fate or ())
+    may_have_run = not fate.not_started and (notes.stop_grace is None or fate.exit_code is not None)
+    if (notes.fate or notes.log_error) and not notes.has_last_line and (notes.has_record or may_have_run):
         what = f"anything after {format_duration(notes.time)}" if notes.has_record else "the pod's record"
-        if notes.has_record or not Fate(*notes.fate).not_started:
-            yield what, f"the pod or its log was gone before it was read: {_KEEP_IT_ALL}"
+        gone = f"the pod or its log was gone before it was read: {_KEEP_IT_ALL}"
+        yield what, gone if notes.is_closed else f"its log cannot be read for now: {notes.log_error}"

@@ -79,8 +79,7 @@ class SentRun:
         self.tracker.update(follow=patience > 0)
         self._collect_outputs()
         waiting = self.tracker.open_copies
-        is_idle = not self._running_pods() and not any(copy.notes.has_record for copy in waiting)
-        if waiting and is_idle and self._has_failed():
+        if waiting and all(copy.notes.pending for copy in waiting) and self._has_failed():
             self._abandon()  # the rest would take their GPUs only to wait for a node that has gone
             waiting = []
         if not waiting:
@@ -100,8 +99,7 @@ class SentRun:
         closed = [copy.rank for copy in self.tracker.copies if copy.notes.is_closed]
         self._namespace.delete(self.tracker.name)
         for copy in self.tracker.open_copies:
-            with copy.changing() as notes:
-                notes.fate, notes.is_closed, notes.pending = list(Fate(failed_rank=closed[0])), True, None
+            copy.end(Fate(failed_rank=closed[0]))
 
     def _fill_gaps(self) -> None:
         claim = self.placement.state["kubernetes"]["record_claim"]
@@ -166,8 +164,8 @@ class SentRun:
             with copy.changing() as notes:
                 notes.stop_grace = grace
         try:
-            self.ask({"kind": "stop", "grace": grace})
-            self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS)
+            if any(self.ask({"kind": "stop", "grace": grace})) or self.placement.state["outputs"]:
+                self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS)
         except TachoError as error:
             say(f"{error}. Its pods are deleted instead, which gives it {GRACE_SECONDS} s to end")
             self._follow_while(lambda: True, 1)  # so as to be reading their logs when they go

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from datetime import datetime
 
 from tachograph.cluster.api import Object
+
+OVERDUE_SECONDS = 120
 
 
 def rank_of(pod: Object) -> int:
@@ -14,6 +17,12 @@ def rank_of(pod: Object) -> int:
 def has_ended(pod: Object) -> bool:
     """Its sidecar too."""
     return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def is_forsaken(pod: Object) -> bool:
+    """It should be gone by now, but its node does not answer. Its status then stays as it was."""
+    due = unix_time(pod["metadata"].get("deletionTimestamp"))
+    return due is not None and time.time() > due + OVERDUE_SECONDS
 
 
 def state_of(pod: Object, container: str, kind: str, when: str = "state") -> Object | None:

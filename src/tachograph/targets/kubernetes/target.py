@@ -57,7 +57,7 @@ class KubernetesTarget(Target):
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
         assert job.name
-        if placement.state.get("is_submitted"):
+        if placement.state.get("is_submitted") or placement.is_complete:
             return
         with _explaining():
             namespace = Namespace(placement.state.get("context", self._context), self._namespace)
@@ -88,8 +88,7 @@ class KubernetesTarget(Target):
     def _clear_up(self, namespace: Namespace, run: SentRun, reason: str) -> None:
         run.tracker.close()
         for copy in run.tracker.open_copies:
-            with copy.changing() as notes:
-                notes.fate, notes.is_closed, notes.pending = list(Fate(not_started=reason)), True, None
+            copy.end(Fate(not_started=reason))
         with _explaining():
             if namespace.job(run.tracker.name):
                 namespace.discard(run.tracker.name)

@@ -127,14 +127,18 @@ class Tracker:
             self._close(copy)
         elif pod and status.has_ended(pod):
             self._finish(copy, pod, follow)
+        elif pod and status.is_forsaken(pod) and status.condition(pod, "DisruptionTarget"):
+            self._failures.pop(copy.rank, None)
+            self._close(copy)
         elif pod and status.has_run(pod, SIDECAR):
             (self._stream if follow else self._read)(copy, pod)
-        if not notes.has_record and not copy.notes.is_closed:
+        if not notes.has_record and not copy.notes.fate:
             obstacle = self.obstacles.get(copy.rank)
-            with copy.changing() as notes:
-                notes.pending = (
-                    None if notes.has_record else obstacle.sentence if obstacle else "its pod is starting."
-                )
+            reason = obstacle.sentence if obstacle else "its pod has not started yet."
+            pending = None if pod and status.has_run(pod, JOB) else reason
+            if pending != notes.pending or not follow:  # which also brings the time of waiting up to date
+                with copy.changing() as notes:
+                    notes.pending = pending
 
     def _finish(self, copy: PodCopy, pod: Object, follow: bool) -> None:
         if copy.notes.has_last_line:
@@ -147,13 +151,10 @@ class Tracker:
         )
         if is_hopeless:
             del self._failures[copy.rank]
-        self._close(copy, for_good=bool(not error or is_hopeless))
+        self._close(copy, str(error) if error and not is_hopeless else None)
 
-    def _close(self, copy: PodCopy, for_good: bool = True) -> None:
-        fate = fate_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank)
-        with copy.changing() as notes:
-            if not notes.is_closed:
-                notes.fate, notes.is_closed, notes.pending = list(fate), for_good, None
+    def _close(self, copy: PodCopy, log_error: str | None = None) -> None:
+        copy.end(fate_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank), log_error)
 
     def _stream(self, copy: PodCopy, pod: Object) -> None:
         def follow() -> None:
@@ -189,14 +190,17 @@ class Tracker:
                 self._failures[copy.rank] = self._failures.get(copy.rank, (time.monotonic(),))[0], error
 
     def _report_failures(self, follow: bool) -> None:
+        """One node that does not answer is no reason to give up on the others, or on the cluster."""
         for rank, (since, error) in list(self._failures.items()):
-            if not (follow and error.is_passing):
-                del self._failures[rank]
+            if not error.is_passing:
+                self._failures.pop(rank, None)
                 raise error
-            if time.monotonic() - since > _WORTH_TELLING_SECONDS:
+            if not follow or time.monotonic() - since > _WORTH_TELLING_SECONDS:
                 self._tell(
-                    f"log {rank}", f"the node of {self.label(rank)} does not answer ({error}); trying again"
+                    f"log {rank}", f"the log of {self.copies[rank].host} cannot be read for now: {error}"
                 )
+                with self.copies[rank].changing() as notes:
+                    notes.log_error = str(error)
 
 
 def _by_rank(pods: list[Object]) -> dict[int, Object]:

@@ -1,0 +1,249 @@
+"""What the real control plane says of pods that no kubelet runs. The tests write what kubelet would."""
+
+import json
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from tachograph import Job, Kubernetes, Resources
+from tachograph.cluster.api import ApiError
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.errors import TachoError
+from tachograph.record.run import Run
+from tachograph.targets import addresses, runs, start
+from tachograph.targets.base import NoRoom, NotStarted, Options
+from tachograph.targets.kubernetes import status
+from tachograph.targets.kubernetes.watch import Watch
+from tachograph.units import GIB
+from tests.rigs import agent
+from tests.rigs.command import until
+
+pytestmark = pytest.mark.timeout(300)
+
+
+@pytest.fixture
+def launch(user, tacho, monkeypatch):
+    """In this process, which saves starting one."""
+
+    def launch(options=None, **keys):
+        for name in ("KUBECONFIG", "TACHO_HOME"):
+            monkeypatch.setenv(name, tacho.env[name])
+        selector = Kubernetes(node_selector={"tests/namespace": user.namespace})
+        job = Job(
+            "train", target=user.target, image="trainer:1", workdir=user.project, kubernetes=selector, **keys
+        )
+        return Run.open(start.launch(*start.named(job, options or Options(detach=True))).run_folder)
+
+    yield launch
+    addresses.open_target(user.target).close()
+
+
+def verdict_of(run):
+    return diagnose(run, runs.recordings_of(run))
+
+
+def bound_pods(user, count=1):
+    pods = until(
+        lambda: len(found := [it for it in user.pods() if it["spec"].get("nodeName")]) == count and found, 60
+    )
+    return [
+        f"/api/v1/namespaces/{user.namespace}/pods/{pod['metadata']['name']}"
+        for pod in sorted(pods, key=status.rank_of)
+    ]
+
+
+def container(name, **state):
+    return [{"name": name, "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}]
+
+
+def test_an_unschedulable_job_is_explained_while_the_user_waits_and_ctrl_c_withdraws_it(user, tacho, cluster):
+    with cluster.node({"tests/namespace": user.namespace}):
+        run = tacho.start(*user.job(resources={"gpus": 8}, nodes=2))
+        assert any("Insufficient nvidia.com/gpu" in line for line in run.stderr)
+        verdict = tacho.why()
+        assert verdict["cause"] == "running" and "no node can take it" in verdict["summary"]
+        run.send_signal(signal.SIGINT)
+        run.wait(60)
+    user.assert_nothing_is_left()
+    assert tacho.why()["cause"] == "stopped"
+
+
+def test_a_full_quota_is_waited_for_only_as_long_as_asked(user, launch):
+    quotas = f"/api/v1/namespaces/{user.namespace}/resourcequotas"
+    user.cluster.api.create(quotas, {"metadata": {"name": "few"}, "spec": {"hard": {"pods": "0"}}})
+    until(lambda: user.cluster.api.get(f"{quotas}/few")["status"])
+    with pytest.raises(NoRoom, match="quota is used up: exceeded quota: few"):
+        launch(Options(wait=0.1))
+    user.assert_nothing_is_left()
+
+
+def test_a_pod_that_pod_security_refuses_fails_the_launch(user, launch):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    user.cluster.api.patch(f"/api/v1/namespaces/{user.namespace}", {"metadata": {"labels": labels}})
+    with pytest.raises(NotStarted, match=r"PodSecurity.*Set kubernetes\.runAsUser"):
+        launch(Options())
+    user.assert_nothing_is_left()
+
+
+def test_a_right_that_is_missing_midway_is_named_and_nothing_is_left(user, launch):
+    user.lose("services")
+    with pytest.raises(NotStarted, match='cannot create resource "services"'):
+        launch(nodes=2)
+    user.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(
+    ("state", "told"),
+    [
+        (
+            {"waiting": {"reason": "ErrImagePull", "message": "trainer:1: not found"}},
+            "not found.*imagePullSecrets",
+        ),
+        (
+            {"terminated": {"exitCode": 128, "message": 'exec: "python3": not found in $PATH'}},
+            "has no python3",
+        ),
+    ],
+)
+def test_a_pod_that_can_never_start_fails_the_launch(user, launch, state, told):
+    def be_kubelet():
+        (pod,) = bound_pods(user)
+        user.cluster.api.patch(
+            f"{pod}/status", {"status": {"initContainerStatuses": container("tacho", **state)}}
+        )
+        until(lambda: "deletionTimestamp" in user.cluster.api.get(pod)["metadata"], 60)
+        user.cluster.api.delete(pod, gracePeriodSeconds=0)
+
+    with user.cluster.node({"tests/namespace": user.namespace}), ThreadPoolExecutor() as pool:
+        kubelet = pool.submit(be_kubelet)
+        with pytest.raises(NotStarted, match=told):
+            launch(Options())
+        kubelet.result()
+    user.assert_nothing_is_left()
+
+
+def test_the_status_alone_gives_a_verdict_and_says_what_is_missing(user, launch):
+    killed, evicted = launch(resources=Resources(memory="2Gi"), name="killed"), launch(name="evicted")
+    ended = container("job", terminated={"exitCode": 137, "reason": "OOMKilled"})
+    pressure = {"reason": "Evicted", "message": "The node was low on resource: memory."}
+    with user.cluster.node({"tests/namespace": user.namespace}):
+        for pod in bound_pods(user, 2):
+            report = {"containerStatuses": ended} if "killed" in pod else pressure
+            user.cluster.api.patch(f"{pod}/status", {"status": {"phase": "Failed", **report}})
+        verdict = verdict_of(killed)
+        assert (verdict.cause, verdict.exit_code) == ("oom_kill", 137) and "2.0 GiB" in verdict.evidence[
+            "limit"
+        ]
+        assert "its log cannot be read for now" in verdict.unseen[0]
+        verdict = verdict_of(evicted)
+    assert (verdict.cause, verdict.evidence["source"]) == ("evicted", pressure["message"])
+    assert "--memory" in verdict.advice
+
+
+def test_a_pod_that_is_preempted_with_nobody_attached_is_remembered_by_its_job(user, launch):
+    api, run = user.cluster.api, launch(nodes=2)
+    with user.cluster.node({"tests/namespace": user.namespace}):
+        first, second = bound_pods(user, 2)
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+        api.patch(f"{second}/status", {"status": {"phase": "Failed", "conditions": [condition]}})
+        subject = {"kind": "Pod", "namespace": user.namespace, "name": second.rpartition("/")[2]}
+        event = {
+            "involvedObject": subject,
+            "reason": "Preempted",
+            "message": "Preempted by pod 7",
+            "type": "Normal",
+        }
+        api.create(
+            f"/api/v1/namespaces/{user.namespace}/events", {"metadata": {"name": "preempted"}, **event}
+        )
+        until(lambda: "deletionTimestamp" in api.get(first)["metadata"], 60)
+        for pod in (first, second):
+            api.delete(pod, gracePeriodSeconds=0)
+        until(lambda: not user.pods())
+    verdict = verdict_of(run)
+    assert (verdict.cause, verdict.rank, verdict.evidence["source"]) == ("evicted", 1, "Preempted by pod 7")
+    assert "its pod was preempted" in verdict.summary and "recordClaim" in verdict.unseen[0]
+
+
+def test_a_pod_on_a_dead_node_is_not_taken_to_run_for_ever(user, launch, monkeypatch):
+    run = launch()
+    with user.cluster.node({"tests/namespace": user.namespace}):
+        (pod,) = bound_pods(user)
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}
+        report = {
+            "phase": "Running",
+            "conditions": [condition],
+            "containerStatuses": container("job", running={}),
+        }
+        user.cluster.api.patch(f"{pod}/status", {"status": report})
+        user.cluster.api.delete(pod)
+        assert verdict_of(run).cause == "running"
+        monkeypatch.setattr(status, "OVERDUE_SECONDS", -100)
+        assert "evicted from a tainted node" in verdict_of(run).summary
+
+
+def test_gpus_lists_the_agents_devices_and_claims_or_names_the_right(
+    user, launch, tacho, cluster, nvml_library
+):
+    agent.install(cluster)
+    with agent.node(cluster, nvml_library) as node:
+        node.start()
+        launch(resources=Resources(gpu_memory="20Gi", gpu_compute=25), name="part")
+        cluster.api.patch(
+            f"/api/v1/nodes/{node.name}", {"metadata": {"labels": {"tests/namespace": user.namespace}}}
+        )
+        bound_pods(user)
+        with pytest.raises(TachoError, match='cannot list resource "resourceslices"'):
+            start.gpus_of(user.target)
+        tacho.env["KUBECONFIG"] = str(cluster.kubeconfig)
+        listed = json.loads(tacho("gpus", "--target", user.target, "--json").stdout)
+    (shared,) = (gpu for gpu in listed if gpu["node"] == node.name and gpu["shares"])
+    assert [(it["name"], it["memory"], it["compute"]) for it in shared["shares"]] == [("part", 20 * GIB, 25)]
+    assert (shared["memory_total"] - shared["memory_allocatable"], shared["compute_allocatable"]) == (
+        20 * GIB,
+        75,
+    )
+
+
+def test_a_watch_lists_afresh_after_a_410(cluster, namespace):
+    """The server remembers no changes from before a kind of object was defined."""
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {
+        "group": "tests.example",
+        "scope": "Namespaced",
+        "names": {"plural": "notes", "kind": "Note"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    cluster.api.create(definitions, {"metadata": {"name": "notes.tests.example"}, "spec": spec})
+    path, closed, refusals = f"/apis/tests.example/v1/namespaces/{namespace}/notes", threading.Event(), []
+    note = {"apiVersion": "tests.example/v1", "kind": "Note", "metadata": {"name": "missed"}}
+    until(lambda: not agent.refusal(cluster.api, path, note) and is_listed(cluster, path))
+
+    class Late:
+        get = cluster.api.get
+
+        def watch(self, path, version, **query):
+            if not refusals:
+                cluster.api.create(path, note)
+            try:
+                yield from cluster.api.watch(path, version if refusals else "1", **query)
+            except ApiError as error:
+                refusals.append(error.status)
+                raise
+
+    watch = Watch(Late(), path, {}, closed)
+    until(lambda: watch.items)
+    cluster.api.delete(f"{path}/missed")
+    until(lambda: watch.departed)
+    closed.set()
+    assert refusals == [410]
+
+
+def is_listed(cluster, path):
+    """From the server's cache, which takes a moment to fill."""
+    with suppress(ApiError):
+        return cluster.api.get(path, resourceVersion="0", limit=0)
