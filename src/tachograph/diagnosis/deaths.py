@@ -42,7 +42,9 @@ class Death(NamedTuple):
 @remembered
 def reported_deaths(evidence: Evidence) -> list[Death]:
     """Those that the job's own last words tell of."""
-    lines = [line for message in last_words(evidence).roots for line in message.lines]
+    # Before its root cause, torchrun lists the ranks that it has ended itself.
+    texts = (it.text.rpartition("Root Cause (first observed")[2] for it in last_words(evidence).roots)
+    lines = [line for text in texts for line in text.split("\n")]
     matches = [found for line in lines for pattern in _REPORTS if (found := re.search(pattern, line))]
     return [
         Death(_SIGNALS[found["signal"]], evidence.process_with_pid(int(pid), evidence.end) if pid else None)
