@@ -10,7 +10,7 @@ import time
 import pytest
 
 from tests.rigs import nvml, sshd
-from tests.rigs.command import until
+from tests.rigs.command import is_alive, until
 
 COUNTER = """\
 import os, time
@@ -168,12 +168,97 @@ def test_results_are_lost_at_neither_end(tacho, box):
     time.sleep(0.02)  # past the grain of a file's time
     write(tacho.folder, {"out/notes": "edited meanwhile"})
     run_id = started.stdout.strip()
-    assert "no output 'absent'" in tacho("fetch", run_id).stderr
+    assert "wrote no output 'absent'" in tacho("fetch", run_id).stderr
     assert {path.name: path.read_text() for path in tacho.folder.glob("out/*")} == {
         "model": "trained\n",
         "notes": "edited meanwhile",
         f"notes.{run_id}": "trained\n",
     }
+
+
+def test_only_what_this_run_wrote_comes_back_under_its_own_name(tacho, box):
+    write(tacho.folder, {".gitignore": "*.pt", "job.yaml": "outputs: ['**/*.pt', 'ckpt**']"})
+    flags = ["-f", "job.yaml", *box.flags]
+    tacho.run(["sh", "-c", "mkdir -p a/b; touch top.pt a/b/deep.pt"], *flags)
+    assert tree(tacho.folder) == [".gitignore", "a/b/deep.pt", "job.yaml", "top.pt"]
+    write(tacho.folder, {"top.pt": "edited"})
+    job = "echo early > ckpt; echo ready; until [ -e go ]; do sleep 0.05; done; echo final > ckpt"
+    run = tacho.start("run", *flags, "--", "timeout", "90", "sh", "-c", job)
+    run.stdout.readline()
+    assert tacho("fetch").returncode == 0 and (tacho.folder / "ckpt").read_text() == "early\n"
+    (work(box) / "go").touch()
+    assert run.wait() == 0
+    assert [(tacho.folder / name).read_text() for name in ("ckpt", "top.pt")] == ["final\n", "edited"]
+
+
+def test_a_launch_keeps_what_a_job_has_changed_until_the_user_changes_it(tacho, box):
+    write(tacho.folder, {"metrics.csv": "header\n", "data/old": ""})
+    tacho.run(["sh", "-c", "echo row >> metrics.csv; touch data/cache"], *box.flags)
+    (tacho.folder / "metrics.csv").touch()
+    for _ in range(2):
+        done = tacho.run(["cat", "metrics.csv"], *box.flags)
+        assert done.stdout == "header\nrow\n"
+    assert "kept as changed there" in done.stderr
+    shutil.rmtree(tacho.folder / "data")
+    write(tacho.folder, {"metrics.csv": "HEADER\n", "data": "now a file"})
+    assert tacho.run(["cat", "metrics.csv", "data"], *box.flags).stdout == "HEADER\nnow a file"
+    assert len(list(work(box).glob("data.*/cache"))) == 1
+
+
+def test_the_repositorys_ignore_files_hold_in_a_subfolder_and_a_cut_upload_goes_on(tacho, box):
+    write(
+        tacho.folder, {".git/HEAD": "", ".gitignore": "build\\\n.env\n", "sub/.env": "", "sub/train.py": ""}
+    )
+    box.link.cut_when = lambda _: any(box.home.glob("hosted/work/*.json"))
+    done = tacho.run(["ls", "-A"], *box.flags, cwd=tacho.folder / "sub")
+    assert (done.stdout, "trying again" in done.stderr) == ("train.py\n", True), done.stderr
+
+
+def test_a_launch_that_is_still_logging_in_is_starting_and_ends_alone(tacho, box, machines):
+    slow = machines()
+    (slow.folder / "bin/python3").unlink()
+    write(slow.folder, {"bin/python3": f"#!/bin/sh\ntouch {slow.folder}/asked; exec cat > /dev/null\n"})
+    (slow.folder / "bin/python3").chmod(0o755)
+    flags = ["--target", slow.introduce(tacho, "slow")]
+
+    def launch(run_id):
+        (slow.folder / "asked").unlink(missing_ok=True)
+        started = tacho.start("run", *flags, "--run-id", run_id, "--", "true")
+        until((slow.folder / "asked").exists)
+        return started
+
+    alone = launch("alone")
+    assert tacho.why("alone")["cause"] == "running"
+    assert "stopped" in tacho("stop", "alone").stderr and alone.wait() == 143
+    tacho.run(["sleep", "90"], *box.flags, "--detach", "--run-id", "pair")
+    second = launch("pair")
+    second.send_signal(signal.SIGINT)
+    assert second.wait() == 130 and tacho.why("pair")["cause"] == "running"
+    assert tacho("rm", "--older-than", "0s").returncode == 0
+
+
+def test_a_job_that_outlives_its_recorder_there_can_still_be_stopped(tacho, box):
+    run_id = tacho.run(["sleep", "90"], *box.flags, "--detach").stdout.strip()
+    (recording,) = tacho.recordings(box.home / "hosted")
+    start = until(lambda: tacho.recordings(box.home / "hosted")[0].first("start"))
+    for pid in (start["supervisor"], *start["helpers"]):
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: not recording.is_being_written())
+    assert tacho.why()["cause"] == "running" and tacho("rm", run_id).returncode == 1
+    assert "stopped" in tacho("stop", run_id).stderr and not is_alive(start["pid"])
+
+
+def test_a_control_master_is_used_but_never_started(tacho, box, tmp_path_factory):
+    path = tmp_path_factory.mktemp("m") / "s"
+    with sshd.configure_client(tacho).open("a") as config:
+        config.write(f"ControlMaster auto\nControlPath {path}\n")
+    assert tacho.run(["test", "-e", path], *box.flags).returncode == 1
+    with subprocess.Popen(["ssh", "-N", sshd.HOST], env=tacho.env, stdin=subprocess.DEVNULL) as master:
+        until(path.exists)
+        box.link.connections = 0
+        done = tacho.run(["echo", "through"], *box.flags)
+        assert (done.stdout, box.link.connections, master.poll()) == ("through\n", 0, None)
+        master.terminate()
 
 
 def test_the_target_of_a_run_outside_the_store_is_not_contacted(tacho, box):
@@ -219,7 +304,7 @@ def test_a_chatty_login_and_a_failing_setup(tacho, box):
     (box.folder / "bin/python3").unlink()
     write(box.folder, {"bin/python3": '#!/bin/sh\nprintf "Welcome!"\nexec /usr/bin/python3 "$@"\n'})
     (box.folder / "bin/python3").chmod(0o755)
-    write(tacho.folder, {"job.yaml": "setup: source missing.sh\ncommand: echo ran"})
+    write(tacho.folder, {"job.yaml": "setup: |\n  source missing.sh\n  true\ncommand: echo ran"})
     done = tacho("run", "-f", "job.yaml", *box.flags)
     assert (done.returncode, done.stdout) == (125, "") and "setup failed" in done.stderr
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import signal
 import sys
 from collections import deque
-from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job
-from tachograph.record.placement import Placement
+from tachograph.record.home import runs_folder
+from tachograph.record.placement import Placement, placements_in
 from tachograph.record.run import Run
 from tachograph.recorder.detach import announce_run
 from tachograph.recorder.plan import START_FAILED
@@ -18,6 +19,7 @@ from tachograph.recorder.voice import say
 from tachograph.targets import start
 from tachograph.targets.base import NotStarted, Options
 
+_STATUS_UNKNOWN = 255  # as ssh has it
 # Not SIGHUP: a closed terminal leaves the job running.
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -30,11 +32,13 @@ def launch(job: Job, options: Options) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that a target can clear up after itself
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _leave)
+    folder = Path(runs_folder(), options.run_id or "")
+    earlier = [placement.target for placement in placements_in(folder)]
     try:
         placement = start.launch(job, options)
     except (KeyboardInterrupt, SystemExit) as reason:
         if getattr(reason, "code", None) != 128 + signal.SIGHUP:
-            _withdraw(options.run_id)
+            _withdraw(folder, earlier)
         raise
     except NotStarted as error:
         if str(error):
@@ -50,12 +54,14 @@ def _leave(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-def _withdraw(run_id: str | None) -> None:
-    from tachograph.record import store
+def _withdraw(folder: Path, earlier: list[str]) -> None:
     from tachograph.targets import runs
 
-    with suppress(TachoError):
-        runs.stop_run(store.find(run_id), grace=10)
+    try:
+        if ours := [placement for placement in placements_in(folder) if placement.target not in earlier]:
+            runs.withdraw(Run.open(folder), ours)
+    except TachoError as error:
+        say(f"the job may have started ({error}): see `tacho why {folder.name}`")
 
 
 def _attend(placement: Placement) -> int:
@@ -76,7 +82,16 @@ def _attend(placement: Placement) -> int:
     from tachograph.targets import runs
 
     run = Run.open(placement.run_folder)
-    Follower(run, [placement]).follow(received)
+    try:
+        Follower(run, [placement]).follow(received)
+    except (TachoError, OSError) as error:
+        say(
+            f"cannot follow {run.name} any further ({error}). "
+            f"The job is left as it is: see `tacho logs -f {run.id}` and `tacho stop {run.id}`."
+        )
+        if isinstance(error, BrokenPipeError):
+            raise
+        return _STATUS_UNKNOWN
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, _leave)
     verdict = diagnose(run, runs.recordings_of(run, refresh=False))
@@ -87,5 +102,4 @@ def _attend(placement: Placement) -> int:
     print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
     if last_signal and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED):  # while it was queued
         return 128 + last_signal
-    # A job that is lost with its machine has no status of its own; ssh gives this one too.
-    return 255 if verdict.exit_code is None else verdict.exit_code
+    return _STATUS_UNKNOWN if verdict.exit_code is None else verdict.exit_code

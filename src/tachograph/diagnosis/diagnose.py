@@ -30,7 +30,7 @@ _ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oo
 
 def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verdict:
     """`brief` leaves out findings and suggestions, and so reads little of a healthy run."""
-    if not recordings and any(not placement.is_complete for placement in run.placements()):
+    if not recordings and run.is_starting:
         return Verdict(run.id, run.name, None, "running", None, 0, "Starting: nothing is recorded yet.")
     if not recordings:
         return Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.record import layout, machine, shapes
+from tachograph.record import launchers, layout, machine, shapes
 from tachograph.record.events import Event, read_events
 from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
@@ -180,6 +180,11 @@ class Run:
     @property
     def target(self) -> str:
         return ", ".join(placement.target for placement in self.placements()) or "local"
+
+    @property
+    def is_starting(self) -> bool:
+        """For a run with no recording: whether one may still come."""
+        return bool(launchers.pids(self.folder)) or any(not found.is_complete for found in self.placements())
 
     def recordings(self) -> list[Recording]:
         abouts = self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")

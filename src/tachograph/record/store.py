@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
 from tachograph.errors import TachoError
@@ -49,15 +48,6 @@ def find(reference: str | None) -> Run:
     if reference and Path(reference, layout.MANIFEST).is_file():
         return Run.open(Path(reference))
     raise TachoError(f"no run has the id, name or folder {reference!r}: `tacho ls` lists the runs")
-
-
-def ended_before(seconds_ago: float) -> Iterator[Run]:
-    for run in all_runs():
-        with suppress(TachoError):  # a damaged one may be running, and must not keep the others
-            found = run.recordings()
-            ended_at = max([run.created_at, *(recording.last_written_at() for recording in found)])
-            if ended_at < time.time() - seconds_ago and not any(recording.is_running for recording in found):
-                yield run
 
 
 def remove(run: Run) -> None:

@@ -12,7 +12,7 @@ from tachograph.recorder.plan import START_FAILED, Plan
 
 
 def announce_run(name: str, run_id: str, is_queued: bool = False) -> None:
-    state = "queued" if is_queued else "running"
+    state = "queued" if is_queued else "under way"
     voice.say(f"{name} is {state}. See `tacho logs -f {name}` and `tacho why {name}`.")
     os.write(1, os.fsencode(run_id) + b"\n")
 

@@ -37,7 +37,9 @@ class Plan(NamedTuple):
             return self.command
         # Bash where there is one, since `source` and conda's scripts expect it.
         has_bash = any(os.access(f"{folder}/bash", os.X_OK) for folder in os.get_exec_path(self.env))
-        script = f"""{{ {self.setup}
-}} || {{ code=$?; echo "tacho: setup failed with code $code" >&2; exit {START_FAILED}; }}"""
+        script = (
+            f"trap 'echo \"tacho: setup failed with code $?\" >&2; exit {START_FAILED}' EXIT; set -e; "
+            f"{self.setup}\n(exit $?); set +e; trap - EXIT"
+        )
         words = " ".join("'" + word.replace("'", "'\\''") + "'" for word in self.command)
         return ["bash" if has_bash else "sh", "-c", f"{script}\nexec {words}", "setup"]

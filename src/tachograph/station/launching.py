@@ -42,6 +42,7 @@ def launch(
         fcntl.flock(claim, fcntl.LOCK_EX)
         with suppress(FileExistsError):
             os.link(draft, log)
+            _path(run, "folder").write_bytes(os.fsencode(folder))
             there = replace(Job.from_json(job), workdir=str(working_folder.path_of(folder)))
             _fork_launcher(claim, run, there, Options(**options))
         draft.unlink()
@@ -71,6 +72,13 @@ def is_under_way(run: str) -> bool:
     return False
 
 
+def origin(run: str) -> tuple[str, int] | None:
+    """The run's working folder, and when it was launched by the clock that dates files."""
+    with suppress(FileNotFoundError):
+        return os.fsdecode(_path(run, "folder").read_bytes()), _path(run, "folder").stat().st_ctime_ns
+    return None
+
+
 def abandon(run: str) -> bool:
     """Interrupt a launch that is queueing, or pulling an image. Returns whether there was one."""
     if pid := _outcome(run).get("pid"):
@@ -80,7 +88,7 @@ def abandon(run: str) -> bool:
 
 
 def forget(run: str) -> None:
-    for kind in ("log", "json"):
+    for kind in ("folder", "log", "json"):
         _path(run, kind).unlink(missing_ok=True)
 
 

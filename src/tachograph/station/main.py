@@ -12,7 +12,7 @@ from typing import Any
 from tachograph.errors import TachoError
 from tachograph.record import layout
 from tachograph.record.home import runs_folder
-from tachograph.station import launching, working_folder
+from tachograph.station import launching, results, working_folder
 from tachograph.targets.wire import Hangup, Message, Wire
 
 _POLL_SECONDS = 0.05
@@ -32,7 +32,8 @@ def serve() -> None:
             except (TachoError, OSError) as error:
                 for _ in request.get("upload", ()):  # the sender is not listening yet
                     pass
-                wire.send_error(error)
+                is_ours = isinstance(error, TachoError)
+                wire.send_error(error if is_ours else TachoError(f"on {os.uname().nodename}: {error}"))
     except Hangup:
         os._exit(0)
 
@@ -56,7 +57,10 @@ def _pull(run: str, known: dict[str, int], patience: float) -> Iterator[Message]
         recordings = runs.recordings_of(opened)
         # A container's own ending is recorded after its recorder's.
         goes_on |= any(placement.target != "local" for placement in runs.unfinished(opened))
-        running = {found.folder.name: found.is_running or goes_on for found in recordings}
+        running = {
+            found.folder.name: found.is_running or bool(found.first("still_alive")) or goes_on
+            for found in recordings
+        }
     yield Message({"goes_on": goes_on or any(running.values())})
     yield from mirror.changes(folder, running, known)
 
@@ -67,8 +71,13 @@ def _ask(run: str, request: dict[str, Any]) -> Iterator[Message]:
     folder = Path(runs_folder(), run)
     if request["kind"] == "stop" and launching.is_under_way(run):
         yield Message({"answer": launching.abandon(run)})
+        while launching.is_under_way(run):
+            time.sleep(_POLL_SECONDS)
     if (folder / layout.MANIFEST).exists():
-        yield Message({"answer": answer(folder, request)})
+        try:
+            yield Message({"answer": answer(folder, request)})
+        except TachoError as error:  # its remedy is for this machine
+            raise TachoError(f"on {os.uname().nodename}, {error}") from None
 
 
 def _remove(run: str) -> Iterator[Message]:
@@ -94,8 +103,8 @@ _VERBS: dict[str, Callable[..., Iterator[Message]]] = {
     "launch": launching.launch,
     "pull": _pull,
     "ask": _ask,
-    "outputs": working_folder.list_outputs,
-    "load": working_folder.load,
+    "outputs": results.list_outputs,
+    "load": results.load,
     "remove": _remove,
     "gpus": _gpus,
 }

@@ -1,4 +1,4 @@
-"""The far end of a working folder."""
+"""The far end of a working folder. Jobs share it as they would the user's own, so what they change stays."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tachograph.record import layout
 from tachograph.record.home import home_folder
@@ -17,68 +17,93 @@ from tachograph.targets.transfer import Entry
 from tachograph.targets.wire import Message
 
 
+class _Sent(NamedTuple):
+    offered: Entry  # the user's file, as last seen
+    stored: Entry  # ours, as it was left
+    checksum: str | None
+
+
+class _Ledger:
+    """What has been sent, and every output that a job has named."""
+
+    def __init__(self, top: Path) -> None:
+        self._path = top.with_name(f"{top.name}.json")
+        content: dict[str, Any] = {"sent": {}, "outputs": []}
+        with suppress(FileNotFoundError, ValueError):
+            content = json.loads(self._path.read_bytes())
+        self.sent = {name: _Sent(Entry(*it[0]), Entry(*it[1]), it[2]) for name, it in content["sent"].items()}
+        self.outputs: list[str] = content["outputs"]
+
+    def save(self) -> None:
+        content = json.dumps({"sent": self.sent, "outputs": self.outputs})
+        layout.write_atomically(str(self._path), content.encode())
+
+
 def path_of(folder: str) -> Path:
     return Path(home_folder(), "work", folder)
 
 
 def compare(folder: str, entries: dict[str, list[int]], outputs: list[str]) -> Iterator[Message]:
-    """Tells which files differ, with a checksum where the bytes may still be the same."""
+    """Tells which of the user's files may have changed, each with a checksum that would show it has not."""
     top, offered = path_of(folder), {name: Entry(*entry) for name, entry in entries.items()}
     top.mkdir(parents=True, exist_ok=True)
-    all_outputs = _delete_withdrawn(top, offered, outputs)
-    differing = {}
+    ledger = _Ledger(top)
+    ledger.outputs = sorted({*outputs, *ledger.outputs})
+    _delete_withdrawn(top, offered, ledger)
+    differing: dict[str, str | None] = {}
+    notes, altered = [], []
     for name, entry in offered.items():
-        here = Entry.at(top / name)
-        # What a job wrote here may not have been fetched yet.
-        if here == entry or (
-            here and here.modified > entry.modified and transfer.is_under(name, all_outputs)
-        ):
-            continue
-        is_alike = here and here[:2] == entry[:2] and stat.S_ISREG(entry.mode)
-        differing[name] = transfer.checksum(top / name) if is_alike else None
-    yield Message({"differing": differing})
+        here, sent = Entry.at(top / name), ledger.sent.get(name)
+        if here and stat.S_ISDIR(here.mode) != stat.S_ISDIR(entry.mode):
+            aside = f"{name}.{os.urandom(3).hex()}"
+            os.rename(top / name, top / aside)
+            notes.append(f"{name} there was in the way, and is now {aside}")
+            here = None
+        if here is None:
+            differing[name] = None
+        elif here == entry:
+            ledger.sent[name] = sent if sent and sent.stored == here else _Sent(entry, here, None)
+        elif here.modified > entry.modified and transfer.is_under(name, ledger.outputs):
+            continue  # a job's result, which may not have been fetched yet
+        elif sent and sent.offered == entry:
+            altered += [name] * (here != sent.stored)
+        elif sent and sent.checksum and sent.offered[:2] == entry[:2]:
+            differing[name] = sent.checksum
+        else:
+            is_alike = here[:2] == entry[:2] and stat.S_ISREG(entry.mode)
+            differing[name] = transfer.checksum(top / name) if is_alike else None
+    if altered:
+        notes.append(f"kept as changed there, until you change it here: {', '.join(altered[:5])}")
+    ledger.save()
+    yield Message({"differing": differing, "notes": notes})
 
 
-def _delete_withdrawn(top: Path, offered: dict[str, Entry], outputs: list[str]) -> list[str]:
-    """Only what was sent before and is still as it was sent. Returns every output ever named."""
-    ledger = top.with_name(f"{top.name}.json")
-    earlier: dict[str, Any] = {"entries": {}, "outputs": []}
-    with suppress(FileNotFoundError, ValueError):
-        earlier = json.loads(ledger.read_bytes())
-    outputs = sorted({*outputs, *earlier["outputs"]})
-    for name, entry in sorted(earlier["entries"].items(), reverse=True):
-        sent = Entry(*entry)
-        is_withdrawn = name not in offered or stat.S_IFMT(offered[name].mode) != stat.S_IFMT(sent.mode)
-        if is_withdrawn and Entry.at(top / name) == sent and not transfer.is_under(name, outputs):
-            with suppress(OSError):  # a folder in which a job has left files
-                (os.rmdir if stat.S_ISDIR(sent.mode) else os.unlink)(top / name)
-    layout.write_json(str(ledger), {"entries": offered, "outputs": outputs})
-    return outputs
+def _delete_withdrawn(top: Path, offered: dict[str, Entry], ledger: _Ledger) -> None:
+    """Only what is still as it was sent."""
+    for name, sent in sorted(ledger.sent.items(), reverse=True):
+        if name not in offered or stat.S_IFMT(offered[name].mode) != stat.S_IFMT(sent.stored.mode):
+            del ledger.sent[name]
+            if Entry.at(top / name) == sent.stored and not transfer.is_under(name, ledger.outputs):
+                with suppress(OSError):  # a folder in which a job has left files
+                    (os.rmdir if stat.S_ISDIR(sent.stored.mode) else os.unlink)(top / name)
 
 
-def store(folder: str, same: dict[str, list[int]], upload: Iterator[Message]) -> Iterator[Message]:
-    for name, entry in same.items():
-        os.utime(path_of(folder) / name, ns=(Entry(*entry).modified,) * 2)
-    list(transfer.receive(path_of(folder), upload))
-    yield from ()
-
-
-def list_outputs(folder: str, outputs: list[str]) -> Iterator[Message]:
+def store(
+    folder: str, same: dict[str, tuple[list[int], str]], upload: Iterator[Message]
+) -> Iterator[Message]:
+    """`same` has the files whose checksums matched."""
     top = path_of(folder)
-    matches = [path for output in outputs for path in ([top] if output == "." else top.glob(output))]
-    # A match that is a link to a folder is followed, as results are often kept on a larger disk.
-    found = {path: Entry(stat.S_IFDIR, 0, 0) if path.is_dir() else Entry.at(path) for path in matches}
-    for match in matches:
-        for parent, inner, names in os.walk(match):
-            found |= {Path(parent, name): Entry.at(Path(parent, name)) for name in inner + names}
-    entries = {
-        str(path.relative_to(top)): entry
-        for path, entry in sorted(found.items())
-        if path != top and entry and stat.S_IFMT(entry.mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-        if not (path in matches and path.is_dir() and path.is_symlink())
-    }
-    yield Message({"entries": entries})
-
-
-def load(folder: str, names: list[str]) -> Iterator[Message]:
-    return transfer.contents(path_of(folder), names)
+    news = {}
+    try:
+        for name in transfer.receive(top, upload):
+            here = Entry.of((top / name).lstat())
+            news[name] = _Sent(here, here, transfer.checksum(top / name) if stat.S_ISREG(here.mode) else None)
+    finally:
+        ledger = _Ledger(top)
+        for name, (entry, checksum) in same.items():
+            sent = ledger.sent.get(name)
+            if stored := sent.stored if sent and sent.checksum == checksum else Entry.at(top / name):
+                news[name] = _Sent(Entry(*entry), stored, checksum)
+        ledger.sent |= news
+        ledger.save()
+    yield from ()

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import json
+import os
 import stat
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tachograph.errors import TachoError
+from tachograph.record import layout
+from tachograph.record.home import home_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Run
 from tachograph.recorder.voice import say
@@ -20,12 +26,13 @@ from tachograph.units import counted, format_size
 def fetch(call: Callable[[Request], Iterator[Message]], placement: Placement) -> None:
     """A file that was changed here during the run is kept, and the job's is put beside it."""
     state, top = placement.state, Path(placement.state["source"])
-    (reply,) = call({"verb": "outputs", "folder": state["folder"], "outputs": state["outputs"]})
+    which = {"run": placement.run_id, "folder": state["folder"]}
+    (reply,) = call({"verb": "outputs", **which, "outputs": state["outputs"]})
     there = {name: Entry(*entry) for name, entry in reply.fields["entries"].items()}
     for output in state["outputs"]:
         if not any(transfer.is_under(name, [output]) for name in there):
-            say(f"there is no output {output!r} on {placement.target}")
-    fetched: dict[str, int] = state.setdefault("fetched", {})
+            say(f"the job wrote no output {output!r} on {placement.target}")
+    fetched = _fetched_into(top)
     launched = Run.open(placement.run_folder).created_at * 1e9
     wanted = [name for name, entry in there.items() if Entry.at(top / name) != entry]
     wanted = [name for name in wanted if transfer.is_under(name, state["outputs"])]
@@ -42,12 +49,27 @@ def fetch(call: Callable[[Request], Iterator[Message]], placement: Placement) ->
         size = format_size(sum(entry.size for entry in files))
         say(f"bringing back {counted(len(files), 'file')}, {size}, into {top}")
     try:
-        messages = call({"verb": "load", "folder": state["folder"], "names": wanted})
+        messages = call({"verb": "load", **which, "names": wanted})
         for name in transfer.receive(top, _as_asked(messages, wanted, there), destination):
             fetched[name] = there[name].modified
-        state["has_last_outputs"] = placement.is_complete
     finally:
+        _ledger(top).parent.mkdir(0o700, exist_ok=True)
+        still_here = {name: time for name, time in fetched.items() if os.path.lexists(top / name)}
+        layout.write_json(str(_ledger(top)), still_here)
+    if placement.is_complete:
+        state["has_last_outputs"] = True
         placement.save()
+
+
+def _ledger(top: Path) -> Path:
+    """When each file that any run has brought into this folder was written, to tell it from the user's."""
+    return Path(home_folder(), "fetched", f"{zlib.crc32(os.fsencode(top)):08x}.json")
+
+
+def _fetched_into(top: Path) -> dict[str, int]:
+    with suppress(FileNotFoundError, ValueError):
+        return dict(json.loads(_ledger(top).read_bytes()))
+    return {}
 
 
 def _as_asked(messages: Iterator[Message], wanted: list[str], there: dict[str, Entry]) -> Iterator[Message]:

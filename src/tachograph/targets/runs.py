@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.record import store
+from tachograph.record import launchers, store
 from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
@@ -21,6 +23,7 @@ from tachograph.targets.base import Request, Target, Unreachable
 
 _CLOSING_SECONDS = 5
 _RETRY_SECONDS = 20
+_WITHDRAWAL_SECONDS = 10
 
 # So that a list of runs waits for a dead machine once, and not for each of them.
 _last_failures: dict[str, tuple[float, str]] = {}
@@ -56,7 +59,9 @@ def unfinished(run: Run) -> list[Placement]:
 
 
 def pull(placement: Placement, patience: float = 0) -> None:
-    if not target_of(placement).pull(placement, patience):
+    # While it is being launched, the target may not have heard of it yet.
+    is_starting = bool(launchers.pids(placement.run_folder))
+    if not target_of(placement).pull(placement, patience) and not is_starting:
         mirror.close(placement)
         placement.is_complete = True
         placement.save()
@@ -76,9 +81,9 @@ def _refresh(placement: Placement) -> str | None:
     return None
 
 
-def ask(run: Run, request: Request) -> list[Any]:
+def ask(run: Run, request: Request, only: list[Placement] | None = None) -> list[Any]:
     """The answers of all its live nodes on targets, asked together, since ranks wait for each other."""
-    placements = unfinished(run)
+    placements = unfinished(run) if only is None else only
     if len(placements) == 1:
         return target_of(placements[0]).ask(placements[0], request)
     with ThreadPoolExecutor(max(1, len(placements))) as pool:
@@ -96,6 +101,7 @@ def signal_run(run: Run, number: int) -> None:
 
 def stop_run(run: Run, grace: float) -> bool:
     """Whether there was anything to stop."""
+    was_starting = _end_launches(run)
     has_targets = bool(unfinished(run))
     stopped_there = any(ask(run, {"kind": "stop", "grace": grace}))
     live = [
@@ -111,7 +117,48 @@ def stop_run(run: Run, grace: float) -> bool:
     with suppress(TachoError):
         while stopped_there and time.monotonic() < deadline and (placements := unfinished(run)):
             pull(placements[0], 0.2)
-    return stopped_there or bool(live)
+    return was_starting or stopped_there or bool(live)
+
+
+def withdraw(run: Run, placements: list[Placement]) -> None:
+    """Stop what a launch that was interrupted may have started, and leave the run's other nodes alone."""
+    ask(run, {"kind": "stop", "grace": _WITHDRAWAL_SECONDS}, placements)
+    if any(placement.target == "local" for placement in placements):
+        for recording in [found for found in run.recordings() if found.is_here and found.is_running][-1:]:
+            stop.stop(recording, _WITHDRAWAL_SECONDS)
+
+
+def _end_launches(run: Run) -> bool:
+    pids = launchers.pids(run.folder)
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    deadline = time.monotonic() + _WITHDRAWAL_SECONDS
+    while pids and launchers.pids(run.folder) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return bool(pids)
+
+
+def ended_before(seconds_ago: float) -> Iterator[Run]:
+    for run in store.all_runs():
+        with suppress(TachoError):  # a damaged one may be running, and must not keep the others
+            if run.created_at < time.time() - seconds_ago:
+                recordings = recordings_of(run)
+                ended_at = max(map(_ended_at, recordings), default=0)
+                if ended_at < time.time() - seconds_ago and not is_under_way(run):
+                    yield run
+
+
+def _ended_at(recording: Recording) -> float:
+    """A copy's files are only as old as the pull."""
+    if recording.mirror:
+        return recording.started_at + post_mortem.last_moment(recording)
+    return recording.last_written_at()
+
+
+def is_under_way(run: Run) -> bool:
+    is_sent = bool(launchers.pids(run.folder) or unfinished(run))
+    return is_sent or any(recording.is_running for recording in run.recordings())
 
 
 def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:
@@ -123,7 +170,7 @@ def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:
         except TachoError as error:
             _give_up(run, error, force)
         else:
-            if unfinished(run) or any(recording.is_running for recording in run.recordings()):
+            if is_under_way(run):
                 raise TachoError(f"{run.name} is running: end it first with `tacho stop {run.id}`")
     for run in {run.folder.resolve(): run for run in chosen}.values():
         try:

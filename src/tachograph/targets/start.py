@@ -17,12 +17,12 @@ from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job
-from tachograph.record import create, layout
+from tachograph.record import create, launchers, layout
 from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Run
 from tachograph.recorder.voice import say
-from tachograph.targets import addresses
+from tachograph.targets import addresses, mirror
 from tachograph.targets.base import NoRoom, NotStarted, Options
 
 _ROUND_SECONDS = 5
@@ -40,17 +40,28 @@ def launch(job: Job, options: Options) -> Placement:
     urls = [url for given in addresses.of_job(job) for url in addresses.open_target(given).candidates()]
     create.create_run_folder(str(folder), job.name, time.time())
     try:
-        for earlier in Run.open(folder).placements():
-            if earlier.target in urls:
-                say(f"{options.run_id} was already sent to {earlier.target}, and is not started again")
-                return _launch_on(earlier, job, options)
-        if len(urls) == 1:
-            return _launch_on(Placement(folder, urls[0]), job, options)
-        return _launch_on_any(folder, urls, job, options)
+        with launchers.launching(folder):
+            for earlier in Run.open(folder).placements():
+                if earlier.target in urls:
+                    return _launch_again(earlier, job, options)
+            if len(urls) == 1:
+                return _launch_on(Placement(folder, urls[0]), job, options)
+            return _launch_on_any(folder, urls, job, options)
     except BaseException:
         if not any(folder.glob(f"{layout.TARGETS}/*")) and not any(folder.glob(f"{layout.RECORDERS}/*")):
             shutil.rmtree(folder)
         raise
+
+
+def _launch_again(placement: Placement, job: Job, options: Options) -> Placement:
+    if Run.open(placement.run_folder).recordings():
+        say(f"{options.run_id} was already sent to {placement.target}, and is not started again")
+    else:
+        say(f"{options.run_id} was already sent to {placement.target}: it starts only if that never arrived")
+    if placement.is_complete and not mirror.folders_of(placement) and placement.target != "local":
+        placement.is_complete = False
+        placement.save()
+    return _launch_on(placement, job, options)
 
 
 def _launch_on(placement: Placement, job: Job, options: Options) -> Placement:

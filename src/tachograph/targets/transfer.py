@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,13 +96,19 @@ def _inside(top: Path, name: str) -> Path:
     return top / name
 
 
-def is_under(name: str, outputs: Iterable[str]) -> bool:
-    """`outputs` are paths, in which * and ? match as in a shell."""
-    from fnmatch import fnmatchcase
+def stays_behind(path: str) -> bool:
+    """Git's own files, and a virtual environment, whose paths and binaries are for one machine."""
+    return os.path.basename(path) == ".git" or os.path.exists(f"{path}/pyvenv.cfg")
 
-    parts = name.split("/")
-    return any(
-        output == "."
-        or (len(pattern := output.split("/")) <= len(parts) and all(map(fnmatchcase, parts, pattern)))
-        for output in outputs
-    )
+
+def is_under(name: str, outputs: Iterable[str]) -> bool:
+    """`outputs` are paths, in which *, ? and ** match as in a shell."""
+    return any(output == "." or _starts_with(name.split("/"), output.split("/")) for output in outputs)
+
+
+def _starts_with(parts: list[str], pattern: list[str]) -> bool:
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return any(_starts_with(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    return fnmatchcase(parts[0], pattern[0]) and _starts_with(parts[1:], pattern[1:])

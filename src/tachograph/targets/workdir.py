@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job
 from tachograph.recorder.voice import say
+from tachograph.targets import transfer
 from tachograph.units import format_size
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_FILES = 100_000
 
-# The folder that a .gitignore is in, with a slash unless it is the top, and its patterns.
+# The folder that a .gitignore is in, with its slash, and its patterns.
 _Rules = list[tuple[str, "GitIgnoreSpec"]]
 
 
@@ -32,7 +34,7 @@ def files_to_send(job: Job, most_bytes: int) -> dict[str, os.stat_result]:
         say(f"nothing is sent from {top}, which holds more than a project: set `workdir` if it should be")
         return {}
     found, total = {}, 0
-    for name, status in _walk(top, "", []):
+    for name, status in _walk(str(top), "", _rules_above(top)):
         found[name], total = status, total + status.st_size
         if total > most_bytes or len(found) > _MOST_FILES:
             limit = format_size(most_bytes) if total > most_bytes else f"{_MOST_FILES:,} files"
@@ -44,29 +46,44 @@ def files_to_send(job: Job, most_bytes: int) -> dict[str, os.stat_result]:
     return found
 
 
-def _walk(top: Path, inside: str, rules: _Rules) -> Iterator[tuple[str, os.stat_result]]:
-    with os.scandir(top / inside) as listing:
-        entries = {entry.name: entry for entry in listing}
-    if ".gitignore" in entries:
-        from pathspec import GitIgnoreSpec
-
-        lines = Path(entries[".gitignore"]).read_text("utf-8-sig", "surrogateescape").splitlines()
-        rules = [*rules, (inside, GitIgnoreSpec.from_lines(lines, backend="simple"))]
-    for name, entry in sorted(entries.items()):
+def _walk(folder: str, inside: str, rules: _Rules) -> Iterator[tuple[str, os.stat_result]]:
+    rules = rules + _rules_in(folder)
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False)
-        # A virtual environment's paths and binaries are for this machine.
-        if name == ".git" or (is_folder and os.path.exists(f"{entry.path}/pyvenv.cfg")):
+        if (is_folder or entry.name == ".git") and transfer.stays_behind(entry.path):
             continue
         is_plain = is_folder or entry.is_symlink() or entry.is_file()
-        if is_plain and not _is_ignored(inside + name + "/" * is_folder, rules):
-            yield inside + name, entry.stat(follow_symlinks=False)
+        if is_plain and not _is_ignored(entry.path + "/" * is_folder, rules):
+            yield inside + entry.name, entry.stat(follow_symlinks=False)
             if is_folder:
-                yield from _walk(top, f"{inside}{name}/", rules)
+                yield from _walk(entry.path, f"{inside}{entry.name}/", rules)
+
+
+def _rules_above(top: Path) -> _Rules:
+    """Those of the repository that it is part of, unless they would leave out all of it."""
+    folders = [top, *top.parents]
+    root = next((place for place, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    rules = [rule for folder in reversed(folders[1 : root + 1]) for rule in _rules_in(str(folder))]
+    return [] if _is_ignored(f"{top}/", rules) else rules
+
+
+def _rules_in(folder: str) -> _Rules:
+    if not os.path.isfile(f"{folder}/.gitignore"):
+        return []
+    from pathspec import GitIgnoreSpec
+
+    patterns = []
+    for line in Path(folder, ".gitignore").read_text("utf-8-sig", "surrogateescape").splitlines():
+        with suppress(ValueError):  # git, too, passes over a line that it cannot read
+            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
+    return [(os.path.join(folder, ""), GitIgnoreSpec(patterns, backend="simple"))]
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
     """The nearest .gitignore with anything to say decides."""
-    verdicts = (patterns.check_file(path[len(inside) :]).include for inside, patterns in reversed(rules))
+    verdicts = (patterns.check_file(path[len(folder) :]).include for folder, patterns in reversed(rules))
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from argparse import ArgumentParser, Namespace
 
 from tachograph.cli.arguments import add_run
 from tachograph.cli.following import Follower
 from tachograph.errors import TachoError
-from tachograph.record import store
+from tachograph.record import launchers, store
 from tachograph.recorder.voice import say
 from tachograph.targets import runs
 
@@ -19,6 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
+    while arguments.follow and launchers.pids(run.folder) and not run.recordings():
+        time.sleep(0.1)
     recordings, placements = run.recordings(), runs.unfinished(run)
     if recordings and all(recording.about["watching"] for recording in recordings):
         raise TachoError(f"{run.name} has no output: `tacho watch` leaves a process's output where it is")

@@ -23,6 +23,6 @@ def execute(arguments: Namespace) -> None:
     age = arguments.older_than
     if bool(arguments.runs) == (age is not None):
         raise TachoError("either name the runs to remove, or give an age, as in --older-than 30d")
-    chosen = map(store.find, arguments.runs) if age is None else store.ended_before(age)
+    chosen = map(store.find, arguments.runs) if age is None else runs.ended_before(age)
     for removed in runs.remove(list(chosen), arguments.force):
         print(f"tacho: removed {removed.name} ({removed.id})", file=sys.stderr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from tachograph.targets.ssh import boot
 from tachograph.targets.wire import Hangup, Message, Wire
 
 _SSH_FAILED, _NOT_FOUND = 255, 127
+_LOGIN_SECONDS, _SILENCE_SECONDS = 90, 30
 _OLDEST_PYTHON = (3, 9)
 # The first value that ssh meets is the one that holds, so these go before the user's configuration.
 _SETTINGS = (
@@ -25,6 +27,7 @@ _SETTINGS = (
     "ConnectTimeout=15",
     "ServerAliveInterval=5",
     "ServerAliveCountMax=4",
+    "ControlMaster=no",  # it still uses one, but must not become one that other sessions depend on
     "ClearAllForwardings=yes",
     "RemoteCommand=none",
     "LogLevel=ERROR",
@@ -50,23 +53,28 @@ class Connection:
         source = Path(boot.__file__).read_bytes() + f"boot({bundle.digest()!r})\n".encode()
         # Only this passes through the login shell, which may be any.
         loader = f"import sys;exec(sys.stdin.buffer.read({len(source)}))"
-        command = shlex.join([route.python, "-I", "-S", "-X", "utf8", "-c", loader])
+        home = "~/" * route.python.startswith("~/")
+        command = home + shlex.join([route.python[len(home) :], "-I", "-S", "-X", "utf8", "-c", loader])
         settings = [word for setting in _SETTINGS for word in ("-o", setting)]
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        # A socket, for its time-out: ssh's own does not apply when it goes through a ControlMaster.
+        self._socket, far_end = socket.socketpair()
         try:
             self._ssh = subprocess.Popen(
                 ["ssh", "-T", *route.flags, *settings, "--", route.host, command],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdin=far_end,
+                stdout=far_end,
                 stderr=self._complaints,
                 start_new_session=True,  # Ctrl-C is for the job, and needs this connection to get there
             )
         except FileNotFoundError:
             raise TachoError("there is no `ssh` program here: install OpenSSH's client") from None
-        assert self._ssh.stdin and self._ssh.stdout
-        self._sink, self._source = self._ssh.stdin, self._ssh.stdout
+        finally:
+            far_end.close()
+        self._socket.settimeout(_LOGIN_SECONDS)
+        self._sink, self._source = self._socket.makefile("wb"), self._socket.makefile("rb")
         self._wire = Wire(self._source, self._sink)
-        self._is_greeted = False
+        self.is_greeted = False
         self._write(source)
 
     @property
@@ -75,12 +83,13 @@ class Connection:
 
     def greet(self) -> None:
         """Wait for the other end. It is not done at once, so that the caller can work meanwhile."""
-        if self._is_greeted:
+        if self.is_greeted:
             return
         # A shell's start-up files may print first.
-        words = next((line.split() for line in self._source if line.startswith(boot.MARK.encode())), None)
-        if words is None:
-            raise self._failure()
+        try:
+            words = next(line.split() for line in self._source if line.startswith(boot.MARK.encode()))
+        except (StopIteration, OSError):
+            raise self._failure() from None
         _, platform, major, minor, state = map(bytes.decode, words)
         if platform != "linux":
             raise TachoError(f"{self._url} runs {platform}, and recording needs Linux: choose another target")
@@ -89,24 +98,28 @@ class Connection:
         if state == "lacks":
             content = bundle.archive()
             self._write(b"%d\n" % len(content) + content)
-        self._is_greeted = True
+        self.is_greeted = True
 
-    def call(self, request: dict[str, Any], upload: Iterator[Message] | None = None) -> Iterator[Message]:
-        """Must be read to its end before the next call."""
+    def call(
+        self, request: dict[str, Any], upload: Iterator[Message] | None = None, is_quick: bool = False
+    ) -> Iterator[Message]:
+        """Must be read to its end before the next call. If it `is_quick`, silence means a dead link."""
         self.greet()
+        self._socket.settimeout(_SILENCE_SECONDS if is_quick else None)
         try:
             self._wire.send(request)
             if upload is not None:
                 self._wire.send_all(upload)
             yield from self._wire.receive_all()
-        except Hangup:
+        except (Hangup, ConnectionError, TimeoutError):
             raise self._failure() from None
 
     def close(self) -> None:
         self._ssh.kill()
-        with suppress(OSError):
-            self._sink.close()
-        self._source.close()
+        self._socket.settimeout(0)
+        for end in (self._sink, self._source, self._socket):
+            with suppress(OSError):
+                end.close()
         self._ssh.wait()
         self._complaints.close()
 
@@ -125,7 +138,7 @@ class Connection:
         with suppress(subprocess.TimeoutExpired):
             self._ssh.wait(5)
         said = os.pread(self._complaints.fileno(), 64 * 1024, 0).decode(errors="replace").strip()
-        last = ascii(said.rpartition("\n")[2].strip().removesuffix("."))[1:-1] or "the connection was closed"
+        last = ascii(said.rpartition("\n")[2].strip().removesuffix("."))[1:-1] or "the connection was lost"
         if self._ssh.returncode == _NOT_FOUND:
             return TachoError(f"{self._url} has no {self._route.python}. {self._python_remedy}")
         if self._ssh.returncode not in (_SSH_FAILED, None) and self._ssh.returncode >= 0:

@@ -20,12 +20,23 @@ def send(
     entries = {name: Entry.of(status) for name, status in files.items()}
     request = {"verb": "compare", "folder": folder, "entries": entries, "outputs": outputs}
     (reply,) = connection.call(request)
+    for note in reply.fields["notes"]:
+        say(ascii(note)[1:-1])
     # A fresh checkout changes every file's time, and few files' bytes.
-    differing: dict[str, str | None] = reply.fields["differing"]
-    same = [name for name, there in differing.items() if there and there == transfer.checksum(top / name)]
-    changed = sorted(differing.keys() & entries.keys() - set(same))
+    differing: dict[str, str | None] = {
+        name: checksum for name, checksum in reply.fields["differing"].items() if name in entries
+    }
+    same = {
+        name: (entries[name], checksum)
+        for name, checksum in differing.items()
+        if checksum and checksum == transfer.checksum(top / name)
+    }
+    changed = sorted(differing.keys() - same.keys())
     if (size := sum(entries[name].size for name in changed)) > _WORTH_TELLING:
         say(f"sending {counted(len(changed), 'file')}, {format_size(size)}")
     if differing:
-        request = {"verb": "store", "folder": folder, "same": {name: entries[name] for name in same}}
-        list(connection.call(request, transfer.contents(top, changed)))
+        list(
+            connection.call(
+                {"verb": "store", "folder": folder, "same": same}, transfer.contents(top, changed)
+            )
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -22,7 +22,6 @@ from tachograph.targets.ssh.connection import Connection, Route
 from tachograph.units import GIB
 
 _MOST_BYTES_SENT = 2 * GIB
-_LAUNCH_SECONDS = 120
 _LAUNCH_RETRY_SECONDS = (0.2, 1, 2, 4, 8, 15)
 
 
@@ -46,11 +45,8 @@ class SshTarget(Target):
         # One folder there for each folder here, which lasts as a local one would.
         origin = zlib.crc32(os.fsencode(f"{os.uname().nodename}:{source}"))
         name = f"{source.name[:100]}-{origin:08x}"
-        with self._connection() as connection:
-            files = workdir.files_to_send(job, _MOST_BYTES_SENT)  # while ssh logs in
-            if not placement.path.exists():
-                folders.send(connection, name, source, files, job.outputs)
         if not placement.path.exists():
+            self._send_folder(job, name)
             placement.state |= {"folder": name, "source": str(source), "outputs": job.outputs}
             placement.save()
         there = replace(job, target=(), workdir=None)
@@ -67,39 +63,58 @@ class SshTarget(Target):
                 self.remove(placement)
             raise
 
+    def _send_folder(self, job: Job, name: str) -> None:
+        def send(connection: Connection) -> None:
+            folders.send(connection, name, workdir.folder_of(job), files, job.outputs)
+
+        with self._connection() as first:
+            files = workdir.files_to_send(job, _MOST_BYTES_SENT)  # while ssh logs in
+            first.greet()  # a machine that never answers is not tried again
+        self._insist(send)
+
     def _see_it_start(self, placement: Placement, request: Request) -> None:
         """The station starts a run once, however often it is asked."""
         heard = 0
+
+        def listen(connection: Connection) -> None:
+            nonlocal heard
+            for _, said in connection.call({**request, "heard": heard}):
+                heard += len(said)
+                os.write(2, said)
+
+        try:
+            self._insist(listen)
+        except Unreachable as error:
+            raise Unreachable(
+                f"{error}. The job may have started: run this again with "
+                f"--run-id {placement.run_id}, which cannot start it twice"
+            ) from None
+
+    def _insist(self, step: Callable[[Connection], None]) -> None:
         for pause in (*_LAUNCH_RETRY_SECONDS, None):
             try:
                 with self._connection() as connection:
-                    for _, said in connection.call({**request, "heard": heard}):
-                        heard += len(said)
-                        os.write(2, said)
-                return
+                    return step(connection)
             except Unreachable as error:
                 if pause is None:
-                    raise Unreachable(
-                        f"{error}. The job may have started: run this again with "
-                        f"--run-id {placement.run_id}, which cannot start it twice"
-                    ) from None
+                    raise
                 if pause == _LAUNCH_RETRY_SECONDS[0]:
                     say(f"{error}; trying again")
                 time.sleep(pause)
+        return None
 
     def pull(self, placement: Placement, patience: float = 0) -> bool:
         request = {**_about(placement, "pull"), "known": mirror.sizes(placement.run_folder)}
         with self._connection() as connection:
-            messages = connection.call({**request, "patience": patience})
+            messages = connection.call({**request, "patience": patience}, is_quick=True)
             goes_on: bool = next(messages).fields["goes_on"]
             mirror.apply(placement, messages)
-        # Another process may be between saving the placement and sending the launch.
-        is_new = time.time() - placement.path.stat().st_mtime < _LAUNCH_SECONDS
-        return goes_on or (is_new and not mirror.folders_of(placement))
+        return goes_on
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
         with self._connection() as connection:
-            replies = connection.call({**_about(placement, "ask"), "request": request})
+            asked = {**_about(placement, "ask"), "request": request}
+            replies = connection.call(asked, is_quick=request["kind"] == "signal")
             return [fields["answer"] for fields, _ in replies]
 
     def fetch_outputs(self, placement: Placement) -> None:

@@ -1,0 +1,45 @@
+"""The outputs that a run has left in its working folder."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tachograph.station import launching, working_folder
+from tachograph.targets import transfer
+from tachograph.targets.transfer import Entry
+from tachograph.targets.wire import Message
+
+
+def list_outputs(run: str, folder: str, outputs: list[str]) -> Iterator[Message]:
+    """Not what earlier runs left, which the user may since have changed or deleted."""
+    folder, launched = launching.origin(run) or (folder, 0)
+    top, entries = working_folder.path_of(folder), {}
+    for path in sorted({path for output in outputs for path in _matching(top, output)} - {top}):
+        with suppress(FileNotFoundError):
+            status = path.lstat()
+            is_plain = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+            if is_plain and status.st_ctime_ns >= launched:
+                entries[str(path.relative_to(top))] = Entry.of(status)
+    yield Message({"entries": entries})
+
+
+def _matching(top: Path, output: str) -> Iterator[Path]:
+    # Only a whole part can be **.
+    pattern = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in output.split("/"))
+    for match in [top] if output == "." else top.glob(pattern):
+        if not match.is_dir():
+            yield match
+        # A match that is a link to a folder is followed, as results are often kept on a larger disk.
+        for parent, inner, names in os.walk(match):
+            inner[:] = [name for name in inner if not transfer.stays_behind(f"{parent}/{name}")]
+            yield from (Path(parent, name) for name in inner + names)
+
+
+def load(run: str, folder: str, names: list[str]) -> Iterator[Message]:
+    folder, _ = launching.origin(run) or (folder, 0)
+    return transfer.contents(working_folder.path_of(folder), names)
