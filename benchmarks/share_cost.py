@@ -4,6 +4,7 @@ The machine has 8 fake GPUs and 64 real runs that hold shares. It exits with 1 i
 """
 
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -44,7 +45,9 @@ def main():
     plain = statistics.median(without for without, _ in pairs)
     added = statistics.median(with_share - without for without, with_share in pairs)
     print(f"a share adds {added * 1000:.0f} ms to a start of {plain * 1000:.0f} ms: {added / plain:.2f}")
-    print(f"the target is under {TARGET}")
+    fastest_plain, fastest_with_share = map(min, zip(*pairs))
+    print(f"comparing the fastest of each: {fastest_with_share / fastest_plain - 1:.2f}")
+    print(f"the target is under {TARGET}, at the median; the load average was {os.getloadavg()[0]:.1f}")
     return added / plain < TARGET
 
 
