@@ -6,6 +6,7 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
+from tachograph.diagnosis.causes.cluster import error_before_teardown
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.kills import fatal_kill
 from tachograph.diagnosis.last_words import last_words
@@ -121,7 +122,7 @@ def describe_failure(ordered: list[Node]) -> Facts:
         Standing.FAILED: "failed after it",
         Standing.SILENT: "left no ending",
         Standing.LOST_TOUCH: "lost touch or timed out",
-        Standing.TORN_DOWN: "had to be ended",
+        Standing.TORN_DOWN: "had to be ended or withdrawn",
         Standing.RUNNING: "still running",
         Standing.PENDING: "not started",
         Standing.FINISHED: "finished",
@@ -129,7 +130,7 @@ def describe_failure(ordered: list[Node]) -> Facts:
     counts = ((sum(node.standing == standing for node in others), fate) for standing, fate in fates.items())
     tally = ", ".join(f"{count} {fate}" for count, fate in counts if count)
     sentences.append(f"Of {counted(len(others), 'other')}, {tally}")
-    stuck = [node for node in later if node.standing == Standing.TORN_DOWN]
+    stuck = [node for node in later if node.standing == Standing.TORN_DOWN and node.evidence.top]
     if first.standing == Standing.LOST_TOUCH and stuck:
         sentences.append(f"{stuck[0].label} neither failed nor finished, and may have been stuck")
     return {"node": " ".join(f"{_capitalized(sentence)}." for sentence in sentences)}
@@ -153,7 +154,7 @@ def _first_error(evidence: Evidence) -> Message | None:
     """A launcher's own error only reports its worker's."""
     own = [message for message in last_words(evidence).roots if not _OF_A_LAUNCHER.search(message.headline)]
     telling = [message for message in own if message.frames] or [it for it in own if _lost_touch(it)] or own
-    return telling[0] if telling else None
+    return error_before_teardown(evidence) or next(iter(telling), None)
 
 
 @remembered

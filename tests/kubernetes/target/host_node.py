@@ -154,7 +154,11 @@ class Pod:
         words = [str(self.root) if word == "/tacho" else word for word in words]
         entering = ["unshare", "--uts", "--mount", "sh", "-ec", _ENTER, self.spec.get("hostname", "pod")]
         process = subprocess.Popen(
-            [*entering, self.root / "hosts", *words], env=env, cwd="/", start_new_session=True, **streams
+            [*entering, self.node.folder / "hosts", *words],
+            env=env,
+            cwd="/",
+            start_new_session=True,
+            **streams,
         )
         self.processes.append(process)
         return process
@@ -178,8 +182,11 @@ class Pod:
 
     def _mount(self):
         (self.root / "sent").mkdir(parents=True)
-        job = self.spec.get("subdomain")
-        (self.root / "hosts").write_text("".join(f"127.0.1.{n + 1} {job}-{n}.{job}\n" for n in range(9)))
+        with (self.node.folder / "hosts").open("a") as hosts:
+            print(
+                f"127.0.1.{self.rank + 1} {self.spec.get('hostname')}.{self.spec.get('subdomain')}",
+                file=hosts,
+            )
         for volume in self.spec["volumes"]:
             for source in volume["projected"]["sources"] if volume["name"] == "tacho-sent" else ():
                 for file, data in self.node.api.get(

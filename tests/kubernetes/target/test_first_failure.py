@@ -88,6 +88,17 @@ def test_a_node_that_went_silent_comes_before_those_that_timed_out_but_after_a_f
     assert node(2, (30, OWN), end=30).verdict().rank == 2
 
 
+def test_one_that_failed_first_is_blamed_even_if_it_hung_on_its_way_out(node):
+    node(0, (40, PEER), end=40)
+    hung = node(1, (30, OWN), end=100, status=-signal.SIGTERM)
+    hung.event(100, "torn_down", rank=0)
+    verdict = hung.verdict()
+    assert (verdict.rank, verdict.cause, verdict.evidence["error"]) == (1, "error", "ValueError: a bad batch")
+
+    hung.prints(80, "step 500 done\n", stream=1)  # so the job had got over it
+    assert hung.verdict().rank == 0
+
+
 def test_where_all_only_timed_out_nobody_is_said_to_have_failed_first(node):
     node(0, (30, WATCHDOG), end=30, status=-signal.SIGABRT)
     stuck = node(1, end=90, status=-signal.SIGTERM)

@@ -18,6 +18,7 @@ from tachograph.station.pod.feed import Feed
 from tachograph.targets.kubernetes.fate import Fate
 from tachograph.targets.kubernetes.pod_copy import PodCopy
 from tachograph.targets.pod_log import Line, Piece
+from tachograph.timeline.query import timeline
 from tachograph.units import GIB, MIB
 from tests.records import TOP_PID, Record
 
@@ -120,6 +121,8 @@ def test_all_the_files_give_the_record_and_the_last_alone_gives_the_verdict(long
     times = [sample.time for sample in late.samples if sample == truth[sample.time] or pytest.fail("made up")]
     assert (times[0], times[-1]) == (0, SECONDS - 1) and len(times) < SECONDS / 2
     assert 10 < max(later - earlier for earlier, later in zip(times, times[1:])) < SECONDS / 20
+    (drawn,) = timeline(run, [late], pixels=4000).nodes
+    assert SECONDS / 2 < sum(gap.end - gap.start for gap in drawn.gaps) < SECONDS
 
 
 @pytest.mark.parametrize("name", ["../escape", "/etc/passwd", ".hidden", ""])

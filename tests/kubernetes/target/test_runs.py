@@ -12,11 +12,13 @@ from tests.targets.test_every_target import AWKWARD, SERVER
 
 pytestmark = pytest.mark.timeout(300)
 
+LASTING = SERVER.replace("sleep(90)", "sleep(280)")
+
 HOARD = """\
 import time
 kept = b"x" * 90_000_000
 print("full", flush=True)
-time.sleep(90)
+time.sleep(280)
 """
 
 # The second fails first, but is slow to leave. The first loses touch with it, and the third hangs.
@@ -77,7 +79,7 @@ def test_arguments_output_status_and_outputs_arrive_unchanged(user, node, tacho)
 
 
 def test_a_live_job_is_looked_into_followed_through_an_outage_and_stopped(user, node, tacho, cluster):
-    run = tacho.start(*user.job(SERVER))
+    run = tacho.start(*user.job(LASTING))
     assert run.stdout.readline() == "ready\n"
     profile = tacho("profile", "job", "--json")
     assert json.loads(profile.stdout)["lines"][0]["source"] == 'table = b"x" * 40_000_000', profile.stderr
@@ -97,7 +99,7 @@ def test_a_live_job_is_looked_into_followed_through_an_outage_and_stopped(user, 
 
 def test_without_exec_the_right_is_named_and_stop_still_works(user, node, tacho):
     user.lose("pods/exec")
-    run = tacho.start(*user.job(SERVER))
+    run = tacho.start(*user.job(LASTING))
     assert run.stdout.readline() == "ready\n"
     assert '"pods/exec"' in tacho("stacks", "job").stderr
     assert "job stopped" in tacho("stop", "job").stderr
@@ -120,7 +122,9 @@ def test_a_claim_gives_back_what_the_log_has_lost_and_the_outputs(user, node, ta
     )
     assert tacho(*job, "--detach", "--interval", "100ms").returncode == 0
     pod = node.pod()
-    until(lambda: pod.logs["job"])
+    until(
+        lambda: pod.logs["job"] and any("kept =" in it.read_text() for it in pod.root.rglob("heap.sites")), 90
+    )
     printed = len(pod.logs["tacho"])
     until(lambda: len(pod.logs["tacho"]) > printed + 5)
     pod.rotate_log()
@@ -148,8 +152,17 @@ def test_the_rank_that_failed_first_is_blamed_and_one_that_hangs_is_ended(user, 
     assert len(tacho.recordings()) == 3 and tacho.recordings()[0].first("placed")
 
 
+def test_a_rank_that_has_no_room_is_withdrawn_when_another_fails(user, node, tacho):
+    quotas = f"{node.objects}/resourcequotas"
+    user.cluster.api.create(quotas, {"metadata": {"name": "one"}, "spec": {"hard": {"count/pods": "1"}}})
+    until(lambda: user.cluster.api.get(f"{quotas}/one")["status"])
+    done = tacho(*user.job("raise SystemExit(3)", nodes=2))
+    assert done.returncode == 3 and "withdrawn" in done.stderr and "record" not in done.stderr, done.stderr
+    user.assert_nothing_is_left()
+
+
 def test_an_eviction_is_told_as_one(user, node, tacho):
-    run = tacho.start(*user.job(SERVER))
+    run = tacho.start(*user.job(LASTING))
     assert run.stdout.readline() == "ready\n"
     name = node.pod().name
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}

@@ -61,7 +61,7 @@ def container(name, **state):
 
 def test_an_unschedulable_job_is_explained_while_the_user_waits_and_ctrl_c_withdraws_it(user, tacho, cluster):
     with cluster.node({"tests/namespace": user.namespace}):
-        run = tacho.start(*user.job(resources={"gpus": 8}, nodes=2))
+        run = tacho.start(*user.job(resources={"gpus": 8}))
         assert any("Insufficient nvidia.com/gpu" in line for line in run.stderr)
         verdict = tacho.why()
         assert verdict["cause"] == "running" and "no node can take it" in verdict["summary"]
@@ -88,9 +88,10 @@ def test_a_pod_that_pod_security_refuses_fails_the_launch(user, launch):
     user.assert_nothing_is_left()
 
 
-def test_a_right_that_is_missing_midway_is_named_and_nothing_is_left(user, launch):
-    user.lose("services")
-    with pytest.raises(NotStarted, match='cannot create resource "services"'):
+@pytest.mark.parametrize("resource", ["services", "pods/log"])
+def test_a_missing_right_is_named_and_nothing_is_left(user, launch, resource):
+    user.lose(resource)
+    with pytest.raises(TachoError, match=f'cannot .* resource "{resource}"'):
         launch(nodes=2)
     user.assert_nothing_is_left()
 
@@ -144,28 +145,36 @@ def test_the_status_alone_gives_a_verdict_and_says_what_is_missing(user, launch)
 
 
 def test_a_pod_that_is_preempted_with_nobody_attached_is_remembered_by_its_job(user, launch):
-    api, run = user.cluster.api, launch(nodes=2)
-    with user.cluster.node({"tests/namespace": user.namespace}):
-        first, second = bound_pods(user, 2)
-        condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
-        api.patch(f"{second}/status", {"status": {"phase": "Failed", "conditions": [condition]}})
-        subject = {"kind": "Pod", "namespace": user.namespace, "name": second.rpartition("/")[2]}
-        event = {
-            "involvedObject": subject,
-            "reason": "Preempted",
-            "message": "Preempted by pod 7",
-            "type": "Normal",
-        }
-        api.create(
-            f"/api/v1/namespaces/{user.namespace}/events", {"metadata": {"name": "preempted"}, **event}
+    api, run = user.cluster.api, launch(nodes=2, resources=Resources(gpus=1))
+    own = f"/api/v1/namespaces/{user.namespace}"
+    api.create(
+        "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": user.namespace}, "value": 10}
+    )
+    main = {"name": "main", "image": "urgent:1", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    here = {"tests/namespace": user.namespace}
+    spec = {"priorityClassName": user.namespace, "nodeSelector": here, "containers": [main]}
+
+    def end_when_deleted(pods):
+        (pod,) = until(lambda: [it for it in pods if "deletionTimestamp" in api.get(it)["metadata"]], 60)
+        api.patch(f"{pod}/status", {"status": {"phase": "Failed"}})
+        api.delete(pod, gracePeriodSeconds=0)
+        return pod
+
+    with user.cluster.node(here, {"nvidia.com/gpu": "2"}):
+        pods = bound_pods(user, 2)
+        until(lambda: not agent.refusal(api, f"{own}/pods", {"metadata": {"name": "urgent"}, "spec": spec}))
+        api.create(f"{own}/pods", {"metadata": {"name": "urgent"}, "spec": spec})
+        victim = end_when_deleted(pods)
+        end_when_deleted(set(pods) - {victim})
+        until(
+            lambda: (
+                len(user.pods()) == 1 and api.get(f"{own}/events", fieldSelector="reason=Preempted")["items"]
+            )
         )
-        until(lambda: "deletionTimestamp" in api.get(first)["metadata"], 60)
-        for pod in (first, second):
-            api.delete(pod, gracePeriodSeconds=0)
-        until(lambda: not user.pods())
     verdict = verdict_of(run)
-    assert (verdict.cause, verdict.rank, verdict.evidence["source"]) == ("evicted", 1, "Preempted by pod 7")
-    assert "its pod was preempted" in verdict.summary and "recordClaim" in verdict.unseen[0]
+    assert (verdict.cause, verdict.rank) == ("evicted", pods.index(victim))
+    assert "its pod was preempted" in verdict.summary and "Preempted by" in verdict.evidence["source"]
+    assert "recordClaim" in verdict.unseen[0]
 
 
 def test_a_pod_on_a_dead_node_is_not_taken_to_run_for_ever(user, launch, monkeypatch):

@@ -12,7 +12,6 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tachograph.recorder import stop
@@ -22,6 +21,7 @@ from tachograph.targets.pod_log import ADDRESS_VARIABLE
 PORT = 29399
 
 _ANSWER_SECONDS = 3
+_AT_ONCE = 64
 _CLOCK_SECONDS = 600
 _KILL_SECONDS = 30
 _LONGEST_MESSAGE = 200
@@ -46,8 +46,15 @@ class Peers:
     def tell_of_failure(self) -> None:
         if not self._has_heard:
             others = set(range(self._pod.settings.job["nodes"])) - {self._pod.rank}
-            with ThreadPoolExecutor(32) as pool:
-                list(pool.map(lambda rank: self._call(rank, has_failed=True), others))
+
+            def tell() -> None:
+                with suppress(KeyError):
+                    while True:
+                        self._call(others.pop(), has_failed=True)
+
+            # Not a pool, for whose threads this process would wait when it has to go.
+            for teller in [in_background(tell) for _ in range(min(len(others), _AT_ONCE))]:
+                teller.join()
 
     def _compare_clocks(self) -> None:
         """Nodes are put in order of failure, so each needs to know how far its clock is from the first's."""
@@ -62,10 +69,7 @@ class Peers:
         """By how much its clock is ahead of ours, if it answered."""
         name = self._pod.settings.name
         message = json.dumps([self._pod.settings.password, self._pod.rank, has_failed]).encode()
-        with (
-            suppress(OSError, ValueError),
-            socket.create_connection((f"{name}-{rank}.{name}", PORT), _ANSWER_SECONDS) as connection,
-        ):
+        with suppress(OSError, ValueError), _connect(f"{name}-{rank}.{name}") as connection:
             connection.sendall(message)
             asked = self._clock()
             theirs = float(connection.recv(_LONGEST_MESSAGE))
@@ -90,3 +94,10 @@ class Peers:
             stop.send(self._pod.supervisor(), signal.SIGTERM)
             time.sleep(_KILL_SECONDS)
             stop.send(self._pod.supervisor(), signal.SIGKILL)  # the container ends with it
+
+
+def _connect(host: str) -> socket.socket:
+    while True:
+        with suppress(ConnectionRefusedError):  # its pod is there, and its sidecar is not listening yet
+            return socket.create_connection((host, PORT), _ANSWER_SECONDS)
+        time.sleep(0.5)

@@ -115,7 +115,7 @@ def events_of(fate: Fate, recording: Recording, has_record: bool, stop_grace: fl
     ending = recording.first(*ENDINGS)
     time = max(last_moment(recording), (fate.finished_at or 0) - recording.started_at)
     found: list[Event] = []
-    if fate.not_started and not has_record:
+    if fate.not_started and not has_record and fate.failed_rank is None:
         return [{"time": time, "event": "start_failed", "reason": fate.not_started}]
     if fate.exit_code is not None:
         ended = {"status": fate.exit_code, "oom_killed": fate.oom_killed, "memory_limit": fate.memory_limit}

@@ -45,6 +45,18 @@ class Namespace:
                 raise
         return None
 
+    def check_rights(self) -> None:
+        """Those whose lack would show only once the job had started. No object has this name."""
+        for ask, path in (
+            (self.api.get, f"{self.path('Pod')}/-/log"),
+            (self.api.delete, f"{self.path('Job')}/-"),
+        ):
+            try:
+                ask(path)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+
     def submit(self, manifests: list[Object]) -> None:
         """The Job, which is listed last, owns the rest. It is held back until they are all there."""
         *owned, job = manifests

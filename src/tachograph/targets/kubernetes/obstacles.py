@@ -13,6 +13,7 @@ from tachograph.targets.kubernetes.namespace import Namespace
 _FOREVER = float("inf")
 _PULL_SECONDS, _CONFIGURATION_SECONDS, _MOUNT_SECONDS = 300, 20, 600
 _NO_SUCH_IMAGE = re.compile(r"(?i)not found|manifest unknown|access denied|unauthorized|does not exist")
+_TOLD_BY_THE_STATUS = ("FailedScheduling", "Failed", "InspectFailed", "BackOff", "ErrImageNeverPull")
 _ABOUT_THE_IMAGE = "Check the image's name, and kubernetes.imagePullSecrets."
 
 
@@ -79,9 +80,7 @@ def _in_event(event: Object) -> Obstacle | None:
     reason, said = event.get("reason"), event.get("message", "")
     if reason == "Pulling":
         return Obstacle(said[:1].lower() + said[1:])
-    if (
-        event.get("type") != "Warning" or reason == "FailedScheduling"
-    ):  # which the status tells, while it holds
+    if event.get("type") != "Warning" or reason in _TOLD_BY_THE_STATUS:
         return None
     if reason == "FailedMount" and event.get("count", 1) < 2:  # a busy kubelet's first try often fails
         return None

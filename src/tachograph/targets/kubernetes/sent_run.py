@@ -13,19 +13,15 @@ from tachograph.errors import TachoError
 from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
 from tachograph.targets import outputs
-from tachograph.targets.base import NoRoom, NotStarted, Options, Request
+from tachograph.targets.base import Request
 from tachograph.targets.kubernetes import claim_reader, status
 from tachograph.targets.kubernetes.fate import Fate
 from tachograph.targets.kubernetes.manifests import GRACE_SECONDS, JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, explained
 from tachograph.targets.kubernetes.tracker import Tracker
 from tachograph.targets.kubernetes.visit import Visit
-from tachograph.units import format_duration
 
 _POLL_SECONDS = 0.1
-_DETACHING_SECONDS = 30
-_PLACING_SECONDS = 5  # that even a job which may not queue gives the scheduler
-_OUTAGE_SECONDS = 120
 _AT_ONCE = 256
 
 
@@ -34,72 +30,28 @@ class SentRun:
         self._namespace, self.placement = namespace, placement
         self.tracker = Tracker(namespace, placement)
 
-    def await_start(self, options: Options) -> None:
-        """A detached job is left in the queue, unless it was given a time to wait."""
-        began = heard = time.monotonic()
-        may_queue = 0 if options.is_one_of_several else options.wait
-        blocked_since: dict[int, float] = {}
-        while not self._has_started():
-            time.sleep(_POLL_SECONDS)
-            try:
-                self.tracker.update(follow=True)
-                heard = time.monotonic()
-            except ApiError as error:
-                if not error.is_passing or time.monotonic() - heard > _OUTAGE_SECONDS:
-                    raise
-            now, obstacles = time.monotonic(), self.tracker.obstacles
-            limited = [rank for rank, obstacle in obstacles.items() if obstacle.patience < float("inf")]
-            blocked_since = {rank: blocked_since.get(rank, now) for rank in limited}
-            for rank, obstacle in obstacles.items():
-                if now - blocked_since.get(rank, now) >= obstacle.patience:
-                    raise NotStarted(obstacle.sentence)
-                if (
-                    obstacle.is_queue
-                    and may_queue is not None
-                    and now - began > (may_queue or _PLACING_SECONDS)
-                ):
-                    raise NoRoom(f"after {format_duration(now - began)}, {obstacle.sentence}")
-            is_queued = any(obstacle.is_queue for obstacle in obstacles.values())
-            if options.detach and may_queue is None and (is_queued or now - began > _DETACHING_SECONDS):
-                say(f"it has not started yet: `tacho why {self.placement.run_id}` tells how it stands")
-                return
-
-    def _has_started(self) -> bool:
-        """Or never will, in which case the verdict tells why."""
-        copies = self.tracker.copies
-        recordings = [copy.recording for copy in copies if copy.notes.has_record or copy.notes.is_closed]
-        for recording in recordings:
-            if failure := recording.first("start_failed"):
-                raise NotStarted(failure["reason"])
-        started = [recording for recording in recordings if recording.first("start")]
-        return len(started) == len(copies) or len(self.tracker.open_copies) < len(copies)
-
     def pull(self, patience: float) -> bool:
         time.sleep(patience)
         self.tracker.update(follow=patience > 0)
         self._collect_outputs()
         waiting = self.tracker.open_copies
-        if waiting and all(copy.notes.pending for copy in waiting) and self._has_failed():
-            self._abandon()  # the rest would take their GPUs only to wait for a node that has gone
+        if waiting and all(copy.notes.pending for copy in waiting) and (failed := self._failed_ranks()):
+            self._abandon(failed[0])
             waiting = []
         if not waiting:
             self._fill_gaps()
             self.tracker.close()
         return bool(waiting)
 
-    def _has_failed(self) -> bool:
-        fates = (
-            Fate(*notes.fate)
-            for copy in self.tracker.copies
-            if (notes := copy.notes).is_closed and notes.fate
-        )
-        return any(fate.exit_code != 0 for fate in fates)
+    def _failed_ranks(self) -> list[int]:
+        fates = {copy.rank: copy.notes.fate for copy in self.tracker.copies}
+        return [rank for rank, fate in fates.items() if fate and Fate(*fate).exit_code != 0]
 
-    def _abandon(self) -> None:
-        closed = [copy.rank for copy in self.tracker.copies if copy.notes.is_closed]
+    def _abandon(self, failed_rank: int) -> None:
+        """The rest would take their GPUs only to wait for a node that has gone."""
         self._namespace.delete(self.tracker.name)
         for copy in self.tracker.open_copies:
-            copy.end(Fate(failed_rank=closed[0]))
+            copy.end(Fate(not_started="it was withdrawn", failed_rank=failed_rank))
 
     def _fill_gaps(self) -> None:
         claim = self.placement.state["kubernetes"]["record_claim"]
@@ -117,10 +69,12 @@ class SentRun:
                 say(f"{error}. The whole record is on {claim}, in tachograph/runs/{self.placement.run_id}.")
 
     def _running_pods(self) -> dict[int, Object]:
+        """A pod's record can be here before its status says that it runs."""
         return {
             rank: pod
             for rank, pod in self.tracker.pods.items()
-            if status.has_run(pod, JOB) and not status.has_ended(pod)
+            if status.has_run(pod, JOB) or self.tracker.copies[rank].notes.has_record
+            if not status.has_ended(pod)
         }
 
     def ask(self, request: Request) -> list[Any]:

@@ -29,6 +29,7 @@ from tachograph.targets.kubernetes.fate import Fate  # noqa: E402
 from tachograph.targets.kubernetes.namespace import Namespace, explained  # noqa: E402
 from tachograph.targets.kubernetes.sent_run import SentRun  # noqa: E402
 from tachograph.targets.kubernetes.volumes import ROOT, users_volumes  # noqa: E402
+from tachograph.targets.kubernetes.waiting import await_start  # noqa: E402
 
 
 class KubernetesTarget(Target):
@@ -66,7 +67,8 @@ class KubernetesTarget(Target):
             _warn(job)
             for warning in check_sharing(namespace.api, namespace.name) if manifests.is_shared(job) else ():
                 say(warning)
-            if namespace.job(name) is None:  # which also shows that the cluster answers
+            namespace.check_rights()
+            if not placement.state:
                 placement.state |= _state(job, options, name, namespace)
                 placement.save()
         run = self._runs[name] = SentRun(namespace, placement)
@@ -75,7 +77,7 @@ class KubernetesTarget(Target):
                 namespace.submit(objects)
                 placement.state["is_submitted"] = True
                 placement.save()
-                run.await_start(options)
+                await_start(run.tracker, options)
         except Unreachable as error:
             raise Unreachable(
                 f"{error}. The job may have started: run this again with --run-id {placement.run_id}, "
