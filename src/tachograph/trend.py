@@ -12,7 +12,6 @@ Point = tuple[float, float]
 # How many steps, and the least share of a typical rise that each must have. A leak of a few epochs
 # has too few stairs for seven steps, but they are all alike.
 _EVENNESS = ((7, 0.3), (5, 0.75))
-_FEWEST_TEETH = 4
 # Pools and watchdogs poll, so an idle job is not quite still.
 IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS = 20, 40
 
@@ -60,15 +59,25 @@ def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float
     return None
 
 
-def rise_of_teeth(points: Sequence[Point], least_fall: float) -> float:
-    """How much higher the last quarter of a sawtooth lies than its first. 0 for any other series."""
-    values = [value for _, value in points]
-    if sum(before - after >= least_fall for before, after in zip(values, values[1:])) < _FEWEST_TEETH:
-        return 0
-    quarter = (points[-1][0] - points[0][0]) / 4
-    first = [value for time, value in points if time <= points[0][0] + quarter]
-    last = [value for time, value in points if time >= points[-1][0] - quarter]
-    return (min(last) - min(first) + max(last) - max(first)) / 2
+def rough_rise(points: Sequence[Point], since: float) -> float:
+    """How far its floor or its ceiling rose, from the first third of the time since then to the last."""
+    times, values = zip(*points)
+    third = (times[-1] - since) / 3
+    first = values[bisect_left(times, since) : bisect_left(times, since + third) + 1]
+    last = values[bisect_left(times, times[-1] - third) :]
+    return float(max(min(last) - min(first), max(last) - max(first)))
+
+
+def evenly_spaced(points: Sequence[Point], count: int) -> list[Point]:
+    """Along straight lines between the points, of which there must be two."""
+    times = [time for time, _ in points]
+    spaced = []
+    for step in range(count + 1):
+        time = times[0] + (times[-1] - times[0]) * step / count
+        index = bisect_left(times, time, 1, len(times) - 1)
+        (before, old), (after, new) = points[index - 1 : index + 1]
+        spaced.append((time, old + (new - old) * (time - before) / (after - before)))
+    return spaced
 
 
 def _window_lengths(span: float, shortest: float) -> Iterator[float]:

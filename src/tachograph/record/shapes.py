@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,11 @@ def _fields(**shapes: Shape) -> Shape:
     return fits
 
 
+def _is_heap_folder(value: Any) -> bool:
+    """A post-mortem deletes it, so it must be named as only ours are."""
+    return type(value) is str and bool(re.fullmatch(r"/[^\0]*/\d+-[0-9a-f]{12}", value))
+
+
 _TEXT, _FLAG = _is(str), _is(bool)
 _SMALL = _within(0, 2**31 - 1, int)  # a pid, a key or a line's number
 _AMOUNT = _within(0, 2**80, int)
@@ -92,7 +98,7 @@ _EVENTS = {
         supervisor=_SMALL,
         supervisor_start_ticks=_or_null(_AMOUNT),
         helpers=_list_of(_SMALL),
-        heap_folder=_ANY_TEXT,
+        heap_folder=_optional(_or_null(_is_heap_folder)),
         cgroup=_READINGS,
         shm=_READINGS,
     ),

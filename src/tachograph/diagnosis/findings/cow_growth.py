@@ -63,4 +63,6 @@ def copying(evidence: Evidence) -> Copying | None:
 
 def _sharers(sweep: _Sweep) -> set[int]:
     """A short-lived helper must not look like a new set of workers."""
-    return {key for key, row in sweep.rows.items() if (row.anon or 0) >= 16 * MIB}
+    return {
+        key for key, row in sweep.rows.items() if (row.anon or 0) >= 16 * MIB and row.pss_anon is not None
+    }

@@ -14,11 +14,11 @@ from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import spike
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.tables import Cgroup, JobTotals, Neighbours, Process, Sample
-from tachograph.trend import Growth, Point, rise_of_teeth, seconds_until_full, steady_growth
+from tachograph.trend import Growth, Point, evenly_spaced, rough_rise, seconds_until_full, steady_growth
 from tachograph.units import HOUR, MIB, MINUTE, format_duration, format_rate, format_size
 
 _LOADING_SECONDS = 60
-_LOOKS = 28  # at the heap: four for each step of `steady_growth`
+_LOOKS, _FEWEST_SNAPSHOTS = 28, 7  # of the heap
 
 
 class _Series(NamedTuple):
@@ -110,29 +110,30 @@ def _reservation_being_filled(evidence: Evidence, growth: Growth) -> int:
 @remembered
 def job_growth(evidence: Evidence) -> Growth | None:
     series = _series(evidence, lambda sample: sample.row(JobTotals).memory)
-    return (steady_growth(*series) or _growth_under_a_sawtooth(evidence, series)) if series else None
+    return (steady_growth(*series) or _growth_of_a_line(evidence, series)) if series else None
 
 
-def _growth_under_a_sawtooth(evidence: Evidence, series: _Series) -> Growth | None:
-    """Samples seldom hit the troughs, so the floor is too rough to show a slow leak. Its line's is smooth."""
+def _growth_of_a_line(evidence: Evidence, series: _Series) -> Growth | None:
+    """Under a sawtooth the job's floor is too rough to show a slow leak, but its line's is smooth."""
     points, min_seconds, min_amount = series
-    rise = rise_of_teeth(points, min_amount / 2)
-    if rise < min_amount / 2:
-        return None
     start, end = points[0][0], points[-1][0]
+    if end - start < min_seconds or rough_rise(points, start + (end - start) / 5) < min_amount / 4:
+        return None
     moments = (heap.held_at(evidence, start + (end - start) * step / _LOOKS) for step in range(_LOOKS + 1))
     sizes = {
         held.time: {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)}
         for held in moments
         if held.holdings
     }
-    growths = (
-        steady_growth([(time, size.get(place, 0)) for time, size in sizes.items()], min_seconds, min_amount)
-        for place in sizes.get(max(sizes, default=0), ())
-    )
+    if len(sizes) < _FEWEST_SNAPSHOTS:
+        return None
+    # Long enough to span several snapshots, which come at uneven times.
+    min_seconds = max(min_seconds, max(sizes) - sorted(sizes)[-_FEWEST_SNAPSHOTS])
+    histories = ([(time, size.get(place, 0)) for time, size in sizes.items()] for place in sizes[max(sizes)])
+    growths = (steady_growth(evenly_spaced(each, 10 * _LOOKS), min_seconds, min_amount) for each in histories)
     most = max(filter(None, growths), key=lambda growth: growth.amount, default=None)
     # Not if it only took over what another line gave up.
-    return most if most and rise >= most.amount / 3 else None
+    return most if most and rough_rise(points, most.start) >= most.amount / 4 else None
 
 
 def _tmpfs_files(sample: Sample) -> int | None:
@@ -152,7 +153,7 @@ def _series(evidence: Evidence, measure: Callable[[Sample], int | None]) -> _Ser
         points = _without_teardown(points)
     if kill:
         points = _without_last_gasp(points)
-    loaded = _libraries_loaded_at(samples)
+    loaded = min(_libraries_loaded_at(samples), points[-1][0])
     span, level = points[-1][0] - loaded, points[-1][1]
     # At the limit, growth is what matters. Elsewhere it may be warm-up, and must last longer.
     if kill or _is_near_limit(samples[-1]):

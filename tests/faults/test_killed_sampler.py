@@ -1,0 +1,82 @@
+"""SIGKILL at any instant leaves a record that opens, and lacks at most the sample that was being taken."""
+
+import mmap
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.record.run import Run
+from tachograph.record.tables import Process
+from tachograph.recorder import cgroups, procfs
+from tachograph.recorder.journal import Shared
+from tachograph.recorder.plan import Plan
+from tachograph.recorder.sampler import Sampler
+from tests.records import Record
+
+KILLS = 200
+
+
+class CountingSampler(Sampler):
+    """Counts the samples that it begins, in memory that outlasts it."""
+
+    def __init__(self, begun, *arguments):
+        super().__init__(*arguments)
+        self._begun = begun
+
+    def _sample(self, is_last=False):
+        self._begun[0] += 1
+        return super()._sample(is_last)
+
+
+def kill_one(run_folder, job, dice):
+    """Returns how many samples it had begun. With no pause between them, every instant is a busy one."""
+    folder, begun = Record(run_folder).folder, memoryview(mmap.mmap(-1, 8)).cast("Q")
+    Path(folder, "samples").unlink()
+    plan = Plan(str(run_folder), "killed", [], {}, [], watch_pid=job, interval=1e-6)
+    ours = {"supervisor": os.getpid(), "helpers": [], "heap_folder": None}
+    start = {"pid": job, "start_ticks": procfs.stat_of(job).start_ticks, **ours}
+    if not (sampler := os.fork()):
+        try:
+            CountingSampler(begun, plan, folder, cgroups.locate(), Shared(), start).run(os.pipe()[0])
+        finally:
+            os._exit(1)
+    wanted = dice.choice([0, 1, 2, 5, 10, 20]) if dice.random() < 0.95 else 130  # past the second key frame
+    while begun[0] < wanted and procfs.stat_of(sampler).state != ord("Z"):
+        time.sleep(0.001)
+    time.sleep(dice.uniform(0, 0.002))
+    os.kill(sampler, signal.SIGKILL)
+    assert os.waitpid(sampler, 0)[1] == signal.SIGKILL
+    return begun[0]
+
+
+def kill_many(folder):
+    dice, churns = random.Random(0), "for _ in $(seq 3000); do sleep 0.05; done"
+    with subprocess.Popen(["sh", "-c", churns]) as job:
+        try:
+            for number in range(KILLS):
+                print(kill_one(folder / str(number), job.pid, dice), flush=True)
+        finally:
+            job.kill()
+
+
+def test_every_record_opens_and_lacks_at_most_its_last_sample(tmp_path):
+    # In a process of its own, since this one may have threads and is slow to fork.
+    command = [sys.executable, "-m", __name__, tmp_path]
+    counts = list(map(int, subprocess.check_output(command, cwd=Path(__file__).parents[2]).split()))
+    assert len(counts) == KILLS and max(counts) >= 130
+    for number, begun in enumerate(counts):
+        run = Run.open(tmp_path / str(number))
+        [recording] = run.recordings()
+        samples = list(recording.samples)
+        assert begun - len(samples) in (0, 1)
+        assert all(sample.rows(Process).keys() <= recording.processes.keys() for sample in samples)
+        assert "damaged" not in str(diagnose(run, [recording]).unseen)
+
+
+if __name__ == "__main__":
+    kill_many(Path(sys.argv[1]))

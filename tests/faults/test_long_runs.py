@@ -1,0 +1,76 @@
+"""Generated runs of a whole day, with a heap, since real runs are far longer than any job in a test."""
+
+import random
+
+import pytest
+
+from tachograph.heap import model
+from tachograph.record import layout
+from tachograph.record.heap import WHOLE_JOB
+from tachograph.record.tables import HeapTotals
+from tachograph.recorder.heap_writer import HeapWriter
+from tachograph.units import DAY, GIB, HOUR, MIB, MINUTE
+from tests.records import TOP_PID, Record, kinds
+
+SECONDS_APART = 8
+
+
+def training(time):
+    """What each function holds. Epochs of 7 minutes fill a buffer, and every 2 hours it saves."""
+    return {
+        "build_model": 3 * GIB * min(1, time / MINUTE),
+        "warm_cache": 2 * GIB * min(1, time / (3 * HOUR)),
+        "shuffle": 5 * GIB * (time % 421 / 421),
+        "save": 3 * GIB * (time % (2 * HOUR) > 2 * HOUR - 30),
+    }
+
+
+def play(record, functions):
+    writer, noise = HeapWriter(record.folder, layout.HEAP, 0, 0), random.Random(0)
+    highest, snapshot_at, peak_at = 0, 0, 0
+    for time in range(1, DAY, SECONDS_APART):
+        sizes = functions(time)
+        memory = int(sum(sizes.values()) + noise.uniform(200, 260) * MIB)
+        record.sample(time, memory)
+        if memory > 1.02 * highest or time >= snapshot_at + MINUTE:
+            peak_at, snapshot_at, highest = time if memory > highest else peak_at, time, max(highest, memory)
+            totals = {WHOLE_JOB: HeapTotals(memory, peak_at_ms=peak_at * 1000), TOP_PID: HeapTotals(memory)}
+            writer.append(time, [heap_of(sizes)], totals)
+
+
+def heap_of(sizes):
+    sites = [site_of(function, line, int(size)) for line, (function, size) in enumerate(sizes.items(), 1)]
+    return model.ProcessHeap(TOP_PID, 1, True, False, (), int(sum(sizes.values())), tuple(sites))
+
+
+def site_of(function, line, size):
+    unknown = dict.fromkeys(model.Site._fields)
+    stack = (model.Frame("/work/train.py", line, function),)
+    return model.Site(**unknown | {"stack": stack, "bytes": size, "resident": size, "arena": False})
+
+
+DAYS = {
+    "healthy": (training, None),
+    "one line takes over from another": (
+        lambda time: training(time) | {"raw": 2 * GIB * (1 - time / DAY), "decoded": 2 * GIB * time / DAY},
+        None,
+    ),
+    "a leak of a fifth of a tooth": (lambda time: training(time) | {"log": GIB * time / DAY}, GIB),
+    "a leak that begins at night": (
+        lambda time: training(time) | {"log": 8 * GIB * max(0, time / DAY - 0.6)},
+        8 * GIB,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DAYS)
+def test_a_day(tmp_path, name):
+    record, (functions, leak_a_day) = Record(tmp_path, interval=SECONDS_APART), DAYS[name]
+    play(record, functions)
+    verdict = record.ends(DAY, 0)
+    assert kinds(verdict) == ({"memory_growth"} if leak_a_day else set())
+    assert [line.function for line in verdict.culprits] == (["log"] if leak_a_day else [])
+    assert verdict.peak.memory > 12 * GIB
+    for finding in verdict.findings:
+        rate = float(finding.summary.split("by ")[1].removesuffix(" MiB an hour.")) * MIB
+        assert rate == pytest.approx(leak_a_day / 24, rel=0.25)
