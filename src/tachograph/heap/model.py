@@ -31,7 +31,7 @@ class Site(NamedTuple):
     blocks: int
     resident: int | None  # the part of `bytes` that is in RAM, as last measured
     newest: Allocation | None  # its latest block of 1 MiB or more, unless that has been freed
-    small_objects: int = 0  # the part of `bytes` that is the interpreter's arenas, which any line may refill
+    small_objects: int = 0  # the part of `bytes` that the interpreter may since have handed to another line
 
 
 class Note(NamedTuple):

@@ -31,23 +31,23 @@ static uint64_t weight_of(uint64_t size, uint64_t interval) {
 }
 
 /* The countdown is capped so that no certain block can slip under it. */
-static void wind(uint64_t distance) {
-    uint64_t cap = CERTAIN * dice.interval - 1;
-    dice.countdown = distance < cap ? distance : cap;
-    dice.reserve = distance - dice.countdown;
+static void wind(struct dice *own, uint64_t distance) {
+    uint64_t cap = CERTAIN * own->interval - 1;
+    own->countdown = distance < cap ? distance : cap;
+    own->reserve = distance - own->countdown;
 }
 
 /* Called when `size` took the countdown below zero. Gives the block's weight, or 0 if it is not sampled. */
-uint64_t dice_roll(size_t size, uint64_t interval) {
-    uint64_t overshoot = -dice.countdown;
-    if (!dice.interval) {
-        dice.interval = interval;
-        dice.reserve = exponential(interval);
+uint64_t dice_roll(struct dice *own, size_t size, uint64_t interval) {
+    uint64_t overshoot = -own->countdown;
+    if (!own->interval) {
+        own->interval = interval;
+        own->reserve = exponential(interval);
     }
-    bool sampled = overshoot > dice.reserve || size >= CERTAIN * dice.interval;
-    uint64_t weight = sampled ? weight_of(size, dice.interval) : 0;
-    uint64_t distance = sampled || interval != dice.interval ? exponential(interval) : dice.reserve - overshoot;
-    dice.interval = interval;
-    wind(distance);
+    bool sampled = overshoot > own->reserve || size >= CERTAIN * own->interval;
+    uint64_t weight = sampled ? weight_of(size, own->interval) : 0;
+    uint64_t distance = sampled || interval != own->interval ? exponential(interval) : own->reserve - overshoot;
+    own->interval = interval;
+    wind(own, distance);
     return weight;
 }

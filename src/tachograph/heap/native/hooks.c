@@ -8,20 +8,10 @@
 #include <sys/mman.h>
 
 #define CALLER __builtin_return_address(0)
-#define SLOW_PATH static __attribute__((noinline))
 
 enum { ANNOUNCED_SIZE = 16 << 20, REMAP_KEEPS_SOURCE = 4 /* MREMAP_DONTUNMAP */ };
 
-static inline bool due(size_t size) {
-#ifdef __x86_64__
-    /* Compilers make a load, a subtraction and a store of this. */
-    bool borrowed;
-    __asm__("subq %2, %0" : "+m"(dice.countdown), "=@ccc"(borrowed) : "r"(size));
-    return __builtin_expect(borrowed, false);
-#else
-    return __builtin_expect(__builtin_sub_overflow(dice.countdown, size, &dice.countdown), false);
-#endif
-}
+static inline bool due(size_t size) { return dice_due(&dice, size); }
 
 static inline bool maybe_sampled(void *block) { return __builtin_expect(*bucket_of((uintptr_t)block), 0); }
 
@@ -30,7 +20,7 @@ static inline bool maybe_sampled(void *block) { return __builtin_expect(*bucket_
 static void *placeholder(struct request *request) { return (char *)request + 1; }
 
 static void begin(struct request *request) {
-    request->weight = sampler_weigh(request->size);
+    request->weight = sampler_weigh(&dice, request->size);
     if (request->weight && request->size >= ANNOUNCED_SIZE) sampler_record(placeholder(request), request);
 }
 
@@ -157,7 +147,7 @@ EXPORT void *mremap(void *address, size_t old_size, size_t size, int flags, ...)
     if (flags & MREMAP_FIXED) sampler_unmap(moved, size);
     /* A large mapping that counted would have been sampled; a small one may have been missed by chance. */
     if ((tracked || old_size < LARGE_BLOCK) && due(size)) {
-        struct request request = {size, sampler_weigh(size), CALLER, .mapping = true, .maybe_file = !tracked};
+        struct request request = {size, sampler_weigh(&dice, size), CALLER, .mapping = true, .maybe_file = !tracked};
         if (request.weight) sampler_record(moved, &request);
     }
     return moved;

@@ -27,9 +27,9 @@ enum note {
 };
 
 enum kind {
-    KIND_MALLOC,
-    KIND_MAPPING,
-    KIND_INTERPRETER_MAPPING /* the arenas of small Python objects, mostly */
+    KIND_BLOCK,
+    KIND_LIBRARY_MAPPING,
+    KIND_REUSED /* the interpreter may since have handed it to another line */
 };
 
 struct header {

@@ -33,7 +33,7 @@ enum { HIDDEN = 0xffff };
 
 const void *interpreter_address;
 static struct version version;
-static const void *code_type, *str_type;
+static const void *code_type, *str_type, *reused_types[5];
 static const void *(*this_thread)(void);
 static int (*is_initialized)(void);
 
@@ -61,12 +61,28 @@ enum interpreter python_detect(void) {
     for (size_t row = 0; row < LENGTH(versions); row++)
         if (versions[row].minor == atoi(text + 2) && versions[row].code_size == AT(int64_t, code_type, TYPE_SIZE))
             version = versions[row];
+    static const char *const reused[] = {"PyFloat_Type", "PyTuple_Type", "PyList_Type", "PyDict_Type", "PyLong_Type"};
+    for (size_t at = 0; at < LENGTH(reused) - (version.minor < 14); at++) /* ints only from 3.14 */
+        reused_types[at] = dlsym(RTLD_DEFAULT, reused[at]);
     return version.minor ? KNOWN_PYTHON : UNKNOWN_PYTHON;
 }
 
 void python_reset(void) {
     if (cache_used) memset(known_frames, 0, sizeof known_frames);
     cache_used = true;
+}
+
+/* Whether the block is of a kind that the interpreter keeps a free list of, and so reuses unseen. */
+bool python_reuses(const void *block, size_t size) {
+    enum { GC_HEADER = 16, KEYS_SIZE = 8, FEWEST_KEYS = 8, LOG_FEWEST_KEYS = 3 };
+    if (size < GC_HEADER + OBJECT_TYPE + sizeof(void *)) return false;
+    for (size_t at = 0; at < LENGTH(reused_types) && reused_types[at]; at++)
+        if (AT(void *, block, OBJECT_TYPE) == reused_types[at] ||
+            AT(void *, block, GC_HEADER + OBJECT_TYPE) == reused_types[at])
+            return true;
+    /* The table of a small dict has its size where an object has its type. */
+    return version.minor == 10 ? AT(int64_t, block, KEYS_SIZE) == FEWEST_KEYS
+                               : AT(uint8_t, block, KEYS_SIZE) == LOG_FEWEST_KEYS;
 }
 
 static size_t put_utf8(char *out, uint32_t point) {

@@ -99,9 +99,9 @@ static void record(void *address, const struct request *request) {
     key.library = library->name;
     key.window_id = window_open() ? heap->header.window_id : 0;
     key.size_class = size_class(request->size);
-    key.kind = !request->mapping                             ? KIND_MALLOC
-               : library_holds(library, interpreter_address) ? KIND_INTERPRETER_MAPPING
-                                                             : KIND_MAPPING;
+    key.kind = mapping_arena                                                       ? KIND_REUSED
+               : request->mapping && !library_holds(library, interpreter_address) ? KIND_LIBRARY_MAPPING
+                                                                                  : KIND_BLOCK;
     __atomic_store_n(&walking_stack, true, __ATOMIC_SEQ_CST);
     bool whole = python_stack(&key);
     STORE(walking_stack, false);
@@ -112,7 +112,7 @@ static void record(void *address, const struct request *request) {
     }
     struct sample sample = {.address = (uintptr_t)address, .size = request->size, .weight = request->weight};
     sample.mapping = request->mapping && !(sample.address & 1);
-    sample.pooled = !request->mapping && note_glibc_heap(address);
+    sample.pooled = !request->mapping && !request->object && note_glibc_heap(address);
     if (!(sample.address & 1)) {
         heap->sites[site].total_bytes += sample.weight;
         heap->sites[site].total_count += scale_of(&sample);
@@ -125,12 +125,27 @@ static void record(void *address, const struct request *request) {
     }
 }
 
-uint64_t sampler_weigh(size_t size) {
+/* An object has no type yet when it is sampled, so each is looked at when the next one is. */
+static void sort_previous_object(void *address) {
+    static struct site_key key;
+    static void *previous;
+    uint16_t index = samples_find((uintptr_t)previous);
+    if (index && !heap->samples[index].mapping && python_reuses(previous, heap->samples[index].size)) {
+        key = heap->stacks[heap->sample_sites[index]].key;
+        key.kind = KIND_REUSED;
+        uint16_t site = heap->sample_sites[index] == OVERFLOW_SITE ? 0 : intern_site(&key);
+        samples_add(heap->samples[index], site ? site : OVERFLOW_SITE);
+    }
+    previous = address;
+}
+
+/* A test build's sanitizer allocates before it can check an address. */
+__attribute__((no_sanitize("address"))) uint64_t sampler_weigh(struct dice *own, size_t size) {
     if (LOAD(state) != ON) {
-        dice.countdown = LOAD(state) == OFF ? UINT64_MAX : 0;
+        own->countdown = LOAD(state) == OFF ? UINT64_MAX : 0;
         return 0;
     }
-    uint64_t weight = dice_roll(size, wanted_interval());
+    uint64_t weight = dice_roll(own, size, wanted_interval());
     bool beyond_any_address_space = size >> 48;
     return beyond_any_address_space ? 0 : weight;
 }
@@ -138,7 +153,10 @@ uint64_t sampler_weigh(size_t size) {
 void sampler_record(void *address, const struct request *request) {
     struct guard guard;
     if (!enter(&guard)) return;
-    if (have_file()) record(address, request);
+    if (have_file()) {
+        if (request->object) sort_previous_object(address);
+        record(address, request);
+    }
     leave(&guard);
 }
 
@@ -200,7 +218,7 @@ static void after_fork_in_child(void) {
     samples_reset();
     owner = syscall(SYS_getpid);
     if (!seeded) dice_seed(dice_random() ^ (uint64_t)owner);
-    dice = (struct dice){0};
+    dice = object_dice = (struct dice){0};
 }
 
 static bool under_sanitizer(void) {
@@ -242,7 +260,9 @@ static bool start(void) {
     const char *seed = getenv("TACHO_HEAP_SEED");
     seeded = seed;
     dice_seed(seed ? (uint64_t)atol(seed) : boot_time() ^ (uint64_t)owner << 40);
-    return register_atfork(NULL, NULL, after_fork_in_child, NULL) == 0;
+    if (register_atfork(NULL, NULL, after_fork_in_child, NULL)) return false;
+    if (interpreter == KNOWN_PYTHON && !(notes & NOTE_BYPASSED)) objects_hook();
+    return true;
 }
 
 __attribute__((constructor)) static void on_load(void) {

@@ -10,6 +10,7 @@
 #pragma GCC visibility push(hidden)
 
 #define EXPORT __attribute__((visibility("default")))
+#define SLOW_PATH static __attribute__((noinline))
 /* The other TLS models may call malloc. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
@@ -46,25 +47,37 @@ void next_resolve(void);
 
 /* dice.c: which allocations are sampled. */
 struct dice {
-    uint64_t countdown; /* bytes that this thread may allocate before it calls dice_roll */
+    uint64_t countdown; /* bytes that may be allocated before dice_roll is called */
     uint64_t reserve;   /* bytes from there to the next sample */
     uint64_t interval;
 };
 extern THREAD_LOCAL struct dice dice;
 void dice_seed(uint64_t seed);
 uint64_t dice_random(void);
-uint64_t dice_roll(size_t size, uint64_t interval);
+uint64_t dice_roll(struct dice *own, size_t size, uint64_t interval);
+
+static inline bool dice_due(struct dice *own, size_t size) {
+#ifdef __x86_64__
+    /* Compilers make a load, a subtraction and a store of this. */
+    bool borrowed;
+    __asm__("subq %2, %0" : "+m"(own->countdown), "=@ccc"(borrowed) : "r"(size));
+    return __builtin_expect(borrowed, false);
+#else
+    return __builtin_expect(__builtin_sub_overflow(own->countdown, size, &own->countdown), false);
+#endif
+}
 
 /* sampler.c: the slow path, and the only holder of the lock. */
 struct request {
     size_t size;
     uint64_t weight;
-    void *caller;
+    const void *caller;
     bool mapping;
+    bool object;     /* it stands for others that are in the interpreter's arenas */
     bool maybe_file; /* a mapping whose making we did not see */
 };
 extern bool walking_stack;
-uint64_t sampler_weigh(size_t size);
+uint64_t sampler_weigh(struct dice *own, size_t size);
 void sampler_record(void *address, const struct request *request);
 struct held {
     struct sample sample;
@@ -75,6 +88,11 @@ struct held sampler_forget(void *address);
 void sampler_restore(const struct held *held);
 void sampler_unmap(void *address, size_t size);
 bool sampler_tracks_mapping(void *address, size_t size);
+
+/* objects.c: the interpreter's small objects. */
+extern struct dice object_dice;
+extern THREAD_LOCAL bool mapping_arena;
+void objects_hook(void);
 
 /* Everything below needs the lock, unless it says otherwise. */
 
@@ -114,6 +132,7 @@ enum interpreter { NOT_PYTHON, UNKNOWN_PYTHON, KNOWN_PYTHON };
 enum interpreter python_detect(void);
 void python_reset(void);
 bool python_stack(struct site_key *key);
+bool python_reuses(const void *block, size_t size);
 
 /* lines.c: CPython's two formats of line table. */
 uint32_t line_at_310(const uint8_t *table, size_t length, int first_line, int64_t instruction);
