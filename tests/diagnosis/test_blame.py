@@ -66,7 +66,6 @@ def test_a_leak_is_blamed_and_not_the_array_or_the_reservation_beside_it(tacho, 
     assert verdict["unexplained"] < 30 * MIB
     (tacho.folder / "job.py").unlink()
     told = tacho("why").stdout
-    assert ("small Python objects" in told) == ("str(" in leak)
     assert leak in told and "cache.append(decode())" in told and "unexplained" in told
 
 

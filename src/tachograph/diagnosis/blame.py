@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from tachograph.diagnosis.findings.cow_growth import copying
 from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike, job_growth
 from tachograph.diagnosis.heap import Held
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
-from tachograph.diagnosis.lines import describe, lines_of, place_of
+from tachograph.diagnosis.lines import describe, describe_library, describe_reused, lines_of, place_of
 from tachograph.diagnosis.spike import spike
 from tachograph.diagnosis.verdict import Cause, Facts, Finding, Line
+from tachograph.record.heap import Frame
 from tachograph.trend import Growth
 from tachograph.units import MIB, format_size
 
@@ -33,6 +35,7 @@ class _Case(NamedTuple):
     held: Held  # at the kill, or at the end of the growth
     suspects: list[Line]
     manner: str = ""
+    unsure: Sequence[Line] = ()
 
 
 def blame(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Blame:
@@ -43,15 +46,16 @@ def blame(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Blame:
     case = _case(evidence, cause, {finding.kind for finding in findings})
     if case is None:
         return Blame(holders, [], peak.unexplained)
-    culprits = [line for line in case.suspects if line.file][:_MOST_LINES]
+    named = [line for line in case.suspects if line.file]
+    unsure = [line for line in named if line in case.unsure or not _proves_itself(_certain(line), line)]
+    culprits = [line for line in named if line not in unsure][:_MOST_LINES]
     facts = describe(culprits[0], case.manner) if culprits else {}
     if culprits[1:]:
         facts["also"] = "\n".join(f"{format_size(line.bytes)} at {place_of(line)}" for line in culprits[1:4])
     for line in [line for line in case.suspects if not line.file][:1]:
-        facts["library"] = (
-            f"{format_size(line.bytes)}{case.manner} was taken by {place_of(line)}, "
-            "in a way that does not show for which line."
-        )
+        facts |= describe_library(line, case.manner)
+    for line in unsure[:1]:
+        facts |= describe_reused(line, case.manner)
     facts["heap"] = _account(case.held) + ("" if culprits else " No line is blamed.")
     return Blame(holders, culprits, peak.unexplained, facts)
 
@@ -75,7 +79,13 @@ def _case(evidence: Evidence, cause: Cause, kinds: set[str]) -> _Case | None:
         return _Case(
             held, _weighty(lines_of(rise.holdings, evidence.node), rise.memory, 1 / 4), " of the rise"
         )
-    return _Case(held, _weighty(lines_of(held.holdings, evidence.node), held.memory, 1 / 2))
+    largest = _weighty(lines_of(held.holdings, evidence.node), held.memory, 1 / 2)
+    # Every job pays for its imports, so they are to blame only where nothing is larger.
+    return _Case(held, largest[:1] + [line for line in largest[1:] if not _is_an_import(line)])
+
+
+def _is_an_import(line: Line) -> bool:
+    return heap.is_importing(tuple(Frame(**frame) for frame in line.stack))
 
 
 def _growers(evidence: Evidence, growth: Growth) -> _Case:
@@ -84,9 +94,8 @@ def _growers(evidence: Evidence, growth: Growth) -> _Case:
     end = heap.held_at_kill(evidence, kill) if kill else heap.held_at(evidence, growth.end)
     moments = [heap.held_at(evidence, growth.end - growth.seconds * step / 16) for step in range(8, 0, -1)]
     distinct = list({held.time: held for held in moments if held.time < end.time}.values()) or moments[:1]
-    sizes = [
-        {place_of(line): line.bytes for line in lines_of(held.holdings, evidence.node)} for held in distinct
-    ]
+    history = [{place_of(line): line for line in lines_of(held.holdings, evidence.node)} for held in distinct]
+    sizes = [{place: line.bytes for place, line in lines.items()} for lines in history]
     half = max(1, len(sizes) // 2)
     at_end = {place_of(line): line for line in lines_of(end.holdings, evidence.node)}
     rises = []
@@ -96,9 +105,40 @@ def _growers(evidence: Evidence, growth: Growth) -> _Case:
         )
         if late is None or (early or 0) + (line.bytes - (early or 0)) / 10 < late < line.bytes:
             rises.append(replace(line, bytes=line.bytes - (early or 0)))
+    rises.sort(key=lambda line: -line.bytes)
+    # A line that makes the teeth of a sawtooth can seem to rise, by the luck of when it was seen.
+    steady = [
+        line for line in rises if not _has_fallen([size.get(place_of(line), 0) for size in sizes], line.bytes)
+    ]
     # Each block that leaks can pin freed ones around it, so the lines need not explain all of the growth.
-    weighty = _weighty(sorted(rises, key=lambda line: -line.bytes), growth.amount / 2, 1 / 4)
-    return _Case(end, [at_end[place_of(line)] for line in weighty], ", and growing,")
+    weighty = _weighty(steady, growth.amount / 2, 1 / 4) or _weighty(rises, growth.amount / 2, 1 / 4)
+    suspects = [at_end[place_of(line)] for line in weighty]
+    unsure = [line for line in suspects if not _rose_for_certain(line, history)]
+    return _Case(end, suspects, ", and growing,", unsure)
+
+
+def _rose_for_certain(line: Line, history: list[dict[str, Line]]) -> bool:
+    earlier = [_certain(lines[place_of(line)]) if place_of(line) in lines else 0 for lines in history]
+    floor = min([*earlier[(len(earlier) + 1) // 2 :], _certain(line)])
+    return line.small_objects < line.bytes / 2 or _proves_itself(
+        min(floor, _certain(line) - earlier[0]), line
+    )
+
+
+def _certain(line: Line) -> int:
+    return line.bytes - line.small_objects
+
+
+def _proves_itself(certain: int, line: Line) -> bool:
+    """Python passes floats, tuples, lists and dicts from one line to another through its free lists.
+
+    The line that really keeps them also has something else to show, if only the container that they are in.
+    """
+    return certain >= line.bytes / 200
+
+
+def _has_fallen(sizes: list[int], rise: int) -> bool:
+    return any(before - after > rise / 10 for before, after in zip(sizes, sizes[1:]))
 
 
 def _weighty(lines: list[Line], whole: float, least_share: float) -> list[Line]:

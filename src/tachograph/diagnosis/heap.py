@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tachograph.diagnosis.evidence import Evidence, remembered_for_each
+from tachograph.diagnosis.evidence import Evidence, remembered, remembered_for_each
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.spike import spike
 from tachograph.record.heap import NOTHING_HELD, WHOLE_JOB, Frame, HeapState, Holding
@@ -15,6 +15,7 @@ from tachograph.units import MIB
 
 _SAME_MOMENT = 0.3
 _IN_FLIGHT_SECONDS = 1.5
+_IMPORTING_SECONDS = 120
 
 
 class Held(NamedTuple):
@@ -53,6 +54,32 @@ def _is_launcher(frame: Frame) -> bool:
 def _is_multiprocessing(stack: list[Frame]) -> bool:
     """A spawned worker starts from a line of `python -c` that the user never wrote."""
     return len(stack) > 1 and "/multiprocessing/" in stack[-2].file
+
+
+@remembered
+def imports_ended_at(evidence: Evidence) -> float:
+    """When the job's processes had imported their libraries. Most of that is at sites too small to list."""
+    totals = []
+    for state in evidence.recording.heap.between(0, _IMPORTING_SECONDS):
+        sizes = {pid: state.totals[pid].unlisted or 0 for pid in state.totals if state.is_alive(pid)}
+        for holding in state.holdings:
+            if holding.pid in sizes and not holding.arena and is_importing(holding.stack):
+                sizes[holding.pid] += holding.size
+        totals.append((state.time, sum(size for size in sizes.values() if size >= 8 * MIB)))
+    most = max((size for _, size in totals), default=0)
+    return next((time for time, size in totals if most - size <= max(8 * MIB, most / 10)), 0) if most else 0
+
+
+def is_importing(stack: tuple[Frame, ...]) -> bool:
+    """Whether a library's module is being run for the first time, and not as the program."""
+    for frame, caller in zip(stack, stack[1:]):
+        if frame.file.startswith("<"):
+            continue
+        if frame.own:
+            return False
+        if frame.function == "<module>":
+            return caller.function != "_run_code"
+    return False
 
 
 def held_at(evidence: Evidence, time: float) -> Held:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from tachograph.diagnosis import container
 from tachograph.diagnosis.deaths import failed_the_job, reported_deaths
 from tachograph.diagnosis.evidence import Evidence, remembered
+from tachograph.diagnosis.monitors import Report, fatal_report
 from tachograph.record.events import Event
 from tachograph.record.run import ProcessInfo
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
@@ -37,6 +38,7 @@ class Kill:
 
     unseen_gain: int = 0  # what an unlogged victim must have taken on after its last sample
     flagged_by: str | None = None  # Docker or Kubernetes, where its word is all the evidence
+    report: Report | None = None  # of Ray or Dask, where that did the killing and not the kernel
 
     @property
     def final_size(self) -> int:
@@ -100,7 +102,21 @@ def fatal_kill(evidence: Evidence) -> Kill | None:
     if container.flagged_by(evidence) and not evidence.ending:
         last = [kill for kill in kills if container.is_at_the_end(evidence, kill.time)]
         fatal = [kill for kill in last if not kill.with_group] or last
-    return of_top or (fatal[-1] if fatal else None)
+    return of_top or (fatal[-1] if fatal else _by_a_monitor(evidence))
+
+
+def _by_a_monitor(evidence: Evidence) -> Kill | None:
+    """Of several workers that it killed at once, the largest."""
+    report = fatal_report(evidence)
+    if report is None:
+        return None
+    kills = [Kill(report.time, True, None, None, None, None, False, report=report)]
+    for process in filter(None, (evidence.process_with_pid(pid, report.time) for pid in report.pids)):
+        time = min(report.time, process.ended or report.time)
+        samples = evidence.between(time - 1 - evidence.about["interval"], time)
+        resident = max((sample.row(Process, process.id).resident for sample in samples), default=0)
+        kills.append(replace(kills[0], time=time, process=process, resident=resident))
+    return max(reversed(kills), key=lambda kill: kill.resident or 0)
 
 
 def _with_flagged(evidence: Evidence, kills: list[Kill]) -> list[Kill]:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
+
 from tachograph.diagnosis.heap import frame_to_name
 from tachograph.diagnosis.verdict import Facts, Line
 from tachograph.record.heap import Frame, Holding
 from tachograph.units import counted, format_size
 
 _MOST_CALLERS = 3
+_NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/(\d+)\.py$")
+_SETTINGS_THAT_SHOW_LINES = {
+    "libarrow.": "ARROW_DEFAULT_MEMORY_POOL=system",
+    "libjax_": "JAX_CPU_ENABLE_ASYNC_DISPATCH=false",
+}
 
 
 def lines_of(holdings: list[Holding], node: str) -> list[Line]:
@@ -38,7 +45,15 @@ def _line(frame: Frame | None, group: list[Holding], node: str) -> Line:
 
 
 def place_of(line: Line) -> str:
-    return f"{line.file}:{line.line} in {line.function}" if line.file else line.library or "native code"
+    return _place(line.file, line.line, line.function) if line.file else line.library or "native code"
+
+
+def _place(file: str, number: int | None, function: str | None, is_brief: bool = False) -> str:
+    if cell := _NOTEBOOK_CELL.search(file):
+        return f"line {number} of a notebook cell (#{cell[1]}) in {function}"
+    if file == "<dynamic-code>":
+        return f"line {number} in {function} (pickled without its file's name)"
+    return f"{file.rpartition('/')[2] if is_brief else file}:{number} in {function}"
 
 
 def describe(line: Line, manner: str) -> Facts:
@@ -48,16 +63,33 @@ def describe(line: Line, manner: str) -> Facts:
     text = f"{format_size(line.bytes)}{manner} was allocated at {place_of(line)}{spread}{asked}"
     facts = {"line": text + (f"\n  {line.source}" if line.source else "")}
     places = [(frame["file"], frame["line"]) for frame in line.stack]
-    callers = [frame for frame in line.stack[places.index((line.file, line.line)) + 1 :] if frame["own"]]
+    callers = [
+        line.stack[at]
+        for at in range(places.index((line.file, line.line)) + 1, len(places))
+        # A comprehension is called from its own line.
+        if line.stack[at]["own"] and places[at] != places[at - 1]
+    ]
     if callers:
         facts["callers"] = "\n".join(
-            f"{frame['file'].rpartition('/')[2]}:{frame['line']} in {frame['function']}"
+            _place(frame["file"], frame["line"], frame["function"], is_brief=True)
             + (f":  {frame['source']}" if frame["source"] else "")
             for frame in callers[:_MOST_CALLERS]
         )
-    if line.small_objects > line.bytes / 2:
-        facts["caution"] = (
-            "These are small Python objects, seen only as the 1 MiB arenas that hold them. This line needed "
-            "the new arenas, but what stays in them may have been made by another line of the same loop."
-        )
     return facts
+
+
+def describe_reused(line: Line, manner: str) -> Facts:
+    return {
+        "objects": f"{format_size(line.bytes)}{manner} is in small objects whose memory was first taken at "
+        f"{place_of(line)}. Python hands such memory on unseen, so the line that keeps them may be another "
+        "in the same loop."
+    }
+
+
+def describe_library(line: Line, manner: str) -> Facts:
+    taken = f"{format_size(line.bytes)}{manner} was taken by {place_of(line)}"
+    text = f"{taken}, in a way that does not show for which line."
+    for library, setting in _SETTINGS_THAT_SHOW_LINES.items():
+        if (line.library or "").startswith(library):
+            text += f" It may show in a run with `--env {setting}`."
+    return {"library": text}

@@ -13,6 +13,8 @@ from tachograph.record.heap import Frame
 from tachograph.record.packages import INSTALLED, is_well_known, package_of
 
 _STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python3\.\d+t?/|/python3\d+\.zip/")
+# cloudpickle gives the last to the functions of a script that Dask or joblib sends to workers.
+_OWN_WITHOUT_A_FILE = "<string>", "<stdin>", "<ipython", "<dynamic-code>"
 _LONGEST_LINE = 200
 _LARGEST_FILE = 4 * 1024 * 1024
 _BUILT_BY_CONDA = b"/conda-bld/", b"/feedstock_root/", b"/croot/"
@@ -28,7 +30,7 @@ class Sources:
         file = frame.file
         if not file or file.startswith("<"):
             # The code of `python -c` has no callers. What `exec` compiles is told apart by having some.
-            return Frame(*frame, own=file in ("<string>", "<stdin>") or file.startswith("<ipython"))
+            return Frame(*frame, own=file.startswith(_OWN_WITHOUT_A_FILE))
         if not os.path.isabs(file):
             with suppress(OSError):
                 file = os.path.normpath(os.path.join(os.readlink(f"/proc/{pid}/cwd"), file))

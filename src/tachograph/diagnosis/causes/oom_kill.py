@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import re
-
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import RECORDER_BYTES, Kill, fatal_kill
-from tachograph.diagnosis.last_words import last_words
+from tachograph.diagnosis.monitors import Report
 from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import fullest_before, spike
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
 from tachograph.units import MIB, counted, format_duration, format_size
 
+_REMEDIES = {
+    "Ray": "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`.",
+    "Dask": "Give each worker a larger `memory_limit`, with fewer workers if need be, or use smaller chunks.",
+}
 
-def by_kernel(evidence: Evidence) -> Cause | None:
+
+def explain(evidence: Evidence) -> Cause | None:
     kill = fatal_kill(evidence)
     if kill is None:
         return None
+    return _by_a_monitor(evidence, kill, kill.report) if kill.report else _by_the_kernel(evidence, kill)
+
+
+def _by_the_kernel(evidence: Evidence, kill: Kill) -> Cause:
     fullest = fullest_before(evidence, kill)
     facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
     facts |= _shares(evidence, fullest, kill)
@@ -37,18 +44,12 @@ def by_kernel(evidence: Evidence) -> Cause | None:
     return Cause("oom_kill", "out of memory", facts, advice, evidence.victim(kill.process), "kernel")
 
 
-def by_ray(evidence: Evidence) -> Cause | None:
-    words = last_words(evidence)
-    said = words.quote(r"killed due to the node running low on memory|killed due to memory pressure \(OOM\)")
-    if said is None:
-        return None
-    text = "\n".join(message.text for message in words.roots)
-    pid = re.search(r"\bpid=(\d+)", text)
-    process = evidence.process_with_pid(int(pid[1]), evidence.end) if pid else None
-    facts = {"error": said, **({"victim": process.label} if process else {})}
-    advice = "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`."
+def _by_a_monitor(evidence: Evidence, kill: Kill, report: Report) -> Cause:
+    facts = {"error": report.said, **({"victim": kill.victim_text} if kill.process else {})}
+    facts |= _shares(evidence, fullest_before(evidence, kill), kill)
+    reason = f"{report.monitor}'s memory monitor killed a worker"
     return Cause(
-        "oom_kill", "Ray's memory monitor killed a worker", facts, advice, evidence.victim(process), "Ray"
+        "oom_kill", reason, facts, _REMEDIES[report.monitor], evidence.victim(kill.process), report.monitor
     )
 
 
