@@ -88,11 +88,11 @@ def _joined(profiles: list[Profile]) -> Profile:
 
 
 def _profile(fields: dict[str, Any]) -> Profile:
-    return Profile(**fields | {"parts": [_part(part) for part in fields["parts"]]})
+    return replace(Profile(**fields), parts=[_part(part) for part in fields["parts"]])
 
 
 def _part(fields: dict[str, Any]) -> Part:
-    typed = {
+    typed: dict[str, Any] = {
         "holdings": [Holding(pid, _stack(stack), *rest) for pid, stack, *rest in fields["holdings"]],
         "labels": {int(pid): label for pid, label in fields["labels"].items()},
         "account": fields["account"] and Account(*fields["account"]),
@@ -102,7 +102,7 @@ def _part(fields: dict[str, Any]) -> Part:
 
 def _dump(fields: dict[str, Any]) -> stacks.Dump:
     threads = [stacks.Thread(thread["name"], _stack(thread["stack"])) for thread in fields["threads"]]
-    return stacks.Dump(**fields | {"threads": threads})
+    return replace(stacks.Dump(**fields), threads=threads)
 
 
 def _stack(frames: list[list[Any]]) -> tuple[Frame, ...]:

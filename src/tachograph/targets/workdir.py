@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job
@@ -74,7 +74,7 @@ def _rules_in(folder: str) -> _Rules:
         return []
     from pathspec import GitIgnoreSpec
 
-    patterns = []
+    patterns: list[Any] = []
     for line in Path(folder, ".gitignore").read_text("utf-8-sig", "surrogateescape").splitlines():
         with suppress(ValueError):  # git, too, passes over a line that it cannot read
             patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns

@@ -62,8 +62,8 @@ class Connection:
         try:
             self._ssh = subprocess.Popen(
                 ["ssh", "-T", *route.flags, *settings, "--", route.host, command],
-                stdin=far_end,
-                stdout=far_end,
+                stdin=far_end.fileno(),
+                stdout=far_end.fileno(),
                 stderr=self._complaints,
                 start_new_session=True,  # Ctrl-C is for the job, and needs this connection to get there
             )
