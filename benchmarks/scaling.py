@@ -5,6 +5,7 @@ costs is taken off both, or starting Python would hide the rest. Names on the co
 measurements. It exits with 1 if a target is missed.
 """
 
+import shutil
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ from tests.rigs.command import TACHO, python, until
 GROWTH, ALLOWANCE = 10, 1.5  # for noise, and for data that outgrows the CPU's caches
 # A cost below these cannot be told from none.
 LEAST = {"CPU": 0.05, "memory": 2 * MIB}
-MEASURED_SECONDS = 10
+MEASURED_SECONDS, ROUNDS = 10, 2
 READERS = ("why", "ls", "report -o report.html")
 
 FORKS = """
@@ -61,7 +62,12 @@ def command_cost(tacho, *words):
 
 
 def reading_costs(tacho, readers=READERS):
-    return {f"`{words.split()[0]}`": command_cost(tacho, *words.split()) for words in readers}
+    def first_reading(words):
+        for index in tacho.home.glob("runs/*/index"):
+            shutil.rmtree(index)
+        return command_cost(tacho, *words.split())
+
+    return {f"`{words.split()[0]}`": min(map(first_reading, [words] * ROUNDS)) for words in readers}
 
 
 def processes():

@@ -116,11 +116,19 @@ def test_a_rank_that_spins_in_a_deadlock(tacho):
     process = tacho.start("run", "--cpus", "0.1", *job)
     until(lambda: process.stdout.readline().count("29"))
     printed_at = until(lambda: tacho.recordings()[0].samples.last_time)
-    until(lambda: time.sleep(0.5) or tacho.recordings()[0].samples.last_time > printed_at + 13, 60)
+
+    def has_spun_long_enough():
+        time.sleep(0.5)
+        [recording] = tacho.recordings()
+        return recording.first("stacks") and recording.samples.last_time > printed_at + 13
+
+    until(has_spun_long_enough, 80)
     os.killpg(process.pid, signal.SIGTERM)
     process.wait()
     stall = finding(tacho.why(), "stalled")
     assert stall["possible"] and "ranks" in stall["advice"]
+    # A process that runs is read without being paused, which py-spy may fail at.
+    assert "<string>:" in stall["evidence"]["waiting"]
 
 
 def judge(tacho, code, memory):

@@ -117,7 +117,7 @@ def test_processes_have_a_role_a_start_and_an_end(tacho):
 @pytest.mark.parametrize(
     ("name", "arguments", "environment", "role"),
     [
-        ("ray::Trainer.fi", ["ray::Trainer.fit()", ""], {}, "Ray actor or task Trainer.fit"),
+        ("ray::Trainer.fi", ["ray::Trainer.fit()", ""], {}, "Ray actor or task Trainer"),
         ("ray::IDLE", ["ray::IDLE"], {}, "idle Ray worker"),
         ("python", ["python"], {b"SLURM_PROCID": b"0"}, None),
         ("python", ["python"], {b"SLURM_PROCID": b"5", b"SLURM_STEP_NUM_TASKS": b"8"}, "rank 5"),

@@ -70,10 +70,10 @@ class Origin(NamedTuple):
     arena: bool
     small_blocks: bool
     window_id: int
-    is_interpreters: bool
+    is_reused: bool
 
     def site(self, size: int, count: int, resident: int | None, newest: Allocation | None) -> Site:
-        blocks, small_objects = (count + 128) // 256, size if self.is_interpreters else 0
+        blocks, small_objects = (count + 128) // 256, size if self.is_reused else 0
         return Site(self.stack, self.library, self.arena, size, blocks, resident, newest, small_objects)
 
 
@@ -163,14 +163,14 @@ class HeapFile:
             if entry & layout.CALLERS_OMITTED:
                 stack.append(OMITTED)
         library = sys.intern(self._text(library_at).removesuffix(" (deleted)")) if library_at else None
-        arena = kind == layout.KIND_MAPPING and not (library or "").startswith(_MAPS_ON_REQUEST)
+        arena = kind == layout.KIND_LIBRARY_MAPPING and not (library or "").startswith(_MAPS_ON_REQUEST)
         return Origin(
             _shared(tuple(stack)),
             library,
             arena,
             size_class == 0,
             window_id,
-            kind == layout.KIND_INTERPRETER_MAPPING,
+            kind == layout.KIND_REUSED,
         )
 
     def newest(self, counters: Counters) -> Allocation | None:

@@ -31,7 +31,7 @@ class Holding(NamedTuple):
     bytes: int  # asked for
     size: int  # the part of that known to be in RAM
     allocated_at: float | None = None  # its latest large block; kept only for a process that has died
-    small_objects: int = 0  # the part of `bytes` that is the interpreter's arenas
+    small_objects: int = 0  # the part of `bytes` that Python may have handed to another line
     is_measured: bool = True  # if not, `size` is 0 and says nothing
 
     @property

@@ -178,7 +178,7 @@ class HeapSite(NamedTuple):
     bytes: int | None = None
     resident: int | None = None
     newest_ms: int | None = None  # when its latest large block was allocated; only at a death
-    small_objects: int | None = None  # the part of `bytes` that is the interpreter's arenas
+    small_objects: int | None = None  # the part of `bytes` that Python may have handed to another line
 
 
 class HeapTotals(NamedTuple):

@@ -8,6 +8,8 @@ end of each level's last tile is made anew.
 from __future__ import annotations
 
 import math
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -24,7 +26,7 @@ FINEST_SECONDS = 8
 _VERSION = 1  # of the tiles' layout and of the series in them
 _GROWTH = 4
 _TILE_POINTS = 512
-_SAMPLES_AT_ONCE = 4096
+_SAMPLES_AT_ONCE, _ROWS_AT_ONCE = 4096, 300_000
 _WORTH_SAVING_BYTES = 16 * 1024
 
 
@@ -51,9 +53,16 @@ class Index:
         start, end = start // width * width, (end // width + 1) * width
         if step >= FINEST_SECONDS:
             return self._level(round(math.log(width / FINEST_SECONDS, _GROWTH)), start, end, is_detailed)
-        if end - start > 2 * _SAMPLES_AT_ONCE * self._recording.about["interval"]:
+        if end - start > 2 * self._seconds_at_once:
             return self._samples_thinned(start, end, width, is_detailed)
         return self._samples(start, end, is_detailed, margin=1)
+
+    @cached_property
+    def _seconds_at_once(self) -> float:
+        changes = ({"process": 1, "process_ended": -1}.get(it["event"], 0) for it in self._recording.events)
+        most_processes = max(accumulate(changes, initial=1))
+        samples = min(_SAMPLES_AT_ONCE, max(_SAMPLES_AT_ONCE / 32, _ROWS_AT_ONCE / most_processes))
+        return float(samples * self._recording.about["interval"])
 
     def _samples(self, start: float, end: float, is_detailed: bool, margin: int = 0) -> Points:
         found = signals.read(self._recording, Samples(self._file, start, end), is_detailed)
@@ -96,8 +105,8 @@ class Index:
         return made
 
     def _samples_thinned(self, start: float, end: float, width: float, is_detailed: bool) -> Points:
-        """In parts, so that a short interval takes no more memory."""
-        span = width * math.ceil(_SAMPLES_AT_ONCE * self._recording.about["interval"] / width)
+        """In parts, so that a short interval or a crowd of processes takes no more memory."""
+        span = width * math.ceil(self._seconds_at_once / width)
         starts = np.arange(start, min(end, self._source.last_time + width), span).tolist()
         return joined([thinned(self._samples(at, min(at + span, end), is_detailed), width) for at in starts])
 

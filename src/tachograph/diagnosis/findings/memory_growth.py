@@ -36,7 +36,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     if growth is None:
         files = _series(evidence, _tmpfs_files)
         growth, where = steady_growth(*files) if files else None, "Files in /dev/shm or another tmpfs"
-    if growth is None:
+    if growth is None or _is_the_spike_itself(evidence, growth):
         return None
     since = "the start" if growth.start < growth.seconds / 20 else f"{format_duration(growth.start)} in"
     rate = format_rate(growth.rate, growth.seconds)
@@ -76,6 +76,12 @@ def ended_by_a_spike(evidence: Evidence) -> bool:
     rise = heap.grown(heap.held_at(evidence, sudden.start), heap.held_at_kill(evidence, kill))
     asked = sum(holding.bytes for holding in rise.holdings if not holding.arena)
     return max(sudden.peak - sudden.level, asked) > growth.amount
+
+
+def _is_the_spike_itself(evidence: Evidence, growth: Growth) -> bool:
+    kill = fatal_kill(evidence)
+    sudden = spike(evidence, kill) if kill and ended_by_a_spike(evidence) else None
+    return sudden is not None and growth.start > sudden.start - growth.seconds / 4
 
 
 def _grower(evidence: Evidence, growth: Growth) -> Facts:
@@ -153,7 +159,7 @@ def _series(evidence: Evidence, measure: Callable[[Sample], int | None]) -> _Ser
         points = _without_teardown(points)
     if kill:
         points = _without_last_gasp(points)
-    loaded = min(_libraries_loaded_at(samples), points[-1][0])
+    loaded = min(max(_libraries_loaded_at(samples), heap.imports_ended_at(evidence)), points[-1][0])
     span, level = points[-1][0] - loaded, points[-1][1]
     # At the limit, growth is what matters. Elsewhere it may be warm-up, and must last longer.
     if kill or _is_near_limit(samples[-1]):

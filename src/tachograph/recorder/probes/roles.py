@@ -64,7 +64,7 @@ def role_of(name: str, arguments: list[str], environment: dict[bytes, bytes]) ->
     command = " ".join(arguments)
     if name == "pt_data_worker":
         return f"DataLoader worker of {rank}" if rank else "DataLoader worker"
-    if title := re.match(r"ray::([\w.]+)", command):
+    if title := re.match(r"ray::(\w+)", command):  # an actor's method changes with every call
         return "idle Ray worker" if title[1] == "IDLE" else f"Ray actor or task {title[1]}"
     if helper := re.search(r"from multiprocessing\.(resource_tracker|forkserver|spawn) import", command):
         return "multiprocessing " + ("resource tracker" if helper[1] == "resource_tracker" else "worker")

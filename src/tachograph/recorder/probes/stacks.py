@@ -19,6 +19,7 @@ from tachograph.units import MIB, MINUTE
 
 # A little under the 5 s and the 5 min that the verdict calls a stall.
 _SHORTEST_WAIT, _LONGEST_WAIT = 3.75, 4.5 * MINUTE
+_SHORTEST_SPIN = 8  # and under the 10 s of a possible one
 _WAIT_HALVES_IN = 10 * MINUTE
 
 _MOST_PROCESSES, _MOST_THREADS = 24, 16
@@ -56,6 +57,27 @@ class Schedule:
         return True
 
 
+class Silences:
+    """A deadlocked rank spins, so only the end of its I/O shows it."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._since = self._longest = 0.0
+        self._is_captured = False
+
+    def is_due(self, now: float, has_done_io: bool) -> bool:
+        """Once in a silence that is far longer than any before it, so a run has very few."""
+        seconds = now - self._since
+        if has_done_io:
+            self._count, self._longest = self._count + 1, max(self._longest, seconds)
+            self._since, self._is_captured = now, False
+            return False
+        if self._is_captured or self._count < 5 or seconds < max(_SHORTEST_SPIN, 8 * self._longest):
+            return False
+        self._is_captured = True
+        return True
+
+
 class StacksProbe(Probe):
     subject = "the job's Python stacks"
     period = 0.2
@@ -66,6 +88,7 @@ class StacksProbe(Probe):
         self._notebook = notebook
         self._path = path
         self._schedule = Schedule()
+        self._silences, self._may_be_spinning = Silences(), False
         self._cpu: deque[Point] = deque(maxlen=6)
         self._io = -1
         self._idle_since = 0.0
@@ -75,9 +98,15 @@ class StacksProbe(Probe):
 
     def read(self) -> Tables:
         now, members = self._notebook.now(), list(self._processes.members.values())
-        if self._has_progressed(now, members):
-            self._idle_since, self._pending = now, []
-        if self._schedule.is_due(now, now - self._idle_since):
+        io_before, self._io = self._io, sum(member.io_bytes or 0 for member in members)
+        has_done_io = self._io != io_before
+        if self._computes(now, members) or has_done_io:
+            self._idle_since = now
+            if has_done_io or not self._may_be_spinning:
+                self._pending = []
+        spins = self._silences.is_due(now, has_done_io) and now - self._idle_since < _SHORTEST_WAIT
+        if self._schedule.is_due(now, now - self._idle_since) or spins:
+            self._may_be_spinning = spins
             # Forked workers come last, as they mostly wait for their parents.
             self._pending = sorted(members, key=lambda member: (member.stat.is_plain_fork, member.key))
             self._captures_left = _MOST_PROCESSES
@@ -85,13 +114,10 @@ class StacksProbe(Probe):
             self._capture_some()
         return {}
 
-    def _has_progressed(self, now: float, members: list[Member]) -> bool:
+    def _computes(self, now: float, members: list[Member]) -> bool:
         self._cpu.append((now, sum(member.stat.cpu_ms + member.stat.reaped_cpu_ms for member in members)))
-        io_before, self._io = self._io, sum(member.io_bytes or 0 for member in members)
-        return (
-            self._io != io_before
-            or above_trickle(list(self._cpu), IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS)[-1]
-            or any(member.key == 0 and member.stat.state in b"Tt" for member in members[:1])
+        return above_trickle(list(self._cpu), IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS)[-1] or any(
+            member.key == 0 and member.stat.state in b"Tt" for member in members[:1]
         )
 
     def _capture_some(self) -> None:
