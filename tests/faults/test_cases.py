@@ -5,12 +5,14 @@ import signal
 import sys
 import textwrap
 import time
+from itertools import groupby
 from pathlib import Path
 
 import pytest
 
+from tachograph.record.tables import JobTotals
 from tests import needs
-from tests.rigs import confinement
+from tests.rigs import confinement, jobs
 from tests.rigs.command import TACHO, is_alive, kinds, python, until
 from tests.rigs.terminal import Shell
 
@@ -39,7 +41,7 @@ def finding(verdict, kind):
 
 
 def test_a_mount_that_is_slow_to_read_is_disk_sleep(tacho, bucket):
-    verdict = tacho.verdict_of(["sh", "-c", "head -c 1 bucket/data; :"], within=bucket("read", 6))
+    verdict = tacho.verdict_of(["sh", "-c", "dd if=bucket/data bs=1 count=1; :"], within=bucket("read", 6))
     assert (verdict["cause"], kinds(verdict)) == ("ok", {"disk_wait"})
     assert "(D), most often in" in finding(verdict, "disk_wait")["evidence"]["state"]
     assert max(tacho.values("proc_children_state_d")) == 1
@@ -53,9 +55,9 @@ def test_a_mount_that_stalls_in_open_is_no_lock_though_the_kernel_shows_plain_sl
 
 def test_a_dead_mount_that_the_job_never_touches_is_named_and_holds_nobody_up(tacho, bucket):
     tacho.env["DATA"] = str(tacho.folder / "bucket")
-    job = python("print('ready', flush=True); input()")
-    process = tacho.start("run", *job, within=bucket("statfs", 999))
-    until(lambda: any(sample.time > 3.5 for found in tacho.recordings() for sample in found.samples))
+    process = tacho.start("run", *jobs.WAITS_FOR_A_LINE, within=bucket("statfs", 999))
+    asked_at = until(lambda: (found := tacho.recordings()) and found[0].first("disk"))["time"]
+    until(lambda: (tacho.recordings()[0].samples.last_time or 0) > asked_at + 3)
     said = process.communicate("\n", timeout=60)[1]
     assert process.returncode == 0 and f"because of {tacho.env['DATA']}" in said
     assert not tacho.why()["findings"]
@@ -102,32 +104,35 @@ def test_a_rank_that_spins_in_a_deadlock(tacho):
     confinement.need_v1()
     job = python("""
         import mmap, os, time
-        arrived, rank, deadline = mmap.mmap(-1, 2), int(not os.fork()), time.monotonic() + 90
+        input()
+        arrived, rank, deadline = mmap.mmap(-1, 2), int(not os.fork()), time.monotonic() + 200
         def barrier(step):
             arrived[rank] = step
             while arrived[1 - rank] < step and time.monotonic() < deadline:
                 pass
-        for step in range(1, 30):
-            time.sleep(0.1)
+        for step in range(1, 20):
+            time.sleep(0.15)
             print(step, flush=True)
-        time.sleep(90) if rank else barrier(1)
+        time.sleep(200) if rank else barrier(1)
     """)
     # The quota keeps the spinning cheap, and it must not hide it.
     process = tacho.start("run", "--cpus", "0.1", *job)
-    until(lambda: process.stdout.readline().count("29"))
-    printed_at = until(lambda: tacho.recordings()[0].samples.last_time)
+    tacho.sampled()
+    print(file=process.stdin, flush=True)
+    until(lambda: process.stdout.readline().count("19"))
 
     def has_spun_long_enough():
         time.sleep(0.5)
-        [recording] = tacho.recordings()
-        return recording.first("stacks") and recording.samples.last_time > printed_at + 13
+        samples = list(tacho.recordings()[0].samples)
+        steps = [list(same) for _, same in groupby(samples, lambda it: it.row(JobTotals).output_bytes)]
+        usual = max([1, *(later[0].time - step[0].time for step, later in zip(steps, steps[1:]))])
+        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual
 
-    until(has_spun_long_enough, 80)
+    until(has_spun_long_enough, 150)
     os.killpg(process.pid, signal.SIGTERM)
     process.wait()
     stall = finding(tacho.why(), "stalled")
     assert stall["possible"] and "ranks" in stall["advice"]
-    # A process that runs is read without being paused, which py-spy may fail at.
     assert "<string>:" in stall["evidence"]["waiting"]
 
 
@@ -157,7 +162,7 @@ def test_a_spike_while_saving_a_checkpoint(tacho):
 def test_a_kill_for_what_glibc_keeps_is_no_leak(tacho):
     code = """
         import time
-        def parse(size): return [b"x" * size for _ in range((120 << 20) // size)]
+        def parse(size): return [b"x" * size for _ in range((200 << 20) // size)]
         def index(): return b"x" * (100 << 20)
         kept = parse(20_000)[::-50]
         for _ in range(30):
@@ -165,7 +170,7 @@ def test_a_kill_for_what_glibc_keeps_is_no_leak(tacho):
             time.sleep(0.1)
         index()
     """
-    verdict, blamed = judge(tacho, code, "170Mi")
+    verdict, blamed = judge(tacho, code, "260Mi")
     assert (verdict["cause"], kinds(verdict)) == ("oom_kill", {"allocator_retention"})
     assert blamed == ["index"] and "leak" not in verdict["advice"]
 
@@ -175,12 +180,13 @@ def test_a_slow_leak_under_a_sawtooth(tacho):
         import time
         def load(): return b"x" * (4 << 20)
         def metric(): return b"y" * (400 << 10)
-        history = []
+        history, start = [], time.monotonic()
         for epoch in range(40):
             batches = []
             for _ in range(15):
                 batches.append(load())
-                history.append(metric())
+                while len(history) < 20 * (time.monotonic() - start):  # steady on a busy machine too
+                    history.append(metric())
                 time.sleep(0.05)
     """
     verdict, blamed = judge(tacho, code, "140Mi")

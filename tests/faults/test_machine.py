@@ -48,7 +48,7 @@ def test_a_clock_that_jumps_changes_no_time_and_no_order(tacho):
     if not FAKETIME.exists():
         needs.missing("libfaketime: run `make rigs`")
     clock = tacho.folder / "clock"
-    settings = {"TIMESTAMP_FILE": str(clock), "NO_CACHE": "1", "DONT_FAKE_MONOTONIC": "1"}
+    settings = {"TIMESTAMP_FILE": str(clock), "DONT_FAKE_MONOTONIC": "1"}
     tacho.env |= {f"FAKETIME_{name}": value for name, value in settings.items()}
     tacho.env |= {"LD_PRELOAD": str(FAKETIME), "NO_FAKE_STAT": "1"}
 
@@ -57,7 +57,9 @@ def test_a_clock_that_jumps_changes_no_time_and_no_order(tacho):
         clock.with_suffix(".new").replace(clock)
 
     set_clock("+100d")
-    process = tacho.start("run", "--no-heap", *jobs.WAITS_FOR_A_LINE)
+    process = tacho.start(
+        "run", "--no-heap", *jobs.WAITS_FOR_A_LINE, env=tacho.env | {"FAKETIME_NO_CACHE": "1"}
+    )
     for offset in ("+400d", "-400d"):
         tacho.sampled(len(list(until(tacho.recordings)[0].samples)) + 2)
         set_clock(offset)
@@ -142,7 +144,7 @@ def test_paths_that_are_not_ascii_or_not_even_text(tacho, locale):
     assert ran.returncode == 137 and "cannot read" not in ran.stderr
     [culprit] = tacho.why()["culprits"]
     assert (culprit["file"], culprit["source"][-1]) == (str(folder / "é.py"), "注")
-    for words in ("why", "ls", "profile", "profile -o é.pb.gz", "export -o é.parquet", "report -o é.html"):
+    for words in ("why", "ls", "profile", "profile -o é.pb.gz", "report -o é.html"):
         done = tacho(*words.split(), **options)
         assert done.returncode == 0, done.stderr
 

@@ -10,7 +10,9 @@ from tachograph.units import MIB, format_size
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
     # It must have lasted: a job that has just freed its data on the way out has lost nothing by it.
-    moments = [heap.held_at_end(evidence), heap.held_at(evidence, evidence.end - 1)]
+    last, earlier = heap.held_at_end(evidence), heap.held_at(evidence, evidence.end - 1)
+    # A process that is being killed cannot be measured again, but nothing live has taken that room.
+    moments = [last._replace(retained=last.retained or min(last.unexplained, earlier.retained)), earlier]
     held = max(moments, key=lambda moment: moment.retained)
     if min(moment.retained for moment in moments) < 100 * MIB or held.retained < 0.4 * held.memory:
         return None
