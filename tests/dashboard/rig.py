@@ -1,12 +1,15 @@
 """A real `tacho ui`, and what the tests do to its page."""
 
+import os
+import time
 from contextlib import ExitStack, contextmanager
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 from playwright.sync_api import expect
 
-from tachograph.record import create
+from tachograph.record import create, layout
+from tests.records import Record
 from tests.rigs.command import Tacho
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>$data</b>"
@@ -46,6 +49,18 @@ def run_folder(tacho, run_id, name=None):
     folder = tacho.home / "runs" / run_id
     create.create_run_folder(str(folder), name or run_id, 1_700_000_000)
     return folder
+
+
+class Unstarted(Record):
+    """A recorder that is alive for as long as the test lasts, and whose job has not started."""
+
+    def __init__(self, *arguments, **about):
+        super().__init__(*arguments, **about)
+        os.utime(f"{self.folder}/{layout.ABOUT}", (time.time() + 3600,) * 2)  # as a heartbeat
+
+    def event(self, time, kind, **fields):
+        if kind not in ("start", "process"):
+            super().event(time, kind, **fields)
 
 
 def view_of(page):

@@ -1,6 +1,5 @@
 """The dashboard and the report in Chromium."""
 
-import html
 import re
 import shutil
 import sys
@@ -9,13 +8,14 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tachograph.dashboard.report import timeline_html
-from tachograph.record.run import Run
-from tachograph.record.tables import Gpu
+import tachograph
+from tachograph.record.placement import Placement
+from tachograph.record.tables import Gpu, Peaks
 from tachograph.units import GIB
 from tests.dashboard.rig import (
     MARKUP,
     Server,
+    Unstarted,
     drag,
     drawn,
     point_at,
@@ -262,12 +262,32 @@ def test_the_jobs_text_stays_text_in_every_view_and_in_a_notebook(page, server):
         check(selector)
 
     page.goto("about:blank")
-    inside = html.escape(timeline_html(Run.open(record.run_folder)))
-    page.set_content(f'<iframe sandbox="allow-scripts" width=1200 height=800 srcdoc="{inside}"></iframe>')
+    page.set_content(tachograph.open(record.run_folder).timeline()._repr_html_())
     notebook = page.frame_locator("iframe")
     check(".node-name", within=notebook)
     notebook.get_by_role("button", name="Zoom in").click()
     until(lambda: drawn(row_of(notebook, "Host memory"), "layout.xaxis.range") == [4.75, 14.25])
+
+
+def test_an_open_page_follows_a_run_from_out_of_reach_to_its_removal(page, server):
+    folder = run_folder(server.tacho, "sent-far-away")
+    placement = Placement(folder, "nowhere://at-all")
+    placement.save()
+    page.goto(f"{server.address}#run=sent-far-away&tab=processes")
+    expect(page.get_by_role("alert").first).to_contain_text("Nothing of sent-far-away is here yet")
+    record = Unstarted(folder, command=["python", "train.py", *["--flag"] * 100])
+    record.event(1, "pending", text="no node fits")
+    placement.path.unlink()
+    expect(page.locator(".badge")).to_have_text("Queued")
+    assert page.locator("h1").bounding_box()["height"] < 40  # a long command does not squeeze the name
+    record.sample(2, more={Peaks: {0: Peaks(gpu_memory=0)}})
+    record.ends(3, 0)
+    expect(page.locator(".badge")).to_have_text("Finished")
+    assert "Finished in" in page.locator(".verdict h2").inner_text()
+    expect(page.locator(".figures")).to_have_text("Exit code0")
+    shutil.rmtree(folder)
+    page.get_by_role("button", name="Log", exact=True).click()
+    expect(page.get_by_role("alert").last).to_contain_text("it may have been removed")
 
 
 def test_the_list_sorts_and_searches_and_says_when_it_is_empty_or_cut_off(page, tacho):

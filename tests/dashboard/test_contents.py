@@ -6,10 +6,11 @@ import pytest
 
 from tachograph.dashboard import flames
 from tachograph.dashboard.log import read_log
+from tachograph.dashboard.report import report_html
 from tachograph.errors import TachoError
 from tachograph.record.run import Run
 from tachograph.units import MIB
-from tests.dashboard.rig import run_folder
+from tests.dashboard.rig import Unstarted, run_folder
 from tests.profiling.rig import finish, refusal, start
 from tests.records import Record
 from tests.rigs.command import until
@@ -79,15 +80,91 @@ def test_growth_is_that_of_the_stretch_and_of_its_node(tacho):
         grown(between + 0.001, between + 0.002)
 
 
+def test_growth_names_a_worker_that_ended_within_the_stretch(tacho):
+    code = """
+        import os
+        def work(): return b"w" * (48 << 20)
+        print("ready", flush=True)
+        input()
+        if not os.fork():
+            kept = work()
+            input()
+            os._exit(3)
+        os.wait()
+        later = b"l" * (96 << 20)  # a new high, which brings a snapshot
+        input()
+    """
+
+    def workers():
+        return [
+            held
+            for held in tacho.recordings()[0].heap.last().holdings
+            if held.stack and held.stack[0].function == "work" and held.size > 40 * MIB
+        ]
+
+    job = start(tacho, code)
+    print(file=job.stdin, flush=True)
+    pid = until(workers)[0].pid
+    snapshot = tacho.recordings()[0].heap.last().time
+    print(file=job.stdin, flush=True)
+    until(lambda: any(process.ended for process in tacho.recordings()[0].processes.values()))
+    until(lambda: not tacho.recordings()[0].heap.last().is_alive(pid))
+    assert finish(job) == 0
+    run = Run.open(tacho.recordings()[0].folder.parents[1])
+
+    def left_out(end):
+        return [it for it in flames.growth(run, run.recordings(), None, 0, end).remarks if "Not shown" in it]
+
+    [remark] = left_out(9999)
+    assert f"pid {pid}, " in remark and "MiB of that at" in remark and remark.endswith("in work.")
+    assert not left_out(snapshot + 0.001)
+
+
+def assert_only_logs_tell(record, cause):
+    run = Run.open(record.run_folder)
+    verdict = record.verdict()
+    assert (verdict.cause, SECRET in repr(verdict)) == (cause, True)
+    assert (SECRET in report_html(run, logs=False)) is False  # or pytest would print the whole page
+
+
+@pytest.mark.parametrize(
+    ("cause", "status", "error"),
+    [
+        ("error", 1, "ValueError:"),
+        ("crash", -6, "RuntimeError:"),
+        ("cuda_oom", 1, "RuntimeError: CUDA out of memory"),
+        ("gpu_fault", 1, "RuntimeError: CUDA error: uncorrectable ECC error"),
+        ("disk_full", 1, "OSError: [Errno 28] No space left on device:"),
+        ("shm_full", 1, "RuntimeError: /dev/shm: No space left on device:"),
+        ("fd_limit", 1, "OSError: [Errno 24] Too many open files:"),
+        ("oom_kill", 1, "OutOfMemoryError: Task was killed due to the node running low on memory."),
+    ],
+)
+def test_no_rule_brings_the_output_into_a_report_without_logs(tacho, cause, status, error):
+    record = Record(run_folder(tacho, "failed"))
+    record.sample(1)
+    frame = f'  File "/work/{SECRET}.py", line 1, in <module>'
+    record.prints(2, f"Traceback (most recent call last):\n{frame}\n{error} {SECRET}\n")
+    record.ends(2, status)
+    assert_only_logs_tell(record, cause)
+
+
+def test_nor_does_a_node_that_did_not_start_beside_one_that_waits(tacho):
+    folder = run_folder(tacho, "pair")
+    Unstarted(folder, "a").event(1, "pending", text="no node fits")
+    failed = Unstarted(folder, "b")
+    failed.event(1, "start_failed", reason=f"cannot start './{SECRET}'.")
+    assert_only_logs_tell(failed, "running")
+
+
 @pytest.mark.parametrize(
     "command", [[sys.executable, "-c", f"print('{SECRET}'); raise ValueError('{SECRET}')"], [f"./{SECRET}"]]
 )
 def test_a_report_without_logs_has_no_output_and_no_command_line(tacho, command):
     tacho.run(command)
     assert SECRET in tacho.why()["summary"] + tacho.why()["evidence"].get("error", "")
-    assert SECRET in tacho("report", "-o", "-").stdout
-    assert tacho("report", "--no-logs", "-o", "run.html").returncode == 0
-    page = (tacho.folder / "run.html").read_text("utf-8")
+    assert SECRET in report_html(Run.open(tacho.recordings()[0].folder.parents[1]))
+    page = tacho("report", "--no-logs", "-o", "-").stdout
     assert (SECRET in page, f'"cause":"{tacho.why()["cause"]}"' in page) == (False, True)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from tachograph.dashboard.overview import find_node
 from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.gpus import seconds_queued
 from tachograph.diagnosis.kills import fatal_kill
 from tachograph.errors import TachoError
 from tachograph.profiling.flame_graph import FlameGraph, flame_graph
@@ -24,11 +25,11 @@ def held(run: Run, recordings: list[Recording], node: str | None, at: HeldAt) ->
 def growth(
     run: Run, recordings: list[Recording], node: str | None, start: float | None, end: float | None
 ) -> FlameGraph:
-    """By default, from the middle of the node's record to its end."""
+    """By default, from the middle of the job's time on the node to its end."""
     recording, offset = find_node(recordings, node)
     selection = _whole_job(run, recording)
     evidence, heap = selection.groups[0].evidence, recording.heap
-    since = evidence.end / 2 if start is None else max(0, start - offset)
+    since = (seconds_queued(evidence) + evidence.end) / 2 if start is None else max(0, start - offset)
     until = math.inf if end is None else end - offset
     # A hand overshoots, and past the job's end all that grew has been freed.
     kill = fatal_kill(evidence)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.diagnosis import gpus
 from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.verdict import Peak, Verdict
 from tachograph.errors import TachoError
@@ -21,6 +23,7 @@ class RunRow:
     duration: float
     cause: str
     queued: bool  # its cause is `running`, but it has yet to start
+    out_of_reach: bool  # its cause is `running`, but its target does not answer, and it may have ended
     exit_code: int | None
     peak: Peak
     nodes: list[str]
@@ -56,7 +59,8 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
         started_at=run.created_at,
         duration=verdict.duration,
         cause=verdict.cause,
-        queued=verdict.summary.startswith("Queued"),
+        queued=any(_is_queued(found) for found in recordings if found.place.node == verdict.node),
+        out_of_reach=any(found.first("out_of_reach") for found in recordings),
         exit_code=verdict.exit_code,
         peak=verdict.peak,
         nodes=sorted({recording.place.node for recording in recordings}),
@@ -66,6 +70,11 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
     return Overview(
         row, verdict.summary, sorted(nodes, key=lambda node: (node.name != verdict.node, node.name))
     )
+
+
+def _is_queued(recording: Recording) -> bool:
+    evidence = Evidence(recording)
+    return evidence.is_running and (gpus.is_queued(evidence) or bool(evidence.events("pending")))
 
 
 def explained(verdict: Verdict) -> Explained:

@@ -15,7 +15,7 @@ from tachograph.dashboard.log import read_log
 from tachograph.dashboard.overview import Overview, explained, overview
 from tachograph.dashboard.processes import process_table
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.diagnosis.verdict import Verdict
+from tachograph.diagnosis.verdict import Facts, Verdict
 from tachograph.errors import TachoError
 from tachograph.record.run import Recording, Run
 from tachograph.targets.runs import recordings_of
@@ -25,6 +25,7 @@ from tachograph.timeline.query import timeline
 _PIXELS, _HEAT_MAP_PIXELS = 2000, 600
 _MOST_NODES = 4
 _LOG_LINES = 5000
+_FROM_THE_OUTPUT = ("error", "raised")  # the labels under which rules quote it
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def report_html(run: Run, *, logs: bool = True) -> str:
     verdict, brief = diagnose(run, recordings), overview(run, recordings)
     row, detailed = replace(brief.run, folder=""), brief.nodes[:_MOST_NODES]
     if not logs:
-        row, verdict = replace(row, command=[]), _without_quotes(verdict)
+        row, verdict = replace(row, command=[]), _without_quotes(verdict, recordings)
     drawn = _timeline(run, recordings, verdict)
     kept = [
         _Kept("", {}, Overview(row, verdict.summary, detailed)),
@@ -104,9 +105,21 @@ def _kept(path: str, work: Callable[..., object], **parameters: object) -> _Kept
         return _Kept(path, parameters, refusal=str(error))
 
 
-def _without_quotes(verdict: Verdict) -> Verdict:
-    """The rules quote a job's output under the label `error`, and its command only if that did not start."""
-    evidence = {label: text for label, text in verdict.evidence.items() if label != "error"}
-    if verdict.cause == "start_failed":
-        return replace(verdict, summary="Did not start.", evidence={})
-    return replace(verdict, evidence=evidence)
+def _without_quotes(verdict: Verdict, recordings: list[Recording]) -> Verdict:
+    """Why a node did not start may quote its command or its output, also where another node speaks."""
+    reasons = [event["reason"] for found in recordings if (event := found.first("start_failed"))]
+
+    def unquoted(facts: Facts) -> Facts:
+        return {
+            label: text
+            for label, text in facts.items()
+            if label not in _FROM_THE_OUTPUT
+            and not any(reason.removesuffix(".") in text for reason in reasons)
+        }
+
+    return replace(
+        verdict,
+        summary="Did not start." if verdict.cause == "start_failed" else verdict.summary,
+        evidence=unquoted(verdict.evidence),
+        findings=[replace(finding, evidence=unquoted(finding.evidence)) for finding in verdict.findings],
+    )

@@ -6,18 +6,20 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tachograph.dashboard.overview import RunRow, overview
 from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.record.run import Recording, Run
-from tachograph.targets.runs import recordings_of
+from tachograph.targets.runs import recordings_of, unfinished
 
 Answer = TypeVar("Answer")
 
 _FRESH_SECONDS = 1.5
+_LONGEST_REST_SECONDS = 20
 _REST_PER_WORK = 10  # the server may share its cores with the job
 
 
@@ -44,6 +46,8 @@ class Runs:
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
         self._pulled_at: dict[str, float] = {}
         self._memories: dict[object, _Memory] = {}
+        self._news: dict[str, RunRow] = {}  # of runs that were still on a target
+        self._following: dict[str, threading.Thread] = {}  # by target
 
     def all(self, on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[Run]:
         chosen = [run for run in self._chosen if run.folder.is_dir()]
@@ -68,24 +72,51 @@ class Runs:
             return recordings
 
     def listed(self) -> RunList:
+        """It waits for no target: their news is in the next answer."""
         rows = []
         problems: list[Exception] = []
+        away: defaultdict[str, list[Run]] = defaultdict(list)
         for run in self.all(problems.append):
             try:
-                rows.append(self.remembered(overview, run, recordings_of(run, refresh=False)).run)
+                news = None
+                if unfinished(run):
+                    away[run.target].append(run)
+                    news = self._news.get(run.id)
+                rows.append(news or self._row(run, recordings_of(run, refresh=False)))
             except (TachoError, OSError) as error:
                 problems.append(error)
+        with self._locks["following"]:
+            for target, runs in away.items():
+                if target not in self._following or not self._following[target].is_alive():
+                    self._following[target] = threading.Thread(target=self._follow, args=[runs], daemon=True)
+                    self._following[target].start()
         return RunList(sorted(rows, key=lambda row: -row.started_at), list(map(str, problems)))
+
+    def _row(self, run: Run, recordings: list[Recording]) -> RunRow:
+        return self.remembered(overview, run, recordings).run
+
+    def _follow(self, runs: list[Run]) -> None:
+        began = time.monotonic()
+        for run in runs:
+            try:
+                self._news[run.id] = self._row(run, self.recordings(run))
+            except (TachoError, OSError):
+                self._news.pop(run.id, None)
+                with suppress(TachoError, OSError):  # the list names what cannot be read
+                    self._news[run.id] = replace(self._row(run, run.recordings()), out_of_reach=True)
+        time.sleep(min(_LONGEST_REST_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))
 
     def remembered(
         self, work: Callable[[Run, list[Recording]], Answer], run: Run, recordings: list[Recording]
     ) -> Answer:
         """Worked out once for a run that has ended, and for a live one in a tenth of the time at most."""
         running = [recording.is_running for recording in recordings]
-        state = running if any(running) else [_sizes(recording) for recording in recordings]
+        is_live = any(running) or not recordings
+        silent = [recording.first("out_of_reach") for recording in recordings]
+        state = (running, silent) if is_live else [_sizes(recording) for recording in recordings]
         with self._locks[work, run.id]:
             memory, now = self._memories.get((work, run.id)), time.monotonic()
-            if memory is None or memory.state != state or (any(running) and now > memory.good_until):
+            if memory is None or memory.state != state or (is_live and now > memory.good_until):
                 answer = work(run, recordings)
                 rest = max(_FRESH_SECONDS, _REST_PER_WORK * (time.monotonic() - now))
                 memory = self._memories[work, run.id] = _Memory(state, now + rest, answer)

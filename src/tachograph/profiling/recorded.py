@@ -9,15 +9,18 @@ from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.heap import Held
 from tachograph.diagnosis.kills import oom_kills
+from tachograph.diagnosis.lines import lines_of, place_of
 from tachograph.errors import TachoError
 from tachograph.profiling.model import Account, Part, Profile, View
 from tachograph.profiling.selection import Chosen, Selection
 from tachograph.record.heap import NOTHING_HELD, HeapState
 from tachograph.record.tables import Process
-from tachograph.units import HOUR, MIB, format_duration, format_size
+from tachograph.units import HOUR, MIB, counted, format_duration, format_size
 
 # A number is seconds into the run.
 Moment = Union[Literal["peak", "end"], float]
+
+_MOST_ENDED_READ, _MOST_ENDED_NAMED = 16, 3  # a DataLoader may start new workers for every epoch
 
 
 def recorded_profile(selection: Selection, at: Moment, since: Moment | None = None) -> Profile:
@@ -35,6 +38,8 @@ def recorded_profile(selection: Selection, at: Moment, since: Moment | None = No
     notes = heap_notes(selection)
     if view == "peak":
         notes += _missed_peak(selection, parts)
+    if view == "growth":
+        notes += [note for group, part in zip(selection.groups, parts) for note in _left_out(group, part)]
     if len(parts) > 1:
         notes.append("Each recorder's part is taken at its own moment; the time given is the largest part's.")
     profile = Profile(selection.name, view, parts, notes=notes)
@@ -72,6 +77,8 @@ def require_heap(selection: Selection) -> None:
             f"process {selection.stranger.pid} is not part of a live run, so it has no heap sampler: add "
             "--exact to trace it with memray, or give the RUN that had this pid"
         )
+    if not any(group.evidence.events("start") for group in selection.groups):
+        raise TachoError(f"no start of {selection.name} has been recorded, so there is no heap to show")
     if not any(map(heap_folder_of, selection.groups)):
         remedy = "use --exact on it, or " if selection.live else ""
         raise TachoError(
@@ -96,6 +103,40 @@ def _missed_peak(selection: Selection, parts: list[Part]) -> list[str]:
     if not seen or reached - seen < max(seen / 10, 16 * MIB):
         return []
     return [f"Memory reached {format_size(reached)} between snapshots; this is the fullest that was taken."]
+
+
+def _left_out(group: Chosen, part: Part) -> list[str]:
+    """A process that ended between two snapshots is not in the second, however much it had grown."""
+    history, since, until = group.evidence.recording.heap, part.since or 0, part.time or 0
+    first, last = history.at(since), history.at(until)
+    shown = {holding.pid for holding in part.holdings}
+    ended = [
+        process
+        for process in group.processes
+        if process.ended is not None and process.ended > since and process.started <= until
+        if process.pid not in shown and not (last.is_alive(process.pid) and process.ended > until)
+    ]
+    # Those that failed first, and then the longest lived.
+    ended.sort(key=lambda process: (not process.status, max(since, process.started) - (process.ended or 0)))
+    gains = []
+    for process in ended[:_MOST_ENDED_READ]:
+        alone, seen = Chosen(group.evidence, [process]), min(until, process.ended or until)
+        states = [
+            state for state in history.between((process.last_seen or seen) - 1, seen) if state.time > since
+        ]
+        # By the very last of them, it may be letting go of its memory.
+        if final := max((_share(alone, state) for state in states), key=_size, default=None):
+            gains.append((heap.grown(_share(alone, first), final), process))
+    large = sorted((gain for gain in gains if _size(gain[0]) >= MIB), key=lambda gain: -_size(gain[0]))
+    notes = [
+        f"Not shown, since it ended in this stretch: {process.label}. By {format_duration(gained.time)} in, "
+        f"it had gained {format_size(_size(gained))}, {format_size(line.bytes)} of that at {place_of(line)}."
+        for gained, process in large[:_MOST_ENDED_NAMED]
+        for line in lines_of(gained.holdings, part.node)[:1]
+    ]
+    if len(large) > _MOST_ENDED_NAMED or len(ended) > _MOST_ENDED_READ:
+        notes.append(f"In all, {counted(len(ended), 'process')} ended in this stretch and are not shown.")
+    return notes
 
 
 def _highest_sample(group: Chosen, is_whole_job: bool) -> int:

@@ -51,6 +51,14 @@ def _skip(error: Exception) -> None:
     print(f"tacho: skipped a run: {error}", file=sys.stderr)
 
 
+def _state(row: RunRow) -> str:
+    if row.out_of_reach:
+        return "out of reach"
+    if row.queued:
+        return "queued"
+    return "starting" if row.cause == "running" and not row.nodes else row.cause
+
+
 def _cells(row: RunRow) -> tuple[str, ...]:
     command = shlex.join(row.command)
     sizes = (row.peak.memory, row.peak.memory and row.peak.memory_limit)
@@ -59,7 +67,7 @@ def _cells(row: RunRow) -> tuple[str, ...]:
         row.name,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(row.started_at)),
         format_duration(row.duration),
-        "queued" if row.queued else row.cause,
+        _state(row),
         "-" if row.exit_code is None else str(row.exit_code),
         " / ".join(format_size(size) for size in sizes if size) or "-",
         row.target,

@@ -21,7 +21,7 @@ addEventListener("pointerdown", () => {
 export const empty = (heading, text) => h(".empty", h("strong", heading), text && h("p", prose(text)));
 
 export function problem(error, retry) {
-  const sentence = error.message.replace(/^(?!tacho)./, (letter) => letter.toUpperCase()).replace(/\w$/, "$&.");
+  const sentence = error.message.replace(/^(?!tacho )[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase()).replace(/\w$/, "$&.");
   return h(".problem", { role: "alert" }, h("span", prose(sentence)), retry && h("button", { onclick: retry }, "Try again"));
 }
 
@@ -50,7 +50,7 @@ export class Feed {
     } catch (error) {
       if (signal.aborted) return;
       fill(this.status, problem(error, !report && !error.isRefusal && (() => this.refresh())));
-      this.onFailure?.();
+      this.onFailure?.(error);
     }
     this.status.ariaBusy = false;
     const again = () => signal.aborted || (document.hidden ? setTimeout(again, 500) : this.refresh());

@@ -33,7 +33,7 @@ function table({ rows, count, is_running: isRunning }, node, captures) {
       h("td.number", row.pid),
       h("td", h("strong", row.name), " ", h("span.faint", [row.script, row.role].filter(Boolean).join(", "))),
       h("td", row.is_live ? STATES[row.state] ?? row.state ?? UNKNOWN : row.state ? `ended: ${row.state}` : "ended"),
-      h("td.number", elapsed(row.started)),
+      h("td.number", row.started < 0 ? "earlier" : elapsed(row.started)), // than `tacho watch`
       h("td.number", row.ended === null ? UNKNOWN : elapsed(row.ended)),
       live.map(([, [field, unit]]) => h("td.number", amount(row[field], unit))),
       h("td.number", amount(row.highest_memory, "bytes")),

@@ -13,6 +13,7 @@ const HEIGHTS = { gpu_utilization: 48, host_memory: 84, container_memory: 132, p
 const GPU_LABELS = { Utilization: "Busy", Used: "Mem", "By this job": "Job" }; // short, to share one line
 const LEGEND_LINE_PIXELS = 17;
 const METRIC_TITLES = {
+  cgroup_memory_current: "Charged to the container",
   cgroup_memory_percent: "Share of the memory limit",
   cgroup_oom_kill: "OOM kills",
   cgroup_cpu_throttled_usec: "CPU throttled, in all",

@@ -43,16 +43,21 @@ export function runPage(id, signal) {
     }));
     open(first);
   };
-  const showVerdict = () => overview && renew(card, [overview, explained], () => verdictCard(overview, explained));
+  // The verdict is asked for less often, and must not go on saying that an ended run runs.
+  const isOutdated = () => explained?.verdict.cause === "running" && overview.run.cause !== "running";
+  const showVerdict = () => overview && renew(card, [overview, explained], () => verdictCard(overview, !isOutdated() && explained));
 
   const about = new Feed(signal, (signal) => get(pathOf(id), {}, signal), (answer) => {
     overview = answer;
     document.title = `${answer.run.name} · Tachograph`;
     renew(title, { ...answer.run, duration: null, peak: null }, heading);
     if (!tabs.firstChild && answer.nodes.length) showTabs();
+    if (isOutdated()) verdict.refresh();
     showVerdict();
     return answer.run.cause === "running" || !answer.nodes.length; // a target may be yet to start it
   });
+  // Its target may be out of reach for now, with nothing of the run here.
+  about.onFailure = (error) => (about.isLive = !report && !error.isMissing);
   const askVerdict = async (signal) => {
     await about.first;
     // Of a large run it takes long, and would hold up the rows.
@@ -67,6 +72,7 @@ export function runPage(id, signal) {
     if (hasNews) timeline?.feed.refresh();
     return answer.verdict.cause === "running" || answer.verdict.node === null;
   });
+  verdict.onFailure = (error) => (verdict.isLive = !report && !error.isMissing);
   return [title, h(".first-status", about.status, verdict.status), card, tabs, body];
 }
 

@@ -46,7 +46,7 @@ async function request(path, options) {
   if (response.ok) return response.json();
   const detail = response.headers.get("content-type") === "application/json" ? (await response.json()).detail : await response.text();
   const message = Array.isArray(detail) ? detail.map((fault) => `${fault.loc.at(-1)}: ${fault.msg}`).join("; ") : detail;
-  throw Object.assign(new Error(message), { isRefusal: response.status < 500 });
+  throw Object.assign(new Error(message), { isRefusal: response.status < 500, isMissing: response.status === 404 });
 }
 
 function kept(path, parameters) {

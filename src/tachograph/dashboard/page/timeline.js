@@ -79,7 +79,7 @@ export class Timeline {
     const shown = data.heat_map ? [asked ?? data.nodes[0]] : data.nodes;
     const hasSamples = data.heat_map || stretchAt("zoom") || shown.some((node) => node.times.length);
     this.nodes = reused(this.nodes, hasSamples ? shown.map((node) => node.id) : [], (id) => new NodeRows(id));
-    const nothing = !hasSamples && empty("No samples", data.is_running ? "None has been recorded so far." : "The job ended too soon, or was run with --no-record.");
+    const nothing = !hasSamples && empty("No samples", data.is_running || !data.nodes.length ? "None has been recorded so far." : "The job did not start, ended too soon, or was run with --no-record.");
     arrange(this.sections, [data.heat_map && this.heat.element, ...[...this.nodes.values()].map((rows) => rows.element), nothing].filter(Boolean));
     if (data.heat_map) this.heat.draw(data, [...this.nodes.keys()], this.axis);
     for (const node of shown) this.nodes.get(node.id)?.draw(node, data.markers, this.axis);

@@ -2,21 +2,21 @@
 import { remember, view } from "address";
 import { h, size } from "dom";
 import { prose } from "format";
-import { peakMeter, stateOf } from "widgets";
+import { peakMeter, toneOf } from "widgets";
 
 // Folded away from a long list of facts, so that the timeline starts on the first screen.
 const SUPPORTING = ["job", "pinned", "grower", "callers", "heap", "source"];
 const MOST_FACTS = 4;
 
 export function verdictCard({ run, summary }, explained) {
-  const selector = `.card.verdict.${stateOf(run).toLowerCase()}`;
+  const selector = `.card.verdict.${toneOf(run)}`;
   if (!explained) return h(selector, h(".story", h("h2", prose(summary)), h("p.faint", "Reading the evidence…")));
   const { verdict, sections } = explained;
   const [cause, ...findings] = sections;
   const closing = findings.pop();
   const figures = {
     "Peak memory": verdict.peak.memory !== null && peakMeter(verdict.peak),
-    "Peak GPU memory": verdict.peak.gpu_memory && size(verdict.peak.gpu_memory),
+    "Peak GPU memory": verdict.peak.gpu_memory > 0 && size(verdict.peak.gpu_memory),
     "Exit code": verdict.exit_code !== null && String(verdict.exit_code),
   };
   const card = h(selector,

@@ -6,8 +6,14 @@ import { UNKNOWN } from "format";
 
 const STATES = { running: "Running", ok: "Finished", stopped: "Stopped", lost: "Lost" };
 
-export const stateOf = (run) => (run.queued ? "Queued" : STATES[run.cause] ?? "Failed");
-export const stateBadge = (run) => h(`span.badge.${stateOf(run).toLowerCase()}`, stateOf(run));
+export function stateOf(run) {
+  if (run.out_of_reach) return "Out of reach";
+  if (run.queued) return "Queued";
+  return run.cause === "running" && !run.nodes.length ? "Starting" : STATES[run.cause] ?? "Failed";
+}
+
+export const toneOf = (run) => stateOf(run).toLowerCase().replaceAll(" ", "-");
+export const stateBadge = (run) => h(`span.badge.${toneOf(run)}`, stateOf(run));
 
 export const commandLine = (words) =>
   words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
