@@ -87,12 +87,14 @@ def processes():
 
 
 def generated_processes():
-    def costs_at(count):
+    def costs_at(count, seconds, readers):
         with store() as tacho:
-            gpu_node(tacho.home / "runs/generated", 3600, processes=count + 1)
-            return reading_costs(tacho)
+            gpu_node(tacho.home / "runs/generated", seconds, processes=count + 1)
+            return reading_costs(tacho, readers)
 
-    return compare("processes for an hour", 100, costs_at)
+    # Of a longer run the verdict reads seven blocks, whose lengths differ by chance from record to record.
+    short = compare("processes for 5 min", 200, lambda count: costs_at(count, 300, ["why", "ls"]))
+    return compare("processes for an hour", 100, lambda count: costs_at(count, 3600, READERS[-1:])) and short
 
 
 def length():
