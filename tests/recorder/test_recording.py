@@ -135,6 +135,9 @@ def test_roles(name, arguments, environment, role):
         ("python -m pkg.run", "pkg.run"),
         ("python -c token", None),
         ("curl token", None),
+        ("python -uc secret", None),
+        ("python -mtrain --token secret", "train"),
+        ("python - secret", None),
     ],
 )
 def test_scripts(command, script):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 
 from tachograph.diagnosis import causes, findings, gpus
@@ -43,6 +44,7 @@ def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verd
     facts = describe_failure(ordered) | cause.evidence
     opening = _OPENINGS.get(cause.kind, "Failed after {}").format(format_duration(duration))
     if gpus.is_queued(evidence) or (cause.kind == "running" and evidence.events("pending")):
+        duration = max(duration, time.time() - evidence.recording.started_at)  # nothing is written meanwhile
         opening = f"Queued for {format_duration(duration)}"
     verdict = Verdict(
         run=run.id,

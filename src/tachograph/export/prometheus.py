@@ -34,7 +34,7 @@ _ENDINGS = (
     ("_state_d$", "_state_disk_wait", 1),
 )
 _OF_RUNS = {
-    "run_running": "Whether the run is running.",
+    "run_running": "Whether the run is running, or queued.",
     "run_cause": "Always 1. The label says why the run ended.",
     "run_exit_code": "The job's exit code, or 128 plus the signal that ended it.",
     "run_duration_seconds": "How long the run has lasted.",

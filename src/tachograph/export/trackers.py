@@ -93,9 +93,10 @@ def to_wandb(run: Run, recordings: list[Recording], path: str) -> str:
 
 
 def _final_verdict(run: Run, recordings: list[Recording]) -> Verdict:
-    if any(recording.is_running for recording in recordings):
+    verdict = diagnose(run, recordings)
+    if verdict.cause == "running":
         raise TachoError(f"{run.name} is still running: export it when it has ended, or `tacho stop` it")
-    return diagnose(run, recordings)
+    return verdict
 
 
 def _headlines(verdict: Verdict) -> dict[str, str | int]:

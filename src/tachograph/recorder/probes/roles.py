@@ -75,9 +75,15 @@ def script_of(arguments: list[str]) -> str | None:
     """The script or module alone. Other arguments may be secrets, and are not kept."""
     if not os.path.basename(arguments[0]).startswith("python"):
         return None
-    for before, argument in zip(arguments, arguments[1:]):
-        if argument == "-c":
+    words = iter(arguments[1:])
+    for word in words:
+        if word == "-":
             break
-        if argument and not argument.startswith("-") and before not in ("-X", "-W"):
-            return os.path.basename(argument)
+        if not word.startswith("-"):
+            return os.path.basename(word) or None
+        # Options may be joined to each other and to their value, as in `-uc CODE` and `-mtrain`.
+        if option := re.fullmatch(r"-[a-zA-Z]*?([cmWX])(.*)", word, re.DOTALL):
+            value = option[2] or next(words, "")
+            if option[1] in "cm":
+                return value if option[1] == "m" and value else None
     return None
