@@ -12,8 +12,8 @@ from tachograph.units import counted, format_size
 _MOST_CALLERS = 3
 _NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/(\d+)\.py$")
 _SETTINGS_THAT_SHOW_LINES = {
-    "libarrow.": "ARROW_DEFAULT_MEMORY_POOL=system",
-    "libjax_": "JAX_CPU_ENABLE_ASYNC_DISPATCH=false",
+    "libarrow.": "--env ARROW_DEFAULT_MEMORY_POOL=system",
+    "libjax_": 'jax.config.update("jax_cpu_enable_async_dispatch", False)',
 }
 
 
@@ -91,5 +91,5 @@ def describe_library(line: Line, manner: str) -> Facts:
     text = f"{taken}, in a way that does not show for which line."
     for library, setting in _SETTINGS_THAT_SHOW_LINES.items():
         if (line.library or "").startswith(library):
-            text += f" It may show in a run with `--env {setting}`."
+            text += f" It may show in a run with `{setting}`."
     return {"library": text}

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.real_jobs.rig import marked, script
+
+pytestmark = pytest.mark.heavy
+
+
+def test_healthy(jobs):
+    jobs.check_healthy(script("dask_cluster.py"), "700Mi")
+
+
+@pytest.mark.parametrize(("killer", "limits"), [("kernel", []), ("Dask", ["300MiB"])])
+def test_a_task_that_kills_one_worker_after_another(jobs, killer, limits):
+    verdict = jobs.verdict(script("dask_cluster.py", "leak", *limits), "700Mi")
+    assert (verdict["cause"], verdict["killer"]) == ("oom_kill", killer)
+    assert verdict["victim"]["pid"] == jobs.pid("worker")
+    # A function reaches a worker pickled, and without the name of its file.
+    [culprit] = verdict["culprits"]
+    assert (culprit["function"], culprit["line"]) == ("summarize", marked("dask_cluster.py", "leaks")[1])

@@ -1,0 +1,33 @@
+import sys
+
+import pytest
+
+from tests.real_jobs.rig import findings, marked, script
+
+pytestmark = pytest.mark.heavy
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    return launcher + script("ranks.py", *arguments)[1:]
+
+
+@pytest.fixture(autouse=True)
+def over_loopback(jobs):
+    jobs.env["GLOO_SOCKET_IFNAME"] = "lo"
+
+
+def test_healthy(jobs):
+    jobs.check_healthy(torchrun(), "1200Mi")
+
+
+def test_a_leak_in_one_rank(jobs):
+    verdict = jobs.check_killed(torchrun("leak"), "1000Mi", marked("ranks.py", "leaks"))
+    assert (verdict["victim"]["pid"], verdict["rank"]) == (jobs.pid("rank1"), 1)
+    assert "memory_growth" in findings(verdict)
+
+
+def test_the_rank_that_raised_is_named_and_not_the_one_that_torchrun_then_ended(jobs):
+    verdict = jobs.verdict(torchrun("raise"), "1200Mi")
+    assert (verdict["cause"], verdict["rank"], findings(verdict)) == ("error", 1, set())
+    assert verdict["evidence"]["raised"] == "{}:{} in <module>".format(*marked("ranks.py", "raises"))
