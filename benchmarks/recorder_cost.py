@@ -1,4 +1,4 @@
-"""What recording costs, beside a psutil loop and W&B. Run it as `python -m benchmarks.recorder_cost`.
+"""What recording costs, beside a psutil loop, W&B and MLflow: `python -m benchmarks.recorder_cost`.
 
 Names on the command line choose among the measurements. It exits with 1 if a target is missed.
 """
@@ -150,15 +150,18 @@ def busy_job():
 
 
 def start():
-    """The time to the job's first line, or to the line after `wandb.init`, less Python's own start."""
+    """The time to the job's first line, or to the line after a tracker has started, less Python's own start."""
     now = "import time; print(time.time())"
     commands = {
         "plain": python(now),
         "tacho": [TACHO, "run", "--", *python(now)],
         "wandb": python(f"import wandb; wandb.init(mode='offline'); {now}"),
+        "mlflow": python(f"import mlflow; mlflow.start_run(log_system_metrics=True); {now}"),
     }
     delays = {name: [] for name in commands}
     with store() as tacho:
+        tacho.env |= dict.fromkeys(("MLFLOW_ALLOW_FILE_STORE", "MLFLOW_DISABLE_TELEMETRY"), "true")
+        tacho.env["MLFLOW_TRACKING_URI"] = (tacho.folder / "mlruns").as_uri()
         for _ in range(9):
             for name, command in commands.items():
                 began = time.time()
@@ -170,12 +173,13 @@ def start():
                     check=True,
                 )
                 delays[name].append(float(done.stdout.split()[0]) - began)
-    ours, theirs = (
-        statistics.median(delays[name]) - statistics.median(delays["plain"]) for name in ("tacho", "wandb")
-    )
-    return report(
-        "delay of the job's start over W&B's", ours / theirs, 0.25, f"{ours:.3f} and {theirs:.3f} s"
-    )
+    added = {
+        name: statistics.median(each) - statistics.median(delays["plain"]) for name, each in delays.items()
+    }
+    ours = added["tacho"]
+    print(f"       over MLflow's: {ours / added['mlflow']:.3g}; {added['mlflow']:.3f} s")
+    detail = f"{ours:.3f} and {added['wandb']:.3f} s"
+    return report("delay of the job's start over W&B's", ours / added["wandb"], 0.25, detail)
 
 
 if __name__ == "__main__":
