@@ -150,7 +150,7 @@ def busy_job():
 
 
 def start():
-    """The time to the job's first line, or to the line after a tracker has started, less Python's own start."""
+    """The time to the job's first line, or to the line after a tracker's start, less Python's own."""
     now = "import time; print(time.time())"
     commands = {
         "plain": python(now),
