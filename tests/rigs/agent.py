@@ -1,5 +1,6 @@
 """The real `tacho agent` with the rights that deploy/ gives it: with no kubelet, or in the guest."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -37,6 +38,15 @@ def install(cluster):
 
 @contextmanager
 def in_guest(cluster, *flags):
+    """The node has one agent, so test runs that share the guest take turns."""
+    with (cluster.folder / "agent.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with _daemon_set(cluster, flags):
+            yield
+
+
+@contextmanager
+def _daemon_set(cluster, flags):
     """Runs the DaemonSet on the real kubelet. This Python stands in for its image and NVIDIA's runtime."""
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
     cluster.kubectl("apply", "-f", "-", input=json.dumps(runtime | {"metadata": {"name": "nvidia"}}))
@@ -65,7 +75,7 @@ def in_guest(cluster, *flags):
 
     label("true")
     try:
-        cluster.until(lambda: len(slices_of(cluster, kubelet.NODE)) == kubelet.GPUS)
+        cluster.until(lambda: len(slices_of(cluster, kubelet.NODE)) == kubelet.GPUS, 600)
         yield
     finally:
         print(cluster.kubectl("get", "events", "--namespace", ACCOUNT[0]))  # shown if the test fails

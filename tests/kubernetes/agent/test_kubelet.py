@@ -10,7 +10,7 @@ from tachograph.gpus.variables import JAX
 from tachograph.units import GIB
 from tests.rigs import agent, kubelet, nvml
 
-pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(1500)]
 
 JOB = """
 import ctypes, glob, json, os, time
