@@ -90,9 +90,9 @@ class Enforcer:
             for breach in breaches:
                 self._tell(tenant, OVER_SHARE_REASON, breach.text)
         elif tenant.terminated_at is None:
-            tenant.terminated_at = now
             self._tell(tenant, STOPPED_REASON, breaches[0].text)
             _signal(tenant, own, signal.SIGTERM)
+            tenant.terminated_at = time.monotonic()  # not `now`: a slow API server must not use up the grace
         elif now - tenant.terminated_at >= self._grace:
             _signal(tenant, own, signal.SIGKILL)
 
