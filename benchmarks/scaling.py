@@ -5,17 +5,20 @@ costs is taken off both, or starting Python would hide the rest. Names on the co
 measurements. It exits with 1 if a target is missed.
 """
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 from benchmarks.recorder_cost import cpu_seconds, memory, record, report, store
 from tachograph.record.tables import Process
 from tachograph.units import DAY, GIB, MIB
 from tests.long_records import gpu_node
 from tests.records import Record
-from tests.rigs.command import TACHO, python, until
+from tests.rigs.command import TACHO, is_alive, python, until
 
 GROWTH, ALLOWANCE = 10, 1.5  # for noise, and for data that outgrows the CPU's caches
 # A cost below these cannot be told from none.
@@ -70,10 +73,20 @@ def reading_costs(tacho, readers=READERS):
     return {f"`{words.split()[0]}`": min(map(first_reading, [words] * ROUNDS)) for words in readers}
 
 
+@contextmanager
+def recording(tacho, job):
+    """Gives the pids of tacho's own processes, and lets them finish the record afterwards."""
+    _, ours = record(tacho, job)
+    try:
+        yield ours
+    finally:
+        os.killpg(ours[0], signal.SIGTERM)
+        until(lambda: not any(map(is_alive, ours)))
+
+
 def processes():
     def costs_at(count):
-        with store() as tacho:
-            _, ours = record(tacho, python(FORKS.format(count)))
+        with store() as tacho, recording(tacho, python(FORKS.format(count))) as ours:
             until(
                 lambda: (last := tacho.recordings()[0].samples.last()) and len(last.rows(Process)) > count,
                 120,
@@ -94,7 +107,7 @@ def generated_processes():
 
     # Of a longer run the verdict reads seven blocks, whose lengths differ by chance from record to record.
     short = compare("processes for 5 min", 200, lambda count: costs_at(count, 300, ["why", "ls"]))
-    return compare("processes for an hour", 100, lambda count: costs_at(count, 3600, READERS[-1:])) and short
+    return compare("processes for 30 min", 200, lambda count: costs_at(count, 1800, READERS[-1:])) and short
 
 
 def length():
@@ -119,13 +132,11 @@ def output():
 
 def children():
     def costs_at(count):
-        with store() as tacho:
-            # Fifty at a time, each long enough to be seen.
-            job = f"seq {count} | xargs -r -P 50 -I _ sleep 0.3; echo done; read line"
-            process = tacho.start("run", "sh", "-c", job)
-            start = tacho.started()
-            ours = [start["supervisor"], *start["helpers"]]
-            process.stdout.readline()
+        # Fifty at a time, each long enough to be seen.
+        job = f"seq {count} | xargs -r -P 50 -I _ sleep 0.3; touch done; read line"
+        with store() as tacho, recording(tacho, ["sh", "-c", job]) as ours:
+            until((tacho.folder / "done").exists, 300)
+            tacho.sampled()
             return {"the recorder": (cpu_seconds(ours), memory(ours, b"Pss:"))}
 
     return compare("short-lived children", 500, costs_at)

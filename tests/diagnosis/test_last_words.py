@@ -158,3 +158,11 @@ def test_the_first_rank_to_fail_under_torchrun_gives_the_cause(tacho):
         tacho.verdict_of([sys.executable, *launcher, "job.py"], within=loopback_only)["cause"] == "cuda_oom"
     )
     assert {"rank 0", "rank 1"} <= {process.role for process in tacho.recordings()[0].processes.values()}
+
+
+def test_an_abort_is_told_by_its_message_and_not_by_a_frame_of_its_native_stack(record):
+    message = "FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory"
+    stack = "----- Native stack trace -----\n\n 9: 0xb78db3 node::OOMErrorHandler()\n10: 0x195e476  [node]\n"
+    record.prints(4.9, f"{message}\n{stack}")
+    verdict = record.ends(5, -6)
+    assert (verdict.cause, verdict.evidence["error"]) == ("crash", message)

@@ -35,20 +35,28 @@ def bucket(tacho):
     return lambda request, seconds: ["unshare", "--mount", *server, request, str(seconds)]
 
 
+def verdict_of(tacho, script, within):
+    """It begins once sampling has."""
+    process = tacho.start("run", "sh", "-c", f"read line; {script}", within=within)
+    tacho.sampled(1)
+    process.communicate("\n")
+    return tacho.why()
+
+
 def finding(verdict, kind):
     [found] = [found for found in verdict["findings"] if found["kind"] == kind]
     return found
 
 
 def test_a_mount_that_is_slow_to_read_is_disk_sleep(tacho, bucket):
-    verdict = tacho.verdict_of(["sh", "-c", "dd if=bucket/data bs=1 count=1; :"], within=bucket("read", 6))
+    verdict = verdict_of(tacho, "dd if=bucket/data bs=1 count=1; :", bucket("read", 6))
     assert (verdict["cause"], kinds(verdict)) == ("ok", {"disk_wait"})
     assert "(D), most often in" in finding(verdict, "disk_wait")["evidence"]["state"]
     assert max(tacho.values("proc_children_state_d")) == 1
 
 
 def test_a_mount_that_stalls_in_open_is_no_lock_though_the_kernel_shows_plain_sleep(tacho, bucket):
-    verdict = tacho.verdict_of(["sh", "-c", "true < bucket/data; exit 1"], within=bucket("open", 8))
+    verdict = verdict_of(tacho, "true < bucket/data; exit 1", bucket("open", 8))
     assert "FUSE" in finding(verdict, "disk_wait")["evidence"]["state"]
     assert "storage" in finding(verdict, "stalled")["advice"]
 
@@ -123,10 +131,11 @@ def test_a_rank_that_spins_in_a_deadlock(tacho):
 
     def has_spun_long_enough():
         time.sleep(0.5)
-        samples = list(tacho.recordings()[0].samples)
+        [recording] = tacho.recordings()
+        samples = list(recording.samples)
         steps = [list(same) for _, same in groupby(samples, lambda it: it.row(JobTotals).output_bytes)]
         usual = max([1, *(later[0].time - step[0].time for step, later in zip(steps, steps[1:]))])
-        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual
+        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual and recording.first("stacks")
 
     until(has_spun_long_enough, 150)
     os.killpg(process.pid, signal.SIGTERM)

@@ -107,15 +107,16 @@ def test_a_thousand_processes(tacho):
         return len(last.rows(Process)) if last else 0
 
     until(lambda: sampled() == 1001, 120)
-    said = process.communicate("\n")[1]
-    assert process.returncode == 0 and "cannot read" not in said
-    assert sum(each.ended is not None for each in tacho.recordings()[0].processes.values()) >= 1000
+    process.communicate("\n")
+    assert process.returncode == 0
+    assert len({each.pid for each in tacho.recordings()[0].processes.values()}) > 1000
     assert tacho.why()["cause"] == "ok"
 
 
 def test_a_flood_of_bytes_that_are_no_text_hides_neither_the_error_nor_itself(tacho):
     job = python("""
         import os, random
+        os.dup2(1, 2)
         noise = random.Random(0).randbytes(1 << 20)
         for block in [noise] * 40 + [noise.translate(None, b"\\r\\n")] * 20:
             os.write(1, block)

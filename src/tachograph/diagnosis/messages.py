@@ -16,6 +16,8 @@ _TAIL_BYTES = 256 * 1024
 _LONGEST_LINE = 2000
 _DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|^\[(?:rank|default)\d+\]: ?|^\(\S+ pid=\d+[^)]*\) ")
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+), in (\S+)')
+# Their functions have names such as `c10::Error`, which are no complaints.
+_NATIVE_STACK = re.compile(r"\s*\d+: 0x|frame #\d|-+ Native stack trace")
 _CHAIN = {
     "The above exception was the direct cause": "cause",
     "During handling of the above exception": "context",
@@ -30,7 +32,7 @@ _RECOVERY = re.compile(
 # What libraries print on the way out, whether or not the job got anywhere.
 _TEARDOWN = re.compile(
     r"(?i)^\s|^\W*$|warn|^wandb:|^\[?[WEF]\d{4} |\d+%\||it/s|s/it|^Process \S+:$|terminat|signal|exit|shut"
-    r"|clean(?:ing)? ?up|^Extension modules|^(?:current )?thread 0x|^frame #|^for simplicity, jax"
+    r"|clean(?:ing)? ?up|^Extension modules|^(?:current )?thread 0x|^for simplicity, jax"
     r"|^\d+\+\d+ records |^\d+ bytes .*copied"
 )
 
@@ -128,6 +130,8 @@ class _StreamReader:
         elif self._open and not says_recovered and self._continues(self._open, line):
             self._open.lines.append(text)
             self._open.position = position
+        elif _NATIVE_STACK.match(text):
+            pass
         elif _COMPLAINT.search(text) and not says_recovered:
             self._messages.append(Message(line.time, line.stream, position, text.strip(), [text]))
         elif says_recovered or not _TEARDOWN.search(text):

@@ -27,6 +27,7 @@ _VERSION = 1  # of the tiles' layout and of the series in them
 _GROWTH = 4
 _TILE_POINTS = 512
 _SAMPLES_AT_ONCE, _ROWS_AT_ONCE = 4096, 300_000
+_FEWEST_AT_ONCE = 512  # each part costs a step for every row, and a block beyond either end
 _WORTH_SAVING_BYTES = 16 * 1024
 
 
@@ -61,7 +62,7 @@ class Index:
     def _seconds_at_once(self) -> float:
         changes = ({"process": 1, "process_ended": -1}.get(it["event"], 0) for it in self._recording.events)
         most_processes = max(accumulate(changes, initial=1))
-        samples = min(_SAMPLES_AT_ONCE, max(_SAMPLES_AT_ONCE / 32, _ROWS_AT_ONCE / most_processes))
+        samples = min(_SAMPLES_AT_ONCE, max(_FEWEST_AT_ONCE, _ROWS_AT_ONCE / most_processes))
         return float(samples * self._recording.about["interval"])
 
     def _samples(self, start: float, end: float, is_detailed: bool, margin: int = 0) -> Points:

@@ -38,7 +38,9 @@ def explain(evidence: Evidence) -> Cause | None:
                 facts["where"] = f"In {logged['in']}, says the kernel log."
     if final := last_words(evidence).final:
         facts["error"] = shortened(final.headline)
-    reason = f"{_MEANINGS[death.signal]} ({signal_name(death.signal)})"
-    return Cause(
-        "crash", reason, facts, _ADVICE.get(death.signal, _USUAL_ADVICE), evidence.victim(death.process)
+    has_python = evidence.recording.heap.last().holdings or any(
+        process.script or "python" in process.name for process in evidence.processes.values()
     )
+    advice = _ADVICE.get(death.signal, _USUAL_ADVICE if has_python else "Read its output with `tacho logs`.")
+    reason = f"{_MEANINGS[death.signal]} ({signal_name(death.signal)})"
+    return Cause("crash", reason, facts, advice, evidence.victim(death.process))

@@ -67,7 +67,7 @@ class Silences:
 
     def is_due(self, now: float, has_done_io: bool) -> bool:
         """Once in a silence that is far longer than any before it, so a run has very few."""
-        seconds = now - self._since
+        seconds = now - self._since if self._count else 0
         if has_done_io:
             self._count, self._longest = self._count + 1, max(self._longest, seconds)
             self._since, self._is_captured = now, False
