@@ -68,7 +68,7 @@ def test_the_job_whose_processes_add_up_to_too_much_is_stopped_alone(machine, dr
     assert said.index("will be stopped if") < said.index("stopping it")
     verdict = machine.tacho.why("greedy")
     assert verdict["cause"] == "gpu_share_exceeded" and verdict["evidence"]["held"].startswith("12.0 GiB")
-    assert verdict["suggested"]["gpu_memory"] == 14 * GIB
+    assert verdict["suggested"]["gpu_memory"] == 14 * GIB and "had 2 processes" in str(verdict["advice"])
     assert not is_alive(worker) and machine.holders() == [["modest"]]
     assert "over its share" not in modest.end() and modest.process.returncode == 0
 
@@ -119,6 +119,8 @@ def test_a_job_that_strays_onto_another_gpu_is_told(machine, driver):
         (["--gpu-memory", "20Gi"], 18, 50, "", "Its share of 20.0 GiB"),
         (["--gpu-memory", "20Gi"], 1, 0, " GPU 0 has 80 GiB of which 61.00 GiB is free.", "Its share"),
         (["--gpu-memory", "20Gi"], 5, 74, "", "A neighbour"),
+        (["--gpu-memory", "40Gi"], 32, 48, " GPU 0 has 80 GiB of which 9.00 MiB is free.", "A neighbour"),
+        ([], 9, 0, " GPU 0 has 80 GiB of which 70.00 GiB is free.", "A limit on the process"),
         (["--gpus", "1"], 77, 2, "", "The job itself"),
         ([], 9, 30, "", "The GPU had room"),
     ],

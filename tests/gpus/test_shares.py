@@ -78,6 +78,32 @@ def test_a_wait_ends_by_time_by_stop_and_by_a_signal(machine, driver):
     assert "no_room" not in attached.event("start_failed") and not list(driver.shares.iterdir())
 
 
+def test_a_wait_under_nohup_outlasts_a_hangup(machine, driver):
+    driver.set(used_mib=9000)
+    waiter = machine.queue("patient", "--gpus", "1", within=["nohup"])
+    os.killpg(waiter.process.pid, signal.SIGHUP)
+    driver.set(used_mib=0)
+    waiter.started().end()
+    assert waiter.process.returncode == 0
+
+
+def test_a_gpu_without_a_memory_figure_is_taken_by_the_processes_on_it(machine, driver):
+    driver.set(nvmlDeviceGetMemoryInfo=nvml.NOT_SUPPORTED, nvmlDeviceGetMemoryInfo_v2=nvml.NOT_SUPPORTED)
+    assert machine.gpus()[0]["memory_used"] is None and machine.ask("--gpus", "1").returncode == 0
+    driver.set(process=(1, 9 * GIB))
+    refusal = machine.ask("--gpus", "1")
+    assert refusal.returncode == 125 and "9.0 GiB is in use outside tacho" in refusal.stderr
+
+
+def test_a_gpu_that_needs_a_reset_or_has_no_uuid_is_not_given(machine, driver):
+    reset_required, unknown = 16, 999
+    driver.set(count=3)
+    driver.set(0, nvmlDeviceGetUUID=unknown)
+    driver.set(1, nvmlDeviceGetComputeMode=reset_required)
+    assert [gpu["healthy"] for gpu in machine.gpus()] == [False, False, True]
+    assert machine.ask("--gpus", "1").stdout.strip() == nvml.uuid(2)
+
+
 def test_a_wait_obeys_the_terminal(machine, driver):
     driver.set(used_mib=9000)
     with closing(Shell(machine.tacho.env, machine.tacho.folder)) as shell:

@@ -57,6 +57,7 @@ class Device:
         self.handle = handle
         self.index = index  # a MIG instance has its GPU's
         self.is_lost = False
+        self._needs_reset = False
         self._unsupported: set[tuple[str, tuple[Any, ...]]] = set()
         self.uuid: str = self._ask("GetUUID") or f"index-{index}"
         self.name: str | None = self._ask("GetName")
@@ -114,7 +115,9 @@ class Device:
             return "it has had uncorrectable ECC errors since its last reset"
         if is_pending or self._ask("GetRetiredPagesPendingStatus"):
             return "it needs a reset to retire bad memory"
-        return LOST if self.is_lost else None
+        if self._needs_reset:
+            return "the driver says that it needs a reset"
+        return LOST if self.is_lost or self.uuid.startswith("index-") else None
 
     def compute_mode(self) -> str | None:
         return _COMPUTE_MODES.get(self._ask("GetComputeMode"))
@@ -148,6 +151,7 @@ class Device:
             if error.value in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND):
                 self._unsupported.add((question, arguments))
             self.is_lost |= error.value == nvml.NVML_ERROR_GPU_IS_LOST
+            self._needs_reset |= error.value == nvml.NVML_ERROR_RESET_REQUIRED
             return None
 
 

@@ -35,7 +35,10 @@ def room(gpu: Gpu, held: list[Holding]) -> Room:
     inside = sum(holding.used or 0 for holding in held)
     excess = sum(max(0, (holding.used or 0) - (holding.portion.memory or 0)) for holding in held)
     portions = tuple(holding.portion for holding in held)
-    return Room(gpu, portions, max(0, (gpu.memory_used or 0) - inside), excess)
+    used = gpu.memory_used
+    if used is None:  # as with unified memory, where each process's is still known
+        used = sum(filter(None, (gpu.memory_by_pid or {}).values())) - gpu.memory_for_display
+    return Room(gpu, portions, max(0, used - inside), excess)
 
 
 def _use(entry: Entry, sizes: list[int | None], gpu: Gpu) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tachograph.errors import TachoError
 from tachograph.gpus import occupancy
-from tachograph.gpus.allocator import IDLE_BYTES, portion_of
+from tachograph.gpus.allocator import IDLE_BYTES, Room, choose, portion_of
 from tachograph.gpus.grant import Request
 from tachograph.gpus.inventory import Gpu
 from tachograph.gpus.ledger import Entry
@@ -32,6 +32,17 @@ def check_possible(request: Request, gpus: list[Gpu], allowed: list[Gpu], env: M
             else "the driver does not say how much memory there is, so GPUs are given only whole"
         )
     raise TachoError(f"{request.label} can never fit here: {'; '.join(reasons)}. See `tacho gpus`.")
+
+
+def check_possible_inside(request: Request, allowed: list[Gpu], enclosing: list[Entry]) -> None:
+    """Raises if the jobs that are waiting for this run hold what it needs."""
+    held = [portion for entry in enclosing for portion in entry.portions]
+    rooms = [Room(gpu).after(held) for gpu in allowed]
+    if held and not choose(rooms, request, [gpu.uuid for gpu in allowed]):
+        raise TachoError(
+            f"{request.label} can never fit inside {enclosing[0].name}, the run that started this one, which "
+            "holds what it needs. Leave out the GPU flags here, to use that run's share, or there."
+        )
 
 
 def who_holds_what(allowed: list[Gpu], entries: list[Entry], ahead: list[Entry]) -> str:

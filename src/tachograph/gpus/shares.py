@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from tachograph.errors import TachoError
-from tachograph.gpus import allocator, faults, inventory, ledger, mps, occupancy, refusals
+from tachograph.gpus import allocator, faults, inventory, ledger, mps, nesting, occupancy, refusals
 from tachograph.gpus.grant import Grant, NoRoom, Portion, Request
 from tachograph.gpus.ledger import CLAIMING, HELD, WAITING, Claim, Entry
 from tachograph.gpus.nvml import NoGpus, Nvml
@@ -28,8 +28,9 @@ _NOTHING = Grant(())
 class Share:
     """Held until `release`, or until this process and those given to `follow` have all ended."""
 
-    def __init__(self, claim: Claim, grant: Grant, nvml: Nvml) -> None:
+    def __init__(self, claim: Claim, grant: Grant, nvml: Nvml, enclosing: Grant = _NOTHING) -> None:
         self.grant = grant
+        self.enclosing = enclosing  # of the job that this process is part of
         self.nvml = nvml
         self._claim = claim
 
@@ -55,8 +56,12 @@ def take(
     on_queued: Callable[[str], None] = lambda why: None,
     pause: Callable[[float], None] = time.sleep,
     claim: Claim | None = None,
+    is_attached: bool = False,
 ) -> Share:
-    """Raises NoRoom where waiting could help. `env` is the job's. `pause` may raise, to end a wait."""
+    """Raises NoRoom where waiting could help. `env` is the job's. `pause` may raise, to end a wait.
+
+    `is_attached` says that the caller waits for the job, so a share that the caller holds will not come free.
+    """
     claim = claim or Claim(request, name, run_id)
     try:
         try:
@@ -65,20 +70,25 @@ def take(
             raise TachoError(f"no GPU can be given here: {reason}. See `tacho doctor`.") from None
         if request.mps:
             mps.check_installed()
-        portions = _Taker(request, claim, nvml, env).take(on_queued, pause)
+        taker = _Taker(request, claim, nvml, env, is_attached)
+        portions = taker.take(on_queued, pause)
         grant = mps.arrange(Grant(portions), request.mps, env, lambda grant: claim.publish(HELD, [], grant))
     except BaseException:
         claim.release()
         raise
-    return Share(claim, grant, nvml)
+    enclosing = (Grant(entry.portions, entry.mps_pipe) for entry in taker.enclosing())
+    return Share(claim, grant, nvml, next(enclosing, _NOTHING))
 
 
 class _Taker:
-    def __init__(self, request: Request, claim: Claim, nvml: Nvml, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, request: Request, claim: Claim, nvml: Nvml, env: Mapping[str, str], is_attached: bool
+    ) -> None:
         self._request = request
         self._claim = claim
         self._nvml = nvml
         self._env = env
+        self._is_attached = is_attached
 
     def take(self, on_queued: Callable[[str], None], pause: Callable[[float], None]) -> tuple[Portion, ...]:
         request, is_queued, began = self._request, False, ledger.now()
@@ -87,6 +97,8 @@ class _Taker:
             portions = self._choose()
             if portions and self._claim_stands(portions):
                 return portions
+            if self._is_attached and not is_queued:
+                refusals.check_possible_inside(request, self._allowed, self.enclosing())
             self._claim.publish(WAITING if request.wait else CLAIMING, self._uuids, _NOTHING)
             waited = ledger.now() - began
             # Room that someone has only claimed may be free again in a moment.
@@ -105,6 +117,9 @@ class _Taker:
                 pause(_POLL_SECONDS)
             with suppress(OSError):
                 self._claim.refresh()
+
+    def enclosing(self) -> list[Entry]:
+        return nesting.enclosing(self._others)
 
     def _look(self) -> None:
         gpus = inventory.read(self._nvml, faults.noted())

@@ -22,6 +22,15 @@ def variables(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
     return added | _for_frameworks(grant, env) | _for_mps(grant, env)
 
 
+def users_own(env: Mapping[str, str], enclosing: Grant) -> dict[str, str]:
+    """`env` without what was set for the share of the job that started this run."""
+    ours = _for_frameworks(enclosing, {}) | _for_mps(enclosing, {})
+    own = {name: value for name, value in env.items() if ours.get(name) != value}
+    if TORCH in own and TORCH in ours:
+        own[TORCH] = own[TORCH].removesuffix(f",{ours[TORCH]}")
+    return own
+
+
 def _for_frameworks(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
     pools = [
         (framework_pool(part.memory), part.memory_total)

@@ -54,6 +54,9 @@ class Watchdog:
         self._over_since: dict[str, float] = {}
         self._warned_at: dict[str, float] = {}
 
+    def is_over(self, uuid: str, used: int | None) -> bool:
+        return uuid in self._shares and (used or 0) > self._shares[uuid]
+
     def check(self, now: float, used: Mapping[str, int | None]) -> list[Breach]:
         """What to tell or do now. `used` is by UUID; a reading that is unknown starts the grace afresh."""
         breaches = []

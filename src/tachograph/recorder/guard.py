@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.gpus import faults, inventory, mps, pids
+from tachograph.gpus import faults, inventory, mps, nesting, pids
 from tachograph.gpus.grant import Grant
 from tachograph.gpus.nvml import Device, NoGpus, Nvml
 from tachograph.gpus.watchdog import Watchdog, memory_of
@@ -53,7 +53,7 @@ class Guard:
         # The driver first: a process that it lists has then been found by the time that we ask whose it is.
         listed = {uuid: device.memory_by_pid() for uuid, device in self._devices.items()}
         job = self._find_job()
-        used = {uuid: memory_of(job, by_pid) for uuid, by_pid in listed.items()}
+        used = {uuid: self._use_of(uuid, job, by_pid) for uuid, by_pid in listed.items()}
         self._check_sight(used)
         for breach in self._watchdog.check(time.monotonic(), used):
             if not breach.must_stop:
@@ -66,6 +66,7 @@ class Guard:
                     used=breach.used,
                     share=breach.share,
                     grace=breach.grace,
+                    processes=sum(pid in job for pid in listed[breach.uuid] or ()),
                 )
                 say(breach.text)
                 with suppress(TachoError):  # stuck in the driver: there is no more that we can do
@@ -74,6 +75,14 @@ class Guard:
         if self._grant.mps_pipe:
             ours = [listed.get(portion.uuid) or {} for portion in self._grant.gpus]
             self._check_mps({pid for by_pid in ours if pids.are_ours(by_pid) for pid in by_pid if pid in job})
+
+    def _use_of(self, uuid: str, job: dict[int, int], by_pid: dict[int, int | None] | None) -> int | None:
+        used = memory_of(job, by_pid)
+        if by_pid and self._watchdog.is_over(uuid, used):  # only then is the ledger worth reading
+            with suppress(OSError):
+                inner = nesting.in_inner_shares(by_pid, uuid, job, self._start["pid"])
+                return memory_of(job.keys() - inner, by_pid)
+        return used
 
     def _find_job(self) -> dict[int, int]:
         if not procfs.is_alive(self._start["supervisor"], self._start["supervisor_start_ticks"]):

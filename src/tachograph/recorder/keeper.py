@@ -16,7 +16,7 @@ from tachograph.gpus.grant import Grant, NoRoom, Request
 from tachograph.gpus.ledger import Claim
 from tachograph.gpus.notice import notice
 from tachograph.gpus.nvml import Nvml, import_bindings_quickly
-from tachograph.gpus.variables import variables
+from tachograph.gpus.variables import users_own, variables
 from tachograph.gpus.watchdog import grace_in
 from tachograph.recorder import linux, procfs
 from tachograph.recorder.plan import Plan
@@ -34,6 +34,7 @@ class Keeper:
         self._answers = answers
         self._supervisor = os.getppid()
         self._nvml: Nvml | None = None
+        self._enclosing = Grant(())
 
     def run(self) -> None:
         self._leave_the_callers_reach()
@@ -45,7 +46,7 @@ class Keeper:
             return
         except EOFError:
             return
-        added = variables(grant, self._plan.env)
+        added = variables(grant, users_own(self._plan.env, self._enclosing))
         self._answer(grant=grant.as_json(), variables=added, notice=notice(grant, added, grace))
         with open(self._orders, "rb", buffering=0, closefd=False) as lines:
             start = lines.readline()
@@ -73,8 +74,10 @@ class Keeper:
         self._claim.follow(self._supervisor)
         import_bindings_quickly()
         request = Request(**plan.gpus or {})
-        share = shares.take(request, plan.name, "", plan.env, self._on_queued, self._pause, self._claim)
-        self._nvml = share.nvml
+        share = shares.take(
+            request, plan.name, "", plan.env, self._on_queued, self._pause, self._claim, not plan.detach
+        )
+        self._nvml, self._enclosing = share.nvml, share.enclosing
         return share.grant
 
     def _on_queued(self, why: str) -> None:

@@ -126,7 +126,7 @@ class JobShare:
                 raise_signal(signal.SIGTSTP)
                 os.kill(self.keeper_pid, signal.SIGCONT)
                 signal.sigtimedwait([signal.SIGCONT], 0)
-            elif received:
+            elif received and not _is_spared_by_nohup(received.si_signo):
                 raise Interrupted(received)
             try:
                 if message := self._receive(_SIGNAL_POLL_SECONDS):
@@ -160,6 +160,11 @@ class JobShare:
     def _order(self, line: bytes) -> None:
         with suppress(OSError):
             os.write(self._orders, line)
+
+
+def _is_spared_by_nohup(number: int) -> bool:
+    """A signal that is blocked is kept for us even though it is ignored."""
+    return number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
 
 
 def note(folder: str | None, origin: float, kind: str, **fields: Any) -> None:

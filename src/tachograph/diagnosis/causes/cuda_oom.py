@@ -40,7 +40,7 @@ def explain(evidence: Evidence) -> Cause | None:
         used = f"{format_size(gpu.memory_used)} of {format_size(gpu.memory_total)}"
         facts["gpu"] = f"{gpus.label(evidence, key)}: {used} used{own}."
     share = min((part.memory for part in grant.parts if part.memory), default=None)
-    facts["filled"], advice = _what_ran_out(gpu, share, said)
+    facts["filled"], advice = _what_ran_out(gpu, share, bool(grant.gpus), said)
     return Cause("cuda_oom", "out of GPU memory", facts, advice)
 
 
@@ -57,13 +57,21 @@ def _fullest(evidence: Evidence) -> tuple[int, Gpu]:
     return max(recent, key=lambda reading: reading[:2])[2:] if recent else (0, Gpu())
 
 
-def _what_ran_out(gpu: Gpu, share: int | None, said: str) -> tuple[str, str]:
+def _what_ran_out(gpu: Gpu, share: int | None, is_booked: bool, said: str) -> tuple[str, str]:
     """And the advice."""
     tried, total = _size(_TRIED, said), gpu.memory_total or 0
     wanted = (gpu.job_memory or 0) + tried
-    card_had_room = 0 < tried < _size(_FREE, said) - _ROUNDING_BYTES
-    if share and (card_had_room or wanted >= 0.9 * framework_pool(share)):
+    said_free = _size(_FREE, said)
+    card_had_room = 0 < tried < said_free - _ROUNDING_BYTES
+    # Where the error itself says that the card was full, being near the share is not enough.
+    nearness = 1 if re.search(_FREE, said) and said_free < tried else 0.9
+    if share and (card_had_room or wanted >= nearness * framework_pool(share)):
         return f"Its share of {format_size(share)}.", f"{_USE_LESS}, or ask for more with --gpu-memory."
+    if card_had_room:
+        return (
+            "A limit on the process, it seems: the error says that the GPU had room.",
+            "Look for a memory fraction in the job's code or environment, or for an MPS limit.",
+        )
     more = f"{_USE_LESS}, or {'a larger --gpu-memory' if share else 'a GPU with more memory'}."
     if not gpu.job_memory:
         return "The record does not show how much of the GPU was this job's.", more
@@ -71,8 +79,8 @@ def _what_ran_out(gpu: Gpu, share: int | None, said: str) -> tuple[str, str]:
     was_full = free < max(tried + _ROUNDING_BYTES, total / 20)
     if was_full and wanted < 0.95 * total and others > max(tried - free, total / 20):
         held = f"Other processes held {format_size(others)} of that GPU"
-        remedy = "`tacho gpus` shows whose they are" if share else "take a free one with --gpus 1"
-        return "A neighbour: the job alone would have fitted.", f"{held}: {remedy}."
+        remedy = "`tacho gpus` shows whose they are" if is_booked else "take a free one with --gpus 1"
+        return "A neighbour: the job's own use had not filled the GPU.", f"{held}: {remedy}."
     if not share and (wanted >= 0.95 * total or others <= total / 20 or was_full):
         return "The job itself.", more
     return "The GPU had room when last read, so the record does not show what filled it.", more
