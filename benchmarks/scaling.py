@@ -102,7 +102,7 @@ def processes():
 def generated_processes():
     def costs_at(count, seconds, readers):
         with store() as tacho:
-            gpu_node(tacho.home / "runs/generated", seconds, processes=count + 1)
+            gpu_node(tacho.home / "runs/generated", seconds if count else 10, processes=count + 1)
             return reading_costs(tacho, readers)
 
     # Of a longer run the verdict reads seven blocks, whose lengths differ by chance from record to record.
