@@ -32,7 +32,7 @@ def gpu_memory(evidence: Evidence, cause: str) -> int | None:
     peak = max([evidence.peaks.gpu_memory or 0, *at_a_stop])
     if not peak or cause == "cuda_oom":
         return None
-    need = _rounded(max(1.15 * peak, peak + 512 * MIB))
+    need = _rounded(max(1.15 * peak, peak + GIB))  # what a share keeps back from the framework
     # Frameworks fill whatever share they get, so a margin on top of one that was enough would grow each run.
     enough = [part.memory for part in gpus.grant(evidence).parts if part.memory and peak <= part.memory]
     whole_card = max((gpu.memory_total or 0 for gpu in evidence.last_sample.rows(Gpu).values()), default=0)
