@@ -51,7 +51,7 @@ class Line:
     source: str | None
     bytes: int  # in RAM
     requested: int
-    small_objects: int  # the part of `bytes` that is in the interpreter's arenas
+    small_objects: int  # the part of `bytes` that Python may have handed to another line
     pid: int  # of the process that holds most of it
     processes: int
     node: str

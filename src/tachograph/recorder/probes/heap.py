@@ -117,7 +117,8 @@ class HeapProbe(Probe):
             return None
         unexplained_then, retained = self._retention.get(heap.pid, (0, None))
         if abs(unexplained - unexplained_then) > unexplained_then / 4:
-            retained = allocator_retention(self._heap_folder, heap.pid)
+            measured = allocator_retention(self._heap_folder, heap.pid)
+            retained = retained if measured is None else measured  # a dying process gives none
             self._retention[heap.pid] = unexplained, retained
         return retained and min(retained, unexplained)
 
