@@ -14,10 +14,14 @@ from tachograph.diagnosis.messages import Message
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.units import counted, format_duration
 
-_LOST_TOUCH = re.compile(
-    r"(?i)timed? ?out|connection ?(?:reset|closed|refused|aborted)|broken ?pipe|EOFError|failed to recv"
-    r"|remote process exited|ncclRemoteError|Rendezvous\w*Error|DistNetworkError|DistStoreError"
+_LOST_A_PEER = re.compile(
+    r"(?i)remote process exited|ncclRemoteError|Rendezvous\w*Error|DistNetworkError|DistStoreError"
 )
+# A file or a download can end like this too, so it counts only beside a sign of a peer.
+_CUT_OFF = re.compile(
+    r"(?i)timed? ?out|connection ?(?:reset|closed|refused|aborted)|broken ?pipe|EOFError|failed to recv"
+)
+_OF_A_PEER = re.compile(r"(?i)gloo|nccl|c10d|TCPStore|torch[/.]distributed|collective operation|by peer")
 _OF_A_LAUNCHER = re.compile(r"ChildFailedError|CalledProcessError")
 _TORCHRUNS_ROOT_CAUSE = re.compile(r"Root Cause.*?rank +: (\d+)", re.DOTALL)
 # Clocks that nothing has compared may well be this far apart.
@@ -108,7 +112,7 @@ def describe_failure(ordered: list[Node]) -> Facts:
     openings = {
         Standing.FAILED: "{} failed first",
         Standing.SILENT: "The record of {} stops with no ending",
-        Standing.LOST_TOUCH: "{} was the first to lose touch with the others, and none shows why",
+        Standing.LOST_TOUCH: "{} failed first, with a time-out or a lost connection",
         Standing.TORN_DOWN: "{} did not fail by itself",
     }
     sentences = [openings[first.standing].format(first.label) + f": {first.cause.reason.removesuffix('.')}"]
@@ -169,4 +173,8 @@ def _rank_that_printed(evidence: Evidence) -> int | None:
 
 
 def _lost_touch(message: Message) -> bool:
-    return bool(_LOST_TOUCH.search(message.text)) and "DataLoader" not in message.text
+    text = message.text
+    # Only the innermost frame, since a wrapper such as FSDP is among the callers of a model's own code.
+    raised_in = message.frames[-1][0] if message.frames else ""
+    is_cut_off = _CUT_OFF.search(text) and _OF_A_PEER.search(f"{text} {raised_in}")
+    return bool(is_cut_off or _LOST_A_PEER.search(text)) and "DataLoader" not in text

@@ -99,11 +99,25 @@ def test_one_that_failed_first_is_blamed_even_if_it_hung_on_its_way_out(node):
     assert hung.verdict().rank == 0
 
 
-def test_where_all_only_timed_out_nobody_is_said_to_have_failed_first(node):
+def test_where_all_only_timed_out_one_that_did_not_is_suspected(node):
     node(0, (30, WATCHDOG), end=30, status=-signal.SIGABRT)
     stuck = node(1, end=90, status=-signal.SIGTERM)
     stuck.event(90, "torn_down", rank=0)
     told = stuck.verdict().evidence["node"]
-    assert (
-        "failed first" not in told and "Rank 1 on gpu-1 (pod job-1-abcde) neither failed nor finished" in told
-    )
+    assert "failed first, with a time-out or a lost connection" in told
+    assert "Rank 1 on gpu-1 (pod job-1-abcde) neither failed nor finished" in told
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "EOFError: Ran out of input",
+        "botocore.exceptions.ReadTimeoutError: Read timeout on endpoint URL",
+        "TypeError: step() got an unexpected keyword argument 'timeout'",
+    ],
+)
+def test_a_time_out_with_no_sign_of_a_peer_is_the_rank_s_own_error(node, own):
+    in_torch = '  File "/lib/torch/distributed/utils.py", line 1, in wait\nTimeoutError: timed out'
+    node(0, (31, TRACEBACK.format(in_torch)), end=31, clock_ahead=-60)
+    told = node(1, (30, TRACEBACK.format(own)), end=30).verdict().evidence["node"]
+    assert told.startswith("Rank 1 on gpu-1 (pod job-1-abcde) failed first: ") and "1 lost touch" in told
