@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.gpus import is_queued
 from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.record.run import ProcessInfo, Recording, Run
@@ -95,6 +96,8 @@ def select(
     else:
         run = store.find(reference)
     groups = [_everything(found) for found in recordings_of(run) if node in (None, found.place.node)]
+    if all(_is_waiting(group.evidence) for group in groups) and (groups or run.is_starting):
+        raise TachoError(f"{run.name} has not started yet: `tacho why {run.id}` tells what it waits for")
     if pid is None and pattern is None:
         return Selection(run, groups, is_whole_job=True)
     everyone = [process for group in groups for process in group.processes]
@@ -161,6 +164,10 @@ def _everything(recording: Recording) -> Chosen:
             )
         chosen.processes.append(process)
     return chosen
+
+
+def _is_waiting(evidence: Evidence) -> bool:
+    return is_queued(evidence) or (evidence.is_running and bool(evidence.events("pending")))
 
 
 def _is_alive(process: ProcessInfo) -> bool:

@@ -1,0 +1,17 @@
+"""A job that has not started has nothing to profile."""
+
+import pytest
+
+from tests.dashboard.rig import Unstarted, run_folder
+
+GPU_WAIT = {"text": "waiting for 1 whole GPU", "supervisor": 99, "supervisor_start_ticks": 1}
+
+
+@pytest.mark.parametrize(
+    ("command", "event", "fields"),
+    [("stacks", "gpu_wait", GPU_WAIT), ("profile", "pending", {"text": "no node fits"})],
+)
+def test_a_queued_job_is_said_not_to_have_started(tacho, command, event, fields):
+    Unstarted(run_folder(tacho, "waiting")).event(5, event, **fields)
+    done = tacho(command, "waiting")
+    assert done.returncode and "waiting has not started yet" in done.stderr
