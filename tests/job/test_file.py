@@ -44,6 +44,7 @@ kubernetes:
   secrets: [tokens]
   imagePullSecrets: [registry]
   recordClaim: records
+  runtimeClass: nvidia
 """
 THE_SAME_JOB = Job(
     ["torchrun", "--nproc-per-node", 2, "train.py"],
@@ -69,6 +70,7 @@ THE_SAME_JOB = Job(
         secrets=("tokens",),
         image_pull_secrets=("registry",),
         record_claim="records",
+        runtime_class="nvidia",
     ),
 )
 AS_TYPED = ["3.10", "1e-4", "007", "0x1F", "1_000", "True", "no", "null", "~", "12:30", "+1", ".5"]

@@ -85,6 +85,7 @@ _TOLERATION = {
 }
 _KUBERNETES = {
     "serviceAccount": Key(_TEXT, "The pods' service account.", ("serviceaccountname",)),
+    "runtimeClass": Key(_TEXT, "The pods' runtime class, such as nvidia.", ("runtimeclassname",)),
     "runAsUser": Key(_WHOLE, "The uid that the job runs as."),
     "fsGroup": Key(_WHOLE, "The group that owns the pods' volumes."),
     "nodeSelector": Key(Names(_TEXT), "Labels that a node must have."),

@@ -25,12 +25,13 @@ class Kubernetes:
     image_pull_secrets: Sequence[str] = ()
     record_claim: str | None = None  # a volume claim that keeps the whole record
     teardown_seconds: int = 60  # for which the other nodes may go on, once one has failed
+    runtime_class: str | None = None
 
     def __post_init__(self) -> None:
         for key in ("volumes", "secrets", "image_pull_secrets"):
             given = getattr(self, key)
             vars(self)[key] = (given,) if isinstance(given, str) else tuple(given)
-        for name in (self.service_account, self.record_claim, *self.image_pull_secrets):
+        for name in (self.service_account, self.record_claim, self.runtime_class, *self.image_pull_secrets):
             _check(name, _OBJECT, "the name of a Kubernetes object: use small letters, digits, - and .")
         for volume in self.volumes:
             form = "a volume: write CLAIM:/PATH_INSIDE, or CLAIM:/PATH_INSIDE:ro"
