@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tachograph import Job, Kubernetes
+from tachograph.diagnosis.diagnose import diagnose
+from tachograph.record.run import Run
+from tachograph.targets import addresses, runs, start
+from tachograph.targets.base import Options
 from tests import needs
 from tests.kubernetes.target import host_node
 from tests.rigs import images
@@ -62,6 +67,27 @@ class User:
 @pytest.fixture
 def user(cluster, namespace, tacho):
     return User(cluster, namespace, tacho)
+
+
+@pytest.fixture
+def launch(user, tacho, monkeypatch):
+    """In this process, which saves starting one."""
+
+    def launch(options=None, command="train", **keys):
+        for name in ("KUBECONFIG", "TACHO_HOME"):
+            monkeypatch.setenv(name, tacho.env[name])
+        selector = Kubernetes(node_selector={"tests/namespace": user.namespace})
+        job = Job(
+            command, target=user.target, image="trainer:1", workdir=user.project, kubernetes=selector, **keys
+        )
+        return Run.open(start.launch(*start.named(job, options or Options(detach=True))).run_folder)
+
+    yield launch
+    addresses.open_target(user.target).close()
+
+
+def verdict_of(run):
+    return diagnose(run, runs.recordings_of(run))
 
 
 @pytest.fixture

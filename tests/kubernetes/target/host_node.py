@@ -126,6 +126,8 @@ class Pod:
     def step(self, found):
         is_deleted = "deletionTimestamp" in found["metadata"]
         due = self.sidecar if self.main.poll() is not None else self.main if is_deleted else None
+        if len(self.spec["containers"]) > 1 and not is_deleted:  # the others never end
+            due = None
         if due and due not in self.signalled:
             self.signalled.add(due)
             due.terminate()

@@ -89,7 +89,14 @@ def test_a_plain_job_keeps_the_image_s_user_and_takes_whole_gpus_without_the_age
 def test_the_detailed_switch_is_there_exactly_when_it_is_on(described, record):
     plugins = Plugins(collect_resources_detailed=True)
     (main,) = pod_of(described(plugins=plugins, record=record, env={DETAILED_VARIABLE: "true"}))["containers"]
-    assert main.get("env", []) == [{"name": DETAILED_VARIABLE, "value": "true"}] * record
+    assert [it["value"] for it in main["env"] if it["name"] == DETAILED_VARIABLE] == ["true"] * record
+
+
+@pytest.mark.parametrize("asked", [{}, {"gpus": 1}, {"gpu_memory": "1Gi"}, {"gpu_compute": 10}])
+def test_nvidia_s_runtime_shows_no_gpu_to_a_job_that_asked_for_none(described, asked):
+    pod = pod_of(described(resources=Resources(**asked), kubernetes=Kubernetes(runtime_class="nvidia")))
+    is_hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0].get("env", ())
+    assert (pod["runtimeClassName"], is_hidden) == ("nvidia", not asked)
 
 
 @pytest.mark.parametrize(

@@ -8,41 +8,19 @@ from contextlib import suppress
 
 import pytest
 
-from tachograph import Job, Kubernetes, Resources
+from tachograph import Resources
 from tachograph.cluster.api import ApiError
-from tachograph.diagnosis.diagnose import diagnose
 from tachograph.errors import TachoError
-from tachograph.record.run import Run
-from tachograph.targets import addresses, runs, start
+from tachograph.targets import start
 from tachograph.targets.base import NoRoom, NotStarted, Options
 from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.watch import Watch
 from tachograph.units import GIB
+from tests.kubernetes.target.conftest import verdict_of
 from tests.rigs import agent
 from tests.rigs.command import until
 
 pytestmark = pytest.mark.timeout(300)
-
-
-@pytest.fixture
-def launch(user, tacho, monkeypatch):
-    """In this process, which saves starting one."""
-
-    def launch(options=None, **keys):
-        for name in ("KUBECONFIG", "TACHO_HOME"):
-            monkeypatch.setenv(name, tacho.env[name])
-        selector = Kubernetes(node_selector={"tests/namespace": user.namespace})
-        job = Job(
-            "train", target=user.target, image="trainer:1", workdir=user.project, kubernetes=selector, **keys
-        )
-        return Run.open(start.launch(*start.named(job, options or Options(detach=True))).run_folder)
-
-    yield launch
-    addresses.open_target(user.target).close()
-
-
-def verdict_of(run):
-    return diagnose(run, runs.recordings_of(run))
 
 
 def bound_pods(user, count=1):
@@ -88,11 +66,11 @@ def test_a_pod_that_pod_security_refuses_fails_the_launch(user, launch):
     user.assert_nothing_is_left()
 
 
-@pytest.mark.parametrize("resource", ["services", "pods/log"])
+@pytest.mark.parametrize("resource", ["services", "pods", "pods/log", "pods/exec"])
 def test_a_missing_right_is_named_and_nothing_is_left(user, launch, resource):
     user.lose(resource)
     with pytest.raises(TachoError, match=f'cannot .* resource "{resource}"'):
-        launch(nodes=2)
+        launch(Options(), outputs=["model"]) if resource == "pods/exec" else launch(nodes=2)
     user.assert_nothing_is_left()
 
 

@@ -48,6 +48,7 @@ class Fate(NamedTuple):
     detail: str | None = None
     over_share: str | None = None  # what the node's agent said
     failed_rank: int | None = None  # because of which the Job ended this pod
+    is_counted_as_failed: bool = False  # by the Job, which knows no more than that
 
 
 def fate_of(namespace: Namespace, job: Object | None, pod: Object | None, rank: int) -> Fate:
@@ -59,7 +60,8 @@ def fate_of(namespace: Namespace, job: Object | None, pod: Object | None, rank: 
             return fate._replace(not_started=f"the node refused its pod: {said}")
         reason = _DISRUPTIONS.get(disruption.get("reason", ""), "its pod was evicted")
         return fate._replace(eviction=reason, detail=said)
-    if pod and status.has_ended(pod) and "deletionTimestamp" not in pod["metadata"]:
+    is_over = pod and (status.has_ended(pod) or status.is_held_open(pod, JOB))
+    if pod and is_over and "deletionTimestamp" not in pod["metadata"]:
         if fate.exit_code and pod["spec"].get("resourceClaims"):
             stops = _events(namespace, pod["metadata"]["name"], STOPPED_REASON)
             return fate._replace(over_share=stops[-1]["message"] if stops else None)
@@ -76,7 +78,8 @@ def _of_container(pod: Object) -> Fate:
     ended = status.state_of(pod, JOB, "terminated")
     if not ended or ended.get("reason") == "ContainerStatusUnknown":  # whose exit code is made up
         return Fate()
-    limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
+    (container,) = (it for it in pod["spec"]["containers"] if it["name"] == JOB)
+    limit = container.get("resources", {}).get("limits", {}).get("memory")
     has_failed_early = ended.get("reason") == "StartError" or ended["exitCode"] == START_FAILED
     return Fate(
         exit_code=ended["exitCode"],
@@ -102,7 +105,9 @@ def _of_deleted(namespace: Namespace, job: Object | None, rank: int, fate: Fate)
         return fate._replace(failed_rank=int(disrupted[2]))
     if fate.exit_code is not None:
         return fate._replace(eviction="its pod was deleted")
-    return fate._replace(exit_code=0) if outcome == "completed" else fate
+    if outcome == "completed":
+        return fate._replace(exit_code=0)
+    return fate._replace(is_counted_as_failed=outcome == "failed")
 
 
 def _events(namespace: Namespace, pod: str, *reasons: str) -> list[Object]:
@@ -130,6 +135,8 @@ def events_of(fate: Fate, recording: Recording, has_record: bool, stop_grace: fl
             found.append({"event": "evicted", **said, "by": _BY})
         elif fate.failed_rank is not None:
             found.append({"event": "torn_down", "rank": fate.failed_rank})
+        elif fate.is_counted_as_failed:
+            found.append({"event": "pod_failed"})
     if fate.over_share:
         found.append({"event": "stopped_by_agent", "text": fate.over_share})
     return [{"time": round(time, 3)} | event for event in found]

@@ -24,6 +24,8 @@ _COLLECTING_SECONDS = 600
 _KEPT_SECONDS = 30 * DAY
 _MASTER_PORT = "29500"
 _JOB_LABEL = "batch.kubernetes.io/job-name"
+# CUDA's images ask NVIDIA's runtime for every GPU of the node.
+_NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 _SIDECAR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
 
 
@@ -43,6 +45,11 @@ def folder_name(job: Job, run_id: str) -> str:
 
 def is_shared(job: Job) -> bool:
     return bool(job.resources.gpu_memory or job.resources.gpu_compute)
+
+
+def is_collected(job: Job) -> bool:
+    """Its outputs must be fetched from the pod, while that lasts."""
+    return bool(job.outputs and not job.kubernetes.record_claim)
 
 
 def program(role: str) -> list[str]:
@@ -141,6 +148,7 @@ def _pod(job: Job) -> Object:
     return {
         "restartPolicy": "Never",
         "serviceAccountName": asked.service_account,
+        "runtimeClassName": asked.runtime_class,
         "nodeSelector": dict(asked.node_selector),
         "tolerations": [dict(toleration) for toleration in asked.tolerations],
         "imagePullSecrets": [{"name": name} for name in asked.image_pull_secrets],
@@ -166,17 +174,16 @@ def _job_pod(job: Job, name: str, secrets: list[Object]) -> Object:
     main = _container(job, JOB, needed + mounts) | {
         "command": program("job"),
         "args": [word.replace("$", "$$") for word in job.command],
-        "env": _variables(job, name),
+        "env": _variables(job, name) + [_NO_GPUS] * (not job.resources.gpu_count),
         "envFrom": [
             {"secretRef": {"name": secret}} for secret in job.kubernetes.secrets if ":" not in secret
         ],
         "resources": _resources(job),
     }
-    is_collected = job.outputs and not job.kubernetes.record_claim
     pod = _pod(job) | {
         # So that the sidecar sees the job end, and can look into it without using its memory.
         "shareProcessNamespace": True,
-        "terminationGracePeriodSeconds": _COLLECTING_SECONDS if is_collected else GRACE_SECONDS,
+        "terminationGracePeriodSeconds": _COLLECTING_SECONDS if is_collected(job) else GRACE_SECONDS,
         "initContainers": [sidecar],
         "containers": [_given(main)],
         "volumes": ours + volumes,
@@ -206,9 +213,7 @@ def _container(job: Job, name: str, mounts: list[Object]) -> Object:
 
 
 def _helper(job: Job, mounts: list[Object]) -> Object:
-    # CUDA's images ask NVIDIA's runtime for every GPU of the node.
-    no_gpus = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
-    return _container(job, SIDECAR, mounts) | {"env": [no_gpus], "resources": _SIDECAR_RESOURCES}
+    return _container(job, SIDECAR, mounts) | {"env": [_NO_GPUS], "resources": _SIDECAR_RESOURCES}
 
 
 def _resources(job: Job) -> Object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,8 @@ from tachograph.errors import TachoError
 from tachograph.recorder.voice import say
 from tachograph.targets.base import Unreachable
 
-_VANISHING_SECONDS = 10
+_VANISHING_SECONDS = _CONFLICT_SECONDS = 10
+_ANSWER_SECONDS = 30
 
 
 class Namespace:
@@ -28,6 +30,10 @@ class Namespace:
         self.api = Api.from_kubeconfig(path, context)
         self.context = context or config.list_kube_config_contexts(path)[1]["name"]  # type: ignore[no-untyped-call]
 
+    @property
+    def server(self) -> str:
+        return str(self.api.client.configuration.host)
+
     def path(self, kind: str, version: str = "v1") -> str:
         version = "batch/v1" if kind == "Job" else version
         return f"/api{'s' * ('/' in version)}/{version}/namespaces/{self.name}/{kind.lower()}s"
@@ -38,18 +44,29 @@ class Namespace:
             reference = {key: owner["metadata"][key] for key in ("name", "uid")}
             owners = [{"apiVersion": "batch/v1", "kind": "Job", **reference}]
             manifest = manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owners}}
-        try:
-            return self.api.create(self.path(manifest["kind"], manifest["apiVersion"]), manifest)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-        return None
+        deadline = time.monotonic() + _CONFLICT_SECONDS
+        while True:
+            try:
+                return self.api.create(self.path(manifest["kind"], manifest["apiVersion"]), manifest)
+            except ApiError as error:
+                if error.status == 409 and str(error).endswith("already exists"):
+                    return None
+                # A quota answers 409 too, when it is counting someone else's object at that moment.
+                if error.status != 409 or time.monotonic() > deadline:
+                    raise
+            time.sleep(random.uniform(0, 0.2))
 
-    def check_rights(self) -> None:
+    def check_rights(self, needs_exec: bool) -> None:
         """Those whose lack would show only once the job had started. No object has this name."""
+        for kind in ("Job", "Pod"):
+            query = named("-") | {"resourceVersion": "0"}  # or the server may wait seconds for its cache
+            self.api.get(self.path(kind), **query)
+            with self.api.stream(self.path(kind), _ANSWER_SECONDS, watch=True, **query):
+                pass
         for ask, path in (
             (self.api.get, f"{self.path('Pod')}/-/log"),
             (self.api.delete, f"{self.path('Job')}/-"),
+            *[(self.api.get, f"{self.path('Pod')}/-/exec")] * needs_exec,
         ):
             try:
                 ask(path)
@@ -95,6 +112,9 @@ class Namespace:
 
     def discard(self, job: str) -> None:
         self.delete(job)
+        self.await_deletion(job)
+
+    def await_deletion(self, job: str) -> None:
         deadline = time.monotonic() + _VANISHING_SECONDS
         with suppress(ApiError):
             while self.job(job):
@@ -110,6 +130,11 @@ def named(name: str) -> dict[str, str]:
 
 def of_job(name: str) -> dict[str, str]:
     return {"labelSelector": f"batch.kubernetes.io/job-name={name}"}
+
+
+def may_pass(error: ApiError) -> bool:
+    """For what was allowed before. A login can be renewed, and a server that has just started refuses all."""
+    return error.is_passing or error.status in (401, 403)
 
 
 def explained(error: ApiError) -> TachoError:

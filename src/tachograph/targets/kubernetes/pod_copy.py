@@ -179,3 +179,5 @@ def _unseen(notes: Notes) -> Iterator[tuple[str, str]]:
         what = f"anything after {format_duration(notes.time)}" if notes.has_record else "the pod's record"
         gone = f"the pod or its log was gone before it was read: {_KEEP_IT_ALL}"
         yield what, gone if notes.is_closed else f"its log cannot be read for now: {notes.log_error}"
+        if fate.is_counted_as_failed and notes.stop_grace is None:
+            yield "the pod's exit code", "the Job counts the pod as failed, and keeps no more than that"

@@ -17,7 +17,7 @@ from tachograph.targets.base import Request
 from tachograph.targets.kubernetes import claim_reader, status
 from tachograph.targets.kubernetes.fate import Fate
 from tachograph.targets.kubernetes.manifests import GRACE_SECONDS, JOB, SIDECAR
-from tachograph.targets.kubernetes.namespace import Namespace, explained
+from tachograph.targets.kubernetes.namespace import Namespace, explained, may_pass
 from tachograph.targets.kubernetes.tracker import Tracker
 from tachograph.targets.kubernetes.visit import Visit
 
@@ -29,6 +29,7 @@ class SentRun:
     def __init__(self, namespace: Namespace, placement: Placement) -> None:
         self._namespace, self.placement = namespace, placement
         self.tracker = Tracker(namespace, placement)
+        self._is_collection_delayed = self._has_tried_the_claim = False
 
     def pull(self, patience: float) -> bool:
         time.sleep(patience)
@@ -39,7 +40,7 @@ class SentRun:
             self._abandon(failed[0])
             waiting = []
         if not waiting:
-            self._fill_gaps()
+            self.fill_gaps()
             self.tracker.close()
         return bool(waiting)
 
@@ -53,7 +54,7 @@ class SentRun:
         for copy in self.tracker.open_copies:
             copy.end(Fate(not_started="it was withdrawn", failed_rank=failed_rank))
 
-    def _fill_gaps(self) -> None:
+    def fill_gaps(self) -> None:
         claim = self.placement.state["kubernetes"]["record_claim"]
         every = ((copy, copy.notes) for copy in self.tracker.copies)
         lacking = [
@@ -61,12 +62,16 @@ class SentRun:
             for copy, notes in every
             if notes.gaps or not (notes.has_last_line or copy.recording.first("start_failed", "stop"))
         ]
-        if claim and lacking:
+        if claim and lacking and not self._has_tried_the_claim:
+            self._has_tried_the_claim = True
             try:
                 with claim_reader.visit_claim(self._namespace, self.placement) as visit:
                     claim_reader.fill_gaps(visit, self.placement, lacking)
+                self.placement.state["is_cut_short"] = False
             except TachoError as error:
-                say(f"{error}. The whole record is on {claim}, in tachograph/runs/{self.placement.run_id}.")
+                self.placement.state["is_cut_short"] = True
+                run = self.placement.run_id
+                say(f"{error}. The record is on {claim}, in tachograph/runs/{run}: try `tacho fetch {run}`.")
 
     def _running_pods(self) -> dict[int, Object]:
         """A pod's record can be here before its status says that it runs."""
@@ -74,7 +79,7 @@ class SentRun:
             rank: pod
             for rank, pod in self.tracker.pods.items()
             if status.has_run(pod, JOB) or self.tracker.copies[rank].notes.has_record
-            if not status.has_ended(pod)
+            if not status.has_ended(pod) and not self.tracker.copies[rank].notes.is_closed
         }
 
     def ask(self, request: Request) -> list[Any]:
@@ -126,7 +131,7 @@ class SentRun:
         self._namespace.delete(self.tracker.name)
         self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS + 10)
         self.tracker.give_up()
-        self._fill_gaps()
+        self.fill_gaps()
         self._namespace.discard(self.tracker.name)
         self.placement.is_complete = True
         self.placement.save()
@@ -145,20 +150,20 @@ class SentRun:
 
     def _collect_outputs(self) -> None:
         """From a pod whose sidecar is waiting for that, because there is no claim to keep them."""
-        state, pod = self.placement.state, self._running_pods().get(0)
-        if (
-            not pod
-            or not state["outputs"]
-            or state["kubernetes"]["record_claim"]
-            or state.get("was_collected")
-        ):
+        pod = self.tracker.awaits_collection and self._running_pods().get(0)
+        if not pod or not self.tracker.copies[0].notes.has_last_line:
             return
-        if self.tracker.copies[0].notes.has_last_line:
-            state["was_collected"] = True
-            try:
-                self._fetch(Visit(self._namespace, pod["metadata"]["name"], "last"))
-            except (TachoError, OSError) as error:
-                say(f"the outputs could not be brought back, and go with the pod: {error}")
+        try:
+            self._fetch(Visit(self._namespace, pod["metadata"]["name"], "last"))
+        except (TachoError, OSError) as error:
+            if isinstance(error, ApiError) and may_pass(error):  # it was not reached, so it still waits
+                if not self._is_collection_delayed:
+                    say(f"the outputs cannot be brought back for now: {explained(error)}")
+                self._is_collection_delayed = True
+                return
+            say(f"the outputs could not be brought back, and go with the pod: {error}")
+        self.placement.state["was_collected"], self.tracker.awaits_collection = True, False
+        self.placement.save()
 
     def fetch_outputs(self) -> None:
         state = self.placement.state

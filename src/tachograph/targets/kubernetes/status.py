@@ -19,10 +19,20 @@ def has_ended(pod: Object) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
+def is_held_open(pod: Object, container: str) -> bool:
+    """That container has ended, but the cluster has added others, such as a mesh's proxy, that never do."""
+    has_others = len(pod["spec"]["containers"]) > 1
+    return has_others and not has_ended(pod) and state_of(pod, container, "terminated") is not None
+
+
+def is_overdue(stamp: str | None) -> bool:
+    due = unix_time(stamp)
+    return due is not None and time.time() > due + OVERDUE_SECONDS
+
+
 def is_forsaken(pod: Object) -> bool:
     """It should be gone by now, but its node does not answer. Its status then stays as it was."""
-    due = unix_time(pod["metadata"].get("deletionTimestamp"))
-    return due is not None and time.time() > due + OVERDUE_SECONDS
+    return is_overdue(pod["metadata"].get("deletionTimestamp"))
 
 
 def state_of(pod: Object, container: str, kind: str, when: str = "state") -> Object | None:

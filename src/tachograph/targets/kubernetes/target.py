@@ -61,13 +61,13 @@ class KubernetesTarget(Target):
         if placement.state.get("is_submitted") or placement.is_complete:
             return
         with _explaining():
-            namespace = Namespace(placement.state.get("context", self._context), self._namespace)
+            namespace = self._namespace_of(placement)
             name = placement.state.get("name") or manifests.new_name(job.name)
             objects = manifests.of_job(job, name, placement.run_id, options.interval)
             _warn(job)
             for warning in check_sharing(namespace.api, namespace.name) if manifests.is_shared(job) else ():
                 say(warning)
-            namespace.check_rights()
+            namespace.check_rights(needs_exec=manifests.is_collected(job))
             if not placement.state:
                 placement.state |= _state(job, options, name, namespace)
                 placement.save()
@@ -88,12 +88,18 @@ class KubernetesTarget(Target):
             raise (type(error) if isinstance(error, NotStarted) else NotStarted)(str(error)) from None
 
     def _clear_up(self, namespace: Namespace, run: SentRun, reason: str) -> None:
+        """The run stays open unless its Job is known to be going."""
         run.tracker.close()
+        try:
+            namespace.delete(run.tracker.name)
+        except ApiError as error:
+            raise TachoError(
+                f"{reason.removesuffix('.')}. Its Job could not be deleted, and may yet start: "
+                f"{explained(error)}. Withdraw it with `tacho stop {run.placement.run_id}`"
+            ) from None
         for copy in run.tracker.open_copies:
             copy.end(Fate(not_started=reason))
-        with _explaining():
-            if namespace.job(run.tracker.name):
-                namespace.discard(run.tracker.name)
+        namespace.await_deletion(run.tracker.name)
 
     def pull(self, placement: Placement, patience: float = 0) -> bool:
         with _explaining():
@@ -105,13 +111,16 @@ class KubernetesTarget(Target):
             return [run.stop(request["grace"])] if request["kind"] == "stop" else run.ask(request)
 
     def fetch_outputs(self, placement: Placement) -> None:
-        if placement.state["outputs"]:
-            with _explaining():
+        with _explaining():
+            if placement.state.get("is_cut_short"):
+                self._run(placement).fill_gaps()
+                placement.save()
+            if placement.state["outputs"]:
                 self._run(placement).fetch_outputs()
 
     def remove(self, placement: Placement) -> None:
         with _explaining():
-            Namespace(placement.state["context"], self._namespace).discard(placement.state["name"])
+            self._namespace_of(placement).discard(placement.state["name"])
 
     def gpus(self) -> list[dict[str, Any]]:
         with _explaining():
@@ -124,9 +133,22 @@ class KubernetesTarget(Target):
     def _run(self, placement: Placement) -> SentRun:
         name = placement.state["name"]
         if name not in self._runs:
-            self._runs[name] = SentRun(Namespace(placement.state["context"], self._namespace), placement)
+            self._runs[name] = SentRun(self._namespace_of(placement), placement)
         self._runs[name].placement = placement
         return self._runs[name]
+
+    def _namespace_of(self, placement: Placement) -> Namespace:
+        """Many clusters have a context of the same name, and one cluster may change its address."""
+        state = placement.state
+        namespace = Namespace(state.get("context", self._context), self._namespace)
+        if state.get("server", namespace.server) != namespace.server:
+            if not namespace.job(state["name"]):
+                raise TachoError(
+                    f"it was sent to the cluster at {state['server']}, but its context now leads to "
+                    f"{namespace.server}, which does not have its Job: set KUBECONFIG as it was"
+                )
+            state["server"] = namespace.server
+        return namespace
 
 
 @contextmanager
@@ -148,7 +170,7 @@ def _refusals(job: Job, options: Options) -> Iterator[tuple[object, str]]:
         "a pod that is killed cannot run --on-exit: use `tacho logs -f RUN; tacho why RUN --json | COMMAND`",
     )
     yield (
-        job.outputs and not job.kubernetes.record_claim and (options.detach or job.nodes > 1),
+        manifests.is_collected(job) and (options.detach or job.nodes > 1),
         "the outputs of a detached job, or of several nodes, would be lost with the pods: "
         "name a volume claim in kubernetes.recordClaim, which keeps them until they are fetched",
     )
@@ -167,7 +189,7 @@ def _refusals(job: Job, options: Options) -> Iterator[tuple[object, str]]:
 def _warn(job: Job) -> None:
     if job.resources.gpu_compute and not job.resources.gpu_memory:
         say("on Kubernetes a share that names no memory takes all of the GPU's: add --gpu-memory to share it")
-    if job.outputs and not job.kubernetes.record_claim:
+    if manifests.is_collected(job):
         say("with no kubernetes.recordClaim, the outputs are lost unless tacho is attached at the end")
 
 
@@ -177,6 +199,7 @@ def _state(job: Job, options: Options, name: str, namespace: Namespace) -> dict[
     return {
         "name": name,
         "context": namespace.context,
+        "server": namespace.server,
         "nodes": job.nodes,
         "image": job.image,
         "kubernetes": asdict(job.kubernetes),

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tachograph.cluster.api import ApiError, Object
+from tachograph.record import launchers
 from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
 from tachograph.targets.kubernetes import status
@@ -31,6 +32,9 @@ class Tracker:
     def __init__(self, namespace: Namespace, placement: Placement) -> None:
         self._namespace, self.name = namespace, placement.state["name"]
         self.copies = [PodCopy(placement, rank) for rank in range(placement.state["nodes"])]
+        self._placement, state = placement, placement.state
+        is_collected = state["outputs"] and not state["kubernetes"]["record_claim"]
+        self.awaits_collection = bool(is_collected and not state.get("was_collected"))
         self.job: Object | None = None
         self.pods: dict[int, Object] = {}  # by rank
         self.obstacles: dict[int, Obstacle] = {}
@@ -50,10 +54,16 @@ class Tracker:
     def update(self, follow: bool) -> None:
         """To follow is to keep connections open for the next call, and to tell the user of obstacles."""
         with self._lock:
+            # Asked before looking, since the launch may finish in between.
+            is_being_sent = not self._placement.state.get("is_submitted") and launchers.pids(
+                self._placement.run_folder
+            )
             self._look(follow)
             copies = self.open_copies
             if follow and any(map(self._is_gone, copies)):
                 self._look(follow=False)  # two watches need not be in step
+            if is_being_sent and not self.job:
+                return
             self._explain(copies, follow)
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 list(pool.map(lambda copy: self._update(copy, follow), copies))
@@ -132,6 +142,8 @@ class Tracker:
             self._close(copy)
         elif pod and status.has_run(pod, SIDECAR):
             (self._stream if follow else self._read)(copy, pod)
+            if status.is_held_open(pod, JOB):
+                self._finish_held(copy, pod, follow)
         if not notes.has_record and not copy.notes.fate:
             obstacle = self.obstacles.get(copy.rank)
             reason = obstacle.sentence if obstacle else "its pod has not started yet."
@@ -152,6 +164,21 @@ class Tracker:
         if is_hopeless:
             del self._failures[copy.rank]
         self._close(copy, str(error) if error and not is_hopeless else None)
+
+    def _finish_held(self, copy: PodCopy, pod: Object, follow: bool) -> None:
+        ended = status.state_of(pod, JOB, "terminated") or {}
+        if copy.notes.has_last_line:
+            if self.awaits_collection:
+                return
+        elif not status.is_overdue(ended.get("finishedAt")):
+            return
+        self._finish(copy, pod, follow)
+        others = ", ".join(it["name"] for it in pod["spec"]["containers"] if it["name"] != JOB)
+        self._tell(
+            "held",
+            f"the job has ended, but its pod keeps what it was given for as long as {others} runs: "
+            f"`tacho rm {self._placement.run_id}` or `kubectl delete job {self.name}` frees it",
+        )
 
     def _close(self, copy: PodCopy, log_error: str | None = None) -> None:
         copy.end(fate_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank), log_error)

@@ -6,7 +6,8 @@ import time
 
 from tachograph.cluster.api import ApiError
 from tachograph.recorder.voice import say
-from tachograph.targets.base import NoRoom, NotStarted, Options
+from tachograph.targets.base import NoRoom, NotStarted, Options, Unreachable
+from tachograph.targets.kubernetes.namespace import explained, may_pass
 from tachograph.targets.kubernetes.tracker import Tracker
 from tachograph.units import format_duration
 
@@ -27,8 +28,11 @@ def await_start(tracker: Tracker, options: Options) -> None:
             tracker.update(follow=True)
             heard = time.monotonic()
         except ApiError as error:
-            if not error.is_passing or time.monotonic() - heard > _OUTAGE_SECONDS:
+            if not may_pass(error):
                 raise
+            if time.monotonic() - heard > _OUTAGE_SECONDS:
+                raise Unreachable(str(explained(error))) from None
+            continue  # what was last heard is no ground for withdrawing the job
         now, obstacles = time.monotonic(), tracker.obstacles
         limited = [rank for rank, obstacle in obstacles.items() if obstacle.patience < float("inf")]
         blocked_since = {rank: blocked_since.get(rank, now) for rank in limited}
