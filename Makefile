@@ -6,7 +6,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/tacho demo
 
 test: .venv/ready
-	.venv/bin/pytest --numprocesses 4 --dist loadfile -m "not heavy and not kubelet"
+	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder -m "not heavy and not kubelet"
 
 test-jobs: .venv-jobs/ready
 	.venv-jobs/bin/pytest -m heavy

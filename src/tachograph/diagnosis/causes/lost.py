@@ -43,4 +43,7 @@ def explain(evidence: Evidence) -> Cause | None:
         facts["signal"] = describe_received(evidence, received)
         if received["number"] == signal.SIGTERM and evidence.end - received["time"] <= GRACE_SECONDS:
             advice = f"{AFTER_SIGTERM} {advice}"
+    if evidence.events("pod_failed"):
+        reason = "its Job counts the pod as failed, but the pod was gone before it was read"
+        return Cause("lost", reason, facts, "Keep the record on a volume claim, with `recordClaim`.")
     return Cause("lost", "the recorder ended without seeing the job end", facts, advice)
