@@ -25,7 +25,7 @@ limited() {{ inside $1 $tacho run --memory 64Mi --cpus 0.9 bash -c "$limits; exe
 
 mkdir $C/pod; echo 120M > $C/pod/memory.max; echo 1 > $C/pod/memory.oom.group
 inside pod $tacho run $python leak.py; keep group
-$tacho export --all > group.csv
+cp -r $TACHO_HOME/runs/* group
 
 mkdir -p $C/job/step/task
 for level in job job/step; do echo +memory > $C/$level/cgroup.subtree_control; done
@@ -80,8 +80,8 @@ def test_a_group_kill_takes_the_recorder_and_is_still_explained(results):
     assert kinds(verdict) == {"memory_growth"}
 
 
-def test_v2_gives_pressure_and_the_kernels_peak(results):
-    metrics = {line.split(",")[4] for line in (results / "group.csv").read_text().splitlines()}
+def test_v2_gives_pressure_and_the_kernels_peak(results, tacho):
+    metrics = {row["metric"] for row in tacho.rows(results / "group", "--all")}
     assert {"cgroup_pressure_memory_usec", "cgroup_memory_peak", "cgroup_memory_working_set"} <= metrics
 
 

@@ -50,6 +50,35 @@ def test_kinds_that_the_interpreter_reuses_are_marked(jobs, version):
     assert shares == pytest.approx([1, 1, 1, 1, 0], abs=0.03)
 
 
+@pytest.mark.parametrize("version", rig.VERSIONS)
+def test_the_hooks_rest_in_a_steady_job_and_come_back_for_a_leak(jobs, version):
+    source = """
+        import tracemalloc
+        def hook():
+            allocator = (pointer * 5)()
+            ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
+            return allocator[1]
+        def churn(count, size=400):
+            for _ in range(count):
+                scratch = b"s" * size
+        ours = hook()
+        early_peak = [b"p" * size for size in [400] * 200_000]
+        tracemalloc.start()
+        churn(100_000)
+        tracemalloc.stop()
+        churn(100_000)
+        assert hook() != ours
+        del early_peak
+        kept = []
+        for _ in range(150):
+            churn(4000)
+            kept.extend(b"k" * size for size in [400] * 1000)  # keeps
+        assert hook() == ours
+        pause()
+    """
+    assert jobs.ready(source, rig.python(version)).held("keeps") == pytest.approx(150_000 * 448, rel=0.3)
+
+
 @pytest.mark.parametrize("allocator", ["", "malloc"])
 def test_an_object_counts_once_however_it_came_by_its_size(jobs, allocator):
     source = """

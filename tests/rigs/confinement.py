@@ -43,6 +43,8 @@ def confine(cleanup, scratch_parent, memory=None, cpus=None, pids=None, shm=None
                 path.write_text(str(parse_size(memory)))
     if cpus:
         (folders["cpu"] / "cpu.cfs_quota_us").write_text(str(round(cpus * 100_000)))
+        # So that its quota holds it back, and not the tests that run beside it.
+        (folders["cpu"] / "cpu.shares").write_text("100000")
     if pids:
         (folders["pids"] / "pids.max").write_text(str(pids))
     if shm:
