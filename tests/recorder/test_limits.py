@@ -26,7 +26,7 @@ def test_cpus_throttle(tacho, confine):
     job = python(
         "import time\nend = time.time() + 3\nwhile time.time() < end: pass\nprint(time.process_time())"
     )
-    assert float(tacho.run(job, "--cpus", "0.2", within=confine()).stdout) < 1.2
+    assert float(tacho.run(job, "--cpus", "0.2", within=confine(cpus=1)).stdout) < 1.2
     assert kinds(tacho.why()) == {"cpu_throttled"}
 
 
