@@ -3,10 +3,10 @@ from contextlib import ExitStack
 import pytest
 
 from tests.rigs import network, sshd
-from tests.targets.sites.docker import *  # noqa: F403
-from tests.targets.sites.gce import *  # noqa: F403
-from tests.targets.sites.local import *  # noqa: F403
-from tests.targets.sites.ssh import *  # noqa: F403
+from tests.targets.sites.docker import docker_site, dockerd, engine, ssh_docker_site  # noqa: F401
+from tests.targets.sites.gce import cloud, gce_site  # noqa: F401
+from tests.targets.sites.local import local_site  # noqa: F401
+from tests.targets.sites.ssh import gpu_machine, ssh_site  # noqa: F401
 
 
 @pytest.fixture(params=["local", "docker", "ssh", "ssh_docker", "gce"])
