@@ -31,7 +31,7 @@ END
 cat >/run/containerd.toml <<END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "docker.io/$PAUSE"
+sandbox_image = "$PAUSE"
 enable_cdi = true
 disable_apparmor = true
 cni.bin_dir = "$RIGS/kubernetes/lib/cni"
