@@ -21,15 +21,12 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Each runs even if an earlier one misses its target.
 bench: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[bench]'
-	.venv/bin/python -m benchmarks.recorder_cost
 	.venv/bin/python benchmarks/heap_cost.py --seeds 2 --repeats 3
-	.venv/bin/python -m benchmarks.scaling
-	.venv/bin/python -m benchmarks.timeline_cost
-	.venv/bin/python -m benchmarks.share_cost
-	.venv/bin/python -m benchmarks.ssh_cost
-	.venv/bin/python -m benchmarks.agent_cost
+	status=0; for name in recorder_cost scaling timeline_cost share_cost ssh_cost agent_cost; do \
+	    .venv/bin/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # CPython's and NumPy's own tests, with and without the heap sampler.
 suites: .venv/ready
