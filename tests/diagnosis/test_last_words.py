@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from tachograph.recorder.channel import open_channels
 from tests import needs
 from tests.rigs.command import python
 
@@ -16,7 +17,12 @@ NO_SPACE = "OSError(28, 'No space left on device')"
 
 
 def caught(error):
-    return f"import sys, time, traceback\ntry: raise {error}\nexcept Exception: traceback.print_exc()\n"
+    """It goes on once that has been read, so that a pause after it is as long in the record."""
+    return (
+        f"import fcntl, sys, termios, time, traceback\ntry: raise {error}\n"
+        "except Exception: traceback.print_exc()\n"
+        "while any(fcntl.ioctl(2, termios.FIONREAD, bytes(4))): time.sleep(0.01)\n"
+    )
 
 
 ENDINGS = {
@@ -36,7 +42,7 @@ ENDINGS = {
     "then succeeded": (caught(OOM), "ok"),
     "then another error": (caught(OOM) + "raise KeyError('label')", "error"),
     "then more steps": (caught(NO_SPACE) + "time.sleep(0.2); print('step 2'); sys.exit(1)", "error"),
-    "said it recovered": (caught(OOM) + "print('retrying with a smaller batch'); sys.exit(1)", "error"),
+    "said it recovered": (caught(OOM) + "time.sleep(0.1); print('retrying'); sys.exit(1)", "error"),
     "then silent work": (caught(OOM) + "time.sleep(3); sys.exit(1)", "error"),
     "then steps and a time-out": (
         caught(OOM) + "time.sleep(0.2); print('step 2', flush=True); time.sleep(0.2); raise TimeoutError",
@@ -57,6 +63,30 @@ def test_the_cause_is_the_error_that_it_ended_on(tacho, name, stderr):
     code, cause = ENDINGS[name]
     (tacho.folder / "job.py").write_text(code)
     assert tacho.verdict_of([sys.executable, "job.py"], stderr=stderr)["cause"] == cause
+
+
+@pytest.mark.parametrize("flushed_at", [4.899, 4.901])
+def test_an_early_line_that_is_flushed_at_the_end_is_no_recovery(record, flushed_at):
+    record.prints(flushed_at, "Resuming from epoch 3\n", stream=1)
+    record.prints(
+        4.9,
+        'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n'
+        "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB\n",
+    )
+    assert record.ends(5, 1).cause == "cuda_oom"
+
+
+def test_a_stream_that_is_read_late_is_dated_by_when_it_was_first_seen_waiting():
+    out, err = open_channels([1, 2], keep_apart=True)
+    for channel in (out, err):
+        os.write(channel.job_end, b"last words\n")
+    err.receive()
+    time.sleep(0.05)
+    assert out.receive() == b"last words\n"
+    assert out.arrived_at == err.arrived_at
+    for channel in (out, err):
+        channel.close()
+        os.close(channel.job_end)
 
 
 def test_a_scripts_parting_words_are_no_recovery(tacho):

@@ -107,7 +107,7 @@ def _is_followed_by_work(message: Message, work: list[Work]) -> bool:
     for line in work:
         # Python flushes stdout just before it dies of an exception, and two pipes keep no common order.
         is_that_flush = line.stream != message.stream and line.time - message.time <= SAME_INSTANT
-        if line.position > message.position and (line.says_recovered or not is_that_flush):
+        if line.position > message.position and not is_that_flush:
             return True
     return False
 

@@ -85,7 +85,7 @@ class Journal:
             say(text)
             self.event("warning", topic=topic, text=text)
 
-    def output(self, stream: int, data: bytes) -> None:
+    def output(self, stream: int, data: bytes, uptime: float) -> None:
         if not self._folder:
             return
         with self._changed:
@@ -94,7 +94,7 @@ class Journal:
                 self._is_behind = not has_room
             while not self._has_room():
                 self._queued_bytes -= _weight(self._chunks.popleft())
-            self._chunks.append(Chunk(stream, self._shared.now(), self._shared.output_bytes, data))
+            self._chunks.append(Chunk(stream, uptime - self._shared.origin, self._shared.output_bytes, data))
             self._queued_bytes += _weight(self._chunks[-1])
             self._shared.count_output(len(data))
             self._changed.notify_all()

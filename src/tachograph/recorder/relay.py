@@ -71,7 +71,7 @@ class Relay:
             return 0
         if data:
             with suppress(MemoryError):  # the log may lose a chunk, but this thread must not end
-                self._journal.output(self._channel.streams[0], data)
+                self._journal.output(self._channel.streams[0], data, self._channel.arrived_at)
         if not data or not self._channel.deliver(data, self._warn):
             if self._channel.terminal:
                 self._channel.terminal.copy_modes()
