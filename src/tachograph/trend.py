@@ -12,6 +12,7 @@ Point = tuple[float, float]
 # How many steps, and the least share of a typical rise that each must have. A leak of a few epochs
 # has too few stairs for seven steps, but they are all alike.
 _EVENNESS = ((7, 0.3), (5, 0.75))
+_STEPS_AROUND_A_PAUSE = 15
 # Pools and watchdogs poll, so an idle job is not quite still.
 IDLE_CPU_MS_PER_SECOND, IDLE_CPU_BURST_MS = 20, 40
 
@@ -30,11 +31,14 @@ class Growth(NamedTuple):
         return self.rate * self.seconds
 
 
-def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float) -> Growth | None:
+def steady_growth(
+    points: Sequence[Point], min_seconds: float, min_amount: float, may_pause: bool = False
+) -> Growth | None:
     """The longest stretch, up to the last point, in which the floor of a series never stopped rising.
 
     The floor is what is never given back later, so a sawtooth has a level one. It must rise in each
-    of several equal steps, which warm-up, a plateau and a single jump do not.
+    of several equal steps, which warm-up, a plateau and a single jump do not. With `may_pause` it may rest
+    once, as for an evaluation or a stalled disk, if it then goes on as before.
     """
     if len(points) <= 7:
         return None
@@ -43,10 +47,12 @@ def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float
     highs = list(accumulate(values, max))
     end, span = times[-1], times[-1] - times[0]
     for seconds in _window_lengths(span, min_seconds):
-        for steps, least_share in _EVENNESS:
+        for steps, least_share in _EVENNESS + ((_STEPS_AROUND_A_PAUSE, 0.3),) * may_pause:
             edges = [bisect_left(times, end - seconds * (1 - step / steps)) for step in range(steps + 1)]
             rises = [floors[after] - floors[before] for before, after in zip(edges, edges[1:])]
-            typical = sorted(rises)[steps // 2]
+            if steps == _STEPS_AROUND_A_PAUSE:
+                rises = _without_a_pause(rises, least_share)
+            typical = sorted(rises)[len(rises) // 2]
             if min(rises) <= least_share * typical or rises[0] > 2 * typical:
                 continue
             # One-off jumps, and the last tooth of a sawtooth, are no part of the rate.
@@ -57,6 +63,15 @@ def steady_growth(points: Sequence[Point], min_seconds: float, min_amount: float
             if amount >= min_amount and not (seconds < span * 2 / 3 and is_another_tooth):
                 return Growth(end - seconds, end, amount / seconds)
     return None
+
+
+def _without_a_pause(rises: list[float], least_share: float) -> list[float]:
+    """One run of slack steps, in the middle, for up to two fifths of the time."""
+    least = least_share * sorted(rises)[len(rises) * 2 // 3]
+    slack = [step for step, rise in enumerate(rises) if rise <= least]
+    if slack and slack[0] > 1 and slack[-1] < min(len(rises) - 1, slack[0] + len(rises) * 2 // 5):
+        return rises[: slack[0]] + rises[slack[-1] + 1 :]
+    return rises
 
 
 def rough_rise(points: Sequence[Point], since: float) -> float:

@@ -49,7 +49,7 @@ LEAK_BESIDE_AN_ARRAY = """
     data, spare, cache = load(), reserve(), []
     for _ in range(1000):
         step(cache)
-        time.sleep(0.06)  # a leak of a few seconds is too brief to judge on a busy machine
+        time.sleep(0.06)
 """
 
 

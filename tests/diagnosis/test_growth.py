@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tachograph.record.tables import Cgroup, Host, JobTotals, Sample
+from tachograph.record.tables import Cgroup, Host, JobTotals, Process, Sample
 from tachograph.recorder.forecast import Forecast
 from tachograph.units import DAY, GIB, HOUR, MIB
 from tests.records import kinds
@@ -103,6 +103,23 @@ def test_a_fast_leak_however_long_its_last_gasp(record, tenths_at_limit):
     assert kinds(killed(record, len(sizes) / 10)) == {"memory_growth"}
 
 
+@pytest.mark.parametrize("paused_at", [10, 15, 20, 26])
+@pytest.mark.parametrize("is_sampled", [True, False], ids=["the job", "the sampler"])
+def test_a_fatal_leak_is_seen_across_a_pause(record, paused_at, is_sampled):
+    steps = [*range(paused_at), *[paused_at] * 9, *range(paused_at, 33)] if is_sampled else range(33)
+    for tenth, step in enumerate(steps):
+        if is_sampled or not paused_at - 5 <= step < paused_at + 3:
+            record.sample(tenth / 10, (8 + step * 0.24) * GIB)
+    assert kinds(killed(record, len(steps) / 10)) == {"memory_growth"}
+
+
+@pytest.mark.parametrize("samples_back", range(1, 9))
+def test_a_spike_after_a_short_plateau_whichever_sample_was_fullest(record, samples_back):
+    for step in range(20):
+        record.sample(step / 4, 12 * GIB + MIB * (step == 20 - samples_back))
+    assert "from 12.0 GiB" in killed(record, 5).evidence["spike"]
+
+
 def test_a_last_tooth_that_is_too_long_is_no_leak(record):
     play(record, lambda x: 1 + 34 * (x % 0.19 if x < 0.57 else x - 0.57), 60, 240)
     verdict = killed(record, 60)
@@ -138,6 +155,14 @@ def warnings(shape, seconds):
 def test_the_forecast_warns_once_with_the_time_left():
     [warning] = warnings(lambda x: 10 * x, 28 * 60)
     assert warning.endswith("full in about 14 min")
+
+
+def test_the_forecast_is_quiet_while_libraries_load():
+    forecast = Forecast()
+    for step in range(90):
+        cgroup = Cgroup(memory_anon=step * 4 * MIB, memory_max=400 * MIB)
+        tables = {Cgroup: {0: cgroup}, Process: {0: Process(rss_file=step * MIB)}}
+        assert forecast.warning(Sample(step / 10, tables)) is None
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from tachograph.record.tables import Cgroup, Host, JobTotals, Sample
+from tachograph.record.tables import Cgroup, Host, JobTotals, Process, Sample
 from tachograph.trend import Point, seconds_until_full
-from tachograph.units import format_duration, format_size
+from tachograph.units import MIB, format_duration, format_size
 
 _MOST_POINTS = 400
+_LOADING_SECONDS = 60
 
 
 class Forecast:
@@ -14,12 +15,15 @@ class Forecast:
         self._floors: list[Point] = []
         self._spacing = 0.1
         self._lowest = float("inf")
+        self._mapped = 0
         self._has_warned = False
 
     def warning(self, sample: Sample) -> str | None:
         used, limit, whose = _use_of_nearest_limit(sample)
         if self._has_warned or used is None or limit is None:
             return None
+        if self._has_mapped_more(sample):
+            self._floors.clear()
         self._lowest = min(self._lowest, used)
         if self._floors and sample.time < self._floors[-1][0] + self._spacing:
             return None
@@ -37,6 +41,14 @@ class Forecast:
             f"memory is growing steadily: {format_size(used)} used of {whose} {format_size(limit)}, "
             f"and at this rate full in about {format_duration(max(1, round(remaining)))}"
         )
+
+    def _has_mapped_more(self, sample: Sample) -> bool:
+        """Imports grow a process steadily too. They show in the files that it maps."""
+        mapped = max((process.rss_file or 0 for process in sample.rows(Process).values()), default=0)
+        if sample.time > _LOADING_SECONDS or mapped < self._mapped + 8 * MIB:
+            return False
+        self._mapped = mapped
+        return True
 
 
 def _use_of_nearest_limit(sample: Sample) -> tuple[int | None, int | None, str]:

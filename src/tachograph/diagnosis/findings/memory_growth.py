@@ -26,6 +26,7 @@ class _Series(NamedTuple):
     # What would count as growth:
     min_seconds: float
     min_amount: float
+    may_pause: bool
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
@@ -121,7 +122,7 @@ def job_growth(evidence: Evidence) -> Growth | None:
 
 def _growth_of_a_line(evidence: Evidence, series: _Series) -> Growth | None:
     """Under a sawtooth the job's floor is too rough to show a slow leak, but its line's is smooth."""
-    points, min_seconds, min_amount = series
+    points, min_seconds, min_amount, _ = series
     start, end = points[0][0], points[-1][0]
     if end - start < min_seconds or rough_rise(points, start + (end - start) / 5) < min_amount / 4:
         return None
@@ -166,7 +167,7 @@ def _series(evidence: Evidence, measure: Callable[[Sample], int | None]) -> _Ser
         min_seconds, min_amount = max(1.5, min(span / 4, 10 * MINUTE)), max(16 * MIB, level / 10)
     else:
         min_seconds, min_amount = max(4, min(span / 2, HOUR)), max(64 * MIB, level / 20)
-    return _Series([point for point in points if point[0] >= loaded], min_seconds, min_amount)
+    return _Series([point for point in points if point[0] >= loaded], min_seconds, min_amount, bool(kill))
 
 
 def _without_teardown(points: list[Point]) -> list[Point]:
