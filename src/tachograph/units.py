@@ -12,10 +12,10 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})\s*"
 _SIZE_UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _DURATION_UNITS = {
-    **dict.fromkeys(("ms",), 0.001),
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
-    **dict.fromkeys(("h", "hr", "hour", "hours"), HOUR),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
     **dict.fromkeys(("d", "day", "days"), DAY),
     **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
 }

@@ -87,6 +87,9 @@ MEANINGS = {
     "name: !!str null": {"name": "null"},
     "image:\nenv:\n  # A: 1\nresources: ~\nrecord: null": {},
     "target: ssh://box\noutputs: out": {"target": ["ssh://box"], "outputs": ["out"]},
+    "outputs: 'a, b'\nenv: {DEVICES: '0,1'}": {"outputs": ["a, b"], "env": {"DEVICES": "0,1"}},
+    "setup: >\n  cd a\\ b &&\n  make": {"setup": "cd a\\ b && make"},
+    "setup: >\n  make \\\n    all": {"setup": "make \\\n  all"},
     "env: {EMPTY: , 'on': off}": {"env": {"EMPTY": "", "on": "off"}},
     'env: {A: "\\ud83d\\ude00", B: "“quoted”"}': {"env": {"A": "😀", "B": "“quoted”"}},
     "resources: {cpus: .5, gpuCompute: 25%, gpuMemory: Auto}": {
@@ -140,6 +143,7 @@ def test_a_value_means_what_it_looks_like(read, text):
 
 def test_a_command_given_apart_replaces_the_files(read):
     assert read("command: a | b").command == ("sh", "-c", "a | b")
+    assert read("command: [train, a=1,b=2,--lr,3]").command == ("train", "a=1", "b=2", "--lr", "3")
     assert read("command: [seq,1,3]").command == ("seq", "1", "3")
     assert read("command: a | b", ["c"]).command == read("name: x", ["c"]).command == ("c",)
 

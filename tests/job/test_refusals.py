@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tachograph import Job, Plugins, Resources, TachoError
+from tachograph import Job, Kubernetes, Plugins, Resources, TachoError
 from tachograph.job import file_nodes
 from tachograph.job.file import load
 from tachograph.job.file_keys import JOB
+from tachograph.job.file_syntax import Mistake
 
 BOMB = "x-0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 12)
@@ -40,7 +41,20 @@ MISTAKES = [
     ("outputs:\n  - a\n  - ../b", 3, "outside the working folder"),
     ("outputs: [a, ~]", 1, "is empty"),
     ("env:\n  - A=1", 2, "`NAME: value`"),
-    ("env: {A=1}", 1, "without ="),
+    ("env: {A=1}", 1, "write `NAME: value`"),
+    ("env:\n  export A: 1", 2, "without = or spaces"),
+    ("env: {CUDA_VISIBLE_DEVICES: 0,1}", 1, "quote any comma"),
+    ("env: {A: 1, HF_TOKEN }", 1, "'HF_TOKEN' stands alone"),
+    ("env:\n  PASSWORD: &x1\n  B: 1", 2, "&x1 for an anchor"),
+    ("outputs: logs, model", 1, "one item or several"),
+    ("outputs:\n  -logs\n  -model", 2, "one item or several"),
+    ("target: ssh://a, ssh://b", 1, "one item or several"),
+    ("resources: {gpuCompute: 1.0}", 1, "a whole percentage"),
+    ("image: python\u200b", 1, "'python\\u200b' is not an image"),
+    ("setup:\n  - cd src\n  - make", 2, "after `setup: |`"),
+    ("command: train \\\n  --lr 1", 1, "start with `|`"),
+    ("command: >\n  train \\\n  --lr 1", 1, "start with `|`"),
+    ("command: [train, --sets=dev,test]", 1, 'write "--sets=dev,test"'),
     ("env: {A:1}", 1, "write `A: 1`"),
     ("env:\n  A: [0, 1]", 2, "env.A is a list, not text: put it in quotes"),
     ('env:\n  A: "\\0"', 2, "no program can be given"),
@@ -120,7 +134,7 @@ def test_any_text_is_a_job_or_a_mistake(text):
     try:
         root = file_nodes.parse(text)
         assert root is None or isinstance(JOB.read(root, ""), Job)
-    except file_nodes.Mistake as mistake:
+    except Mistake as mistake:
         assert 1 <= mistake.line <= text.count("\n") + 1
 
 
@@ -138,6 +152,12 @@ def test_any_text_is_a_job_or_a_mistake(text):
         (lambda: Job("x", resources={"gpus": 1}), "give a tachograph.Resources"),
         (lambda: Job("x", record="false"), "give True or False"),
         (lambda: Plugins(profile_memory="no"), "give True or False"),
+        (lambda: Kubernetes(service_account=3), "3 is not the name"),
+        (lambda: Kubernetes(run_as_user=True), "run_as_user is True"),
+        (lambda: Kubernetes(teardown_seconds=None), "teardown_seconds is None"),
+        (lambda: Kubernetes(secrets=[None]), "secrets holds None"),
+        (lambda: Kubernetes(node_selector=["spot"]), "give a dict"),
+        (lambda: Kubernetes(tolerations=["gpu"]), "as a dict"),
         (lambda: Resources(cpus="8"), "cpus is '8': give a number"),
         (lambda: Resources(gpus=True), "gpus is True"),
         (lambda: Resources(memory=[8]), "32Gi"),
@@ -153,3 +173,5 @@ def test_python_may_give_paths_and_numbers():
     job = Job([Path("train"), 0.5], outputs=Path("out"), env={"DATA": Path("/data")}, target=None)
     assert (job.command, job.outputs, job.env) == (("train", "0.5"), ("out",), {"DATA": "/data"})
     assert Job.from_json(job.as_json()) == job
+    asked = Kubernetes(node_selector={"gpus": 8}, tolerations={"key": "gpu"}, volumes=None)
+    assert (asked.node_selector, asked.tolerations, asked.volumes) == ({"gpus": "8"}, ({"key": "gpu"},), ())

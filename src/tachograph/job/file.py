@@ -10,7 +10,8 @@ from dataclasses import replace
 from tachograph.errors import TachoError
 from tachograph.job import file_nodes
 from tachograph.job.file_keys import JOB, NO_COMMAND
-from tachograph.job.file_nodes import Mistake, Node
+from tachograph.job.file_nodes import Node
+from tachograph.job.file_syntax import Mistake
 from tachograph.job.spec import Job
 from tachograph.units import KIB, format_size
 

@@ -13,7 +13,8 @@ from typing import Any
 
 from tachograph.job.file_kinds import Command, Key, Names, Scalar, Schema, Section, Several
 from tachograph.job.kubernetes import Kubernetes
-from tachograph.job.spec import Job, Plugins, Resources
+from tachograph.job.resources import Resources
+from tachograph.job.spec import Job, Plugins
 
 NO_COMMAND = ("\N{OBJECT REPLACEMENT CHARACTER}",)  # stands in until it is known whether one is given
 
@@ -49,12 +50,12 @@ _CORES = Scalar("a number of cores, such as 0.5 or 8", ("number", "string"), _DE
 _PERCENT = Scalar(
     "a whole percentage, such as 25",
     ("integer", "string"),
-    r"\+?\d{1,15}(\.0*)? ?%?",
+    r"(?!1\.0*$)\+?\d{1,15}(\.0*)? ?%?",  # 1.0 may be meant as all of it
     lambda text: int(float(text.rstrip("%"))),
 )
 _GPUS = replace(_WHOLE, wanted="a whole number; for a part of one GPU, set gpuMemory or gpuCompute")
 _SIZE = Scalar("a size, such as 32Gi", ("string",))
-_GPU_MEMORY = replace(_SIZE, convert=lambda text: "auto" if text.lower() == "auto" else text)
+_SCRIPT = replace(_TEXT, wanted="one string, which may have several lines after `setup: |`")
 _TARGET = Scalar(
     "local, docker, ssh://[USER@]HOST[:PORT], gce://PROJECT/ZONE/INSTANCE or k8s://[CONTEXT]/NAMESPACE",
     ("string",),
@@ -66,7 +67,7 @@ _RESOURCES = {
     "cpus": Key(_CORES, "A real CPU quota, in cores.", ("cores",)),
     "shm": Key(_SIZE, "The size of a private /dev/shm.", ("shmsize", "sharedmemory")),
     "gpus": Key(_GPUS, "How many GPUs, whole unless a part is given.", ("accelerators", "nvidia.com/gpu")),
-    "gpuMemory": Key(_GPU_MEMORY, "Memory of each GPU, such as 20Gi; auto goes by earlier runs.", ("vram",)),
+    "gpuMemory": Key(_SIZE, "Memory of each GPU, such as 20Gi; auto goes by earlier runs.", ("vram",)),
     "gpuCompute": Key(_PERCENT, "The percentage of each GPU's compute."),
 }
 _PLUGINS = {
@@ -114,7 +115,7 @@ _JOB = {
         "The working folder, relative to this file. By default, the current folder.",
         ("workingdir", "workingdirectory", "cwd"),
     ),
-    "setup": Key(_TEXT, "Shell commands that run first, in the job's own shell.", ("beforescript",)),
+    "setup": Key(_SCRIPT, "Shell commands that run first, in the job's own shell.", ("beforescript",)),
     "mounts": Key(
         Several(_checked(lambda text: _job(mounts=text))),
         "Folders for the container, as FOLDER:/PATH_INSIDE[:ro].",

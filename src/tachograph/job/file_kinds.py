@@ -10,7 +10,8 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple, Protocol
 
 from tachograph.errors import TachoError
-from tachograph.job.file_nodes import Mistake, Node
+from tachograph.job.file_nodes import Node
+from tachograph.job.file_syntax import Mistake
 
 Schema = dict[str, Any]
 
@@ -45,6 +46,12 @@ class Several:
     item: Kind
 
     def read(self, node: Node, name: str) -> Any:
+        if node.is_plain and re.search(r", |^-\S", node.text or ""):
+            raise Mistake(
+                node.line,
+                f"{name} could be one item or several: write a list, as `[a, b]` or with `- ` before each, "
+                "or put the one in quotes",
+            )
         items = [node] if node.items is None else node.items
         for item in items:
             if item.is_null:
@@ -68,15 +75,8 @@ class Command:
                 raise Mistake(item.line, f'a word of {name} is empty: take it out, or write ""')
         gaps = [right.span[0] - left.span[1] for left, right in zip(node.items, node.items[1:])]
         for left, right, gap in zip(node.items, node.items[1:], gaps):
-            joined = f"{left.text},{right.text}"
-            # As in [train, --gpus, 0,1], which would silently become two words.
-            if (
-                gap == 1
-                and max(gaps) > 1
-                and left.is_plain
-                and right.is_plain
-                and _splits_numbers(left, right)
-            ):
+            if gap == 1 and max(gaps) > 1 and _look_like_one(left, right):
+                joined = f"{left.text},{right.text}"
                 raise Mistake(
                     left.line,
                     f'{joined} could be one word or two: write "{joined}", or a space after the comma',
@@ -163,8 +163,10 @@ class Section:
         return fixes[close[0]] if close else f"check its indentation, or use one of {', '.join(self.keys)}"
 
 
-def _splits_numbers(left: Node, right: Node) -> bool:
-    return (left.text or "")[-1:].isdigit() and (right.text or "")[:1].isdigit()
+def _look_like_one(left: Node, right: Node) -> bool:
+    """As in [train, --gpus, 0,1] or [train, --sets=dev,test]."""
+    is_split = re.fullmatch(r".*\d,\d.*|.*=.*,[^-=][^=]*", f"{left.text},{right.text}")
+    return left.is_plain and right.is_plain and bool(is_split)
 
 
 def _or_null(schema: Schema) -> Schema:

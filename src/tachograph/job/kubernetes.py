@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tachograph.errors import TachoError
+from tachograph.job import values
 
 _OBJECT = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _PATH = r"/[^:\0]*"
+_LARGEST_NUMBER = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,16 @@ class Kubernetes:
     runtime_class: str | None = None
 
     def __post_init__(self) -> None:
+        fields = vars(self)
         for key in ("volumes", "secrets", "image_pull_secrets"):
-            given = getattr(self, key)
-            vars(self)[key] = (given,) if isinstance(given, str) else tuple(given)
+            fields[key] = values.texts(key, fields[key])
+        for key in ("run_as_user", "fs_group", "teardown_seconds"):
+            if fields[key] is not None or key == "teardown_seconds":
+                fields[key] = values.whole(key, fields[key], 0, _LARGEST_NUMBER)
+        fields["node_selector"] = values.words_by_name("node_selector", self.node_selector)
+        fields["tolerations"] = values.listed(self.tolerations)
+        if not all(isinstance(toleration, Mapping) for toleration in self.tolerations):
+            raise TachoError('give each of the tolerations as a dict, such as {"key": "gpu"}')
         for name in (self.service_account, self.record_claim, self.runtime_class, *self.image_pull_secrets):
             _check(name, _OBJECT, "the name of a Kubernetes object: use small letters, digits, - and .")
         for volume in self.volumes:
@@ -39,16 +48,8 @@ class Kubernetes:
         for secret in self.secrets:
             form = "a secret: write NAME for variables, or NAME:/PATH_INSIDE for files"
             _check(secret, f"{_OBJECT}(?::{_PATH})?", form)
-        numbers = {
-            "runAsUser": self.run_as_user,
-            "fsGroup": self.fs_group,
-            "teardownSeconds": self.teardown_seconds,
-        }
-        for key, number in numbers.items():
-            if number is not None and not (isinstance(number, int) and 0 <= number < 2**31):
-                raise TachoError(f"{key} is {number!r}: give a whole number from 0 to {2**31 - 1}")
 
 
 def _check(text: str | None, pattern: str, what: str) -> None:
-    if text is not None and not re.fullmatch(pattern, text):
+    if text is not None and not (isinstance(text, str) and re.fullmatch(pattern, text)):
         raise TachoError(f"{text!r} is not {what}")
