@@ -107,7 +107,7 @@ def seconds_until_full(points: Sequence[Point], limit: float) -> float | None:
     if not points or points[-1][1] < limit / 2:
         return None
     span = points[-1][0] - points[0][0]
-    growth = steady_growth(points, max(3, min(span / 4, 600)), limit / 20)
+    growth = steady_growth(points, max(3, min(span / 4, 600)), limit / 20, may_pause=True)
     if growth is None:
         return None
     remaining = max(0, limit - points[-1][1]) / growth.rate
