@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tachograph.recorder.plan import START_FAILED
+from tests.diagnosis.rig import STEADY_LEAK, findings
 from tests.rigs import guest, jobs
 from tests.rigs.command import TACHO, kinds
 
@@ -46,9 +47,18 @@ mkdir -p $C/user/{{manager,login}} /run/systemd/system /run/user/0
 echo +memory +cpu > $C/user/cgroup.subtree_control
 export XDG_RUNTIME_DIR=/run/user/0
 inside user/manager /lib/systemd/systemd --user --unit=basic.target &
-for i in $(seq 300); do [ -S $XDG_RUNTIME_DIR/systemd/private ] && break; sleep 0.2; done
+for i in $(seq 1000); do [ -S $XDG_RUNTIME_DIR/systemd/private ] && break; sleep 0.2; done
 inside user/login sleep 600 &
 limited user/login > scope.out; keep scope
+"""
+
+# Under emulation, it takes seconds to start.
+AWAITS_THE_SAMPLER = """
+import os, time
+samples, sizes = os.path.join(os.path.dirname(os.environ["TACHO_MARKS"]), "samples"), set()
+while len(sizes) < 5:
+    time.sleep(0.1)
+    sizes.add(os.path.exists(samples) and os.path.getsize(samples))
 """
 
 
@@ -56,13 +66,12 @@ limited user/login > scope.out; keep scope
 def results(tmp_path_factory):
     shared = tmp_path_factory.mktemp("guest")
     scripts = {
-        "leak.py": jobs.LEAK.format(steps=400, mib=1, pause=0.15),
+        "leak.py": STEADY_LEAK.format(seconds_per_mib=0.15),
         "hog.py": jobs.LEAK.format(steps=400, mib=8, pause=0.1),
         "parent.py": jobs.with_hogging_worker("sys.exit(1)")[-1],
     }
     for name, code in scripts.items():
-        # Under emulation, the sampler takes seconds to start.
-        (shared / name).write_text("import time; time.sleep(4)\n" + code)
+        (shared / name).write_text(AWAITS_THE_SAMPLER + code)
     print(guest.run(SCRIPT, shared, seconds=550))
     return shared
 
@@ -77,7 +86,7 @@ def test_a_group_kill_takes_the_recorder_and_is_still_explained(results):
     assert verdict["evidence"]["limit"].startswith("120 MiB")
     assert "leak.py" in verdict["evidence"]["victim"]
     assert verdict["culprits"][0]["source"].startswith("kept.append(")
-    assert kinds(verdict) == {"memory_growth"}
+    assert findings(verdict) == {"memory_growth"}
 
 
 def test_v2_gives_pressure_and_the_kernels_peak(results, tacho):

@@ -4,9 +4,11 @@ import pytest
 
 from tachograph.record.tables import Host, Neighbours
 from tachograph.units import GIB, MIB
+from tests.diagnosis.rig import TIME_OUT
 from tests.records import TOP_PID, Record, kinds
 
 COUNTED = {"oom": 1, "oom_kill": 1}
+AT_LIMIT = {"memory_max": 16 * GIB, **COUNTED}
 
 
 def neighbours(present, departed):
@@ -54,6 +56,42 @@ def test_a_neighbours_kill_is_not_the_jobs(record, killed_at):
     assert (verdict.cause, kinds(verdict)) == ("signal", set())
 
 
+@pytest.mark.parametrize(("max_rss", "cause"), [(GIB, "signal"), (7 * GIB, "oom_kill")])
+def test_a_neighbour_that_lived_between_two_samples(record, max_rss, cause):
+    record.sample(0)
+    record.event(5, "exit", status=-9, max_rss=max_rss, cgroup={"memory_anon": 0, **AT_LIMIT})
+    assert record.verdict().cause == cause
+
+
+@pytest.mark.parametrize(("counted", "ended"), [(4, 6), (6, 4)], ids=["slow to die", "counter read late"])
+def test_a_victim_and_the_counter_may_be_out_of_step(record, counted, ended):
+    record.process(1)
+    for time in range(10):
+        record.sample(
+            time, workers={1: 14 * GIB} if time < ended else {}, cgroup=COUNTED if time >= counted else None
+        )
+    record.process_ended(ended, 1, -9)
+    [finding] = record.ends(10, 0).findings
+    assert finding.evidence["victim"].startswith(f"pid {TOP_PID + 1}")
+
+
+def test_a_kernel_log_that_is_read_long_after_the_end_tells_of_one_kill(record):
+    record.process(1)
+    record.sample(0, workers={1: 14 * GIB})
+    record.event(1, "exit", status=1, cgroup=AT_LIMIT)
+    victim = {"pid": TOP_PID + 1, "name": "python", "is_job": True, "resident": 15 * GIB}
+    record.event(5, "kernel_oom_kill", **victim, scope="cgroup", limit=16 * GIB, with_group=False)
+    record.process_ended(1.5, 1, -9)
+    verdict = record.verdict()
+    assert (verdict.cause, verdict.evidence["source"][:14]) == ("oom_kill", "The kernel log")
+    assert "killed a process" in verdict.findings[0].summary
+
+
+def test_a_counter_that_was_last_read_before_the_death_rules_nothing_out(record):
+    record.sample(0)
+    assert "neither shown nor ruled out" in record.ends(60, -9).evidence["memory"]
+
+
 @pytest.mark.parametrize("status", [0, None])
 def test_a_worker_that_ends_as_a_neighbour_is_killed_is_no_victim(record, status):
     record.process(1)
@@ -89,10 +127,17 @@ def test_a_pool_that_waits_for_a_killed_worker_until_its_time_out(record):
     record.process_ended(1, 1, -9)
     for time in range(1, 600):
         record.sample(time, cgroup=COUNTED, job={"cpu_ms": 1000})
-    record.prints(
-        599.9, 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nTimeoutError\n'
-    )
+    record.prints(599.9, TIME_OUT)
     assert record.ends(600, 1).cause == "oom_kill"
+
+
+def test_a_job_is_not_taken_for_idle_after_its_sampler_has_died(record):
+    record.process(1)
+    record.sample(0, workers={1: 14 * GIB})
+    record.process_ended(1, 1, -9)
+    record.sample(1, cgroup=COUNTED)
+    record.prints(599.9, TIME_OUT)
+    assert record.ends(600, 1).cause == "error"
 
 
 def test_a_time_out_long_after_a_kill_that_the_job_got_over(record):
@@ -102,7 +147,7 @@ def test_a_time_out_long_after_a_kill_that_the_job_got_over(record):
     for time in range(1, 20):
         record.sample(time, cgroup=COUNTED)
     record.prints(5, "step 1\n", stream=1)
-    record.prints(19.9, 'Traceback (most recent call last):\n  File "a", line 1, in <module>\nTimeoutError\n')
+    record.prints(19.9, TIME_OUT)
     verdict = record.ends(20, 1)
     assert (verdict.cause, kinds(verdict)) == ("error", {"child_oom_kill"})
 

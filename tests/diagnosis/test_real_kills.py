@@ -10,6 +10,7 @@ import pytest
 
 from tachograph.recorder import procfs
 from tachograph.recorder.tree import ProcessTree
+from tests.diagnosis.rig import STEADY_LEAK, findings, once_seen
 from tests.rigs import jobs
 from tests.rigs.command import kinds, python
 from tests.rigs.confinement import OWN_PIDS
@@ -23,6 +24,8 @@ CASES_FOLDER = Path(__file__).parents[1] / "cases"
 CASES = tomllib.loads((CASES_FOLDER / "cases.toml").read_text())
 
 both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
+
+WAITING_HOG = python("input()" + jobs.HOG)
 
 
 @pytest.mark.timeout(300)
@@ -47,14 +50,15 @@ def test_case(tacho, confine, name, view):
 
 @both_views
 def test_a_leak_is_warned_of_and_then_explained(tacho, confine, view):
-    done = tacho.run(jobs.leak(mib=1, pause=0.03), within=[*confine(memory="220Mi"), *view])
-    assert done.returncode == 137
-    assert done.stderr.count("full in about") == 1
-    assert "out of memory" in done.stderr and "220 MiB (the container's)" in done.stderr
+    job = python("input()" + STEADY_LEAK.format(seconds_per_mib=0.04))
+    said = once_seen(tacho, job, [*confine(memory="220Mi"), *view])
+    assert said.count("full in about") == 1
+    assert "out of memory" in said and "220 MiB (the container's)" in said
     verdict = tacho.why()
+    assert verdict["exit_code"] == 137
     assert (verdict["victim"]["pid"], verdict["killer"]) == (tacho.started()["pid"], "kernel")
     assert ("kernel log" in verdict["evidence"]["source"]) == (not view)
-    assert kinds(verdict) == {"memory_growth"}
+    assert findings(verdict) == {"memory_growth"}
     assert tacho.values("cgroup_oom_kill")[-1] == 1
 
 
@@ -77,10 +81,49 @@ def test_a_kill_before_the_first_sample(tacho, confine, view):
     ],
 )
 def test_a_workers_kill(tacho, confine, view, afterwards, cause):
-    verdict = tacho.verdict_of(jobs.with_hogging_worker(afterwards), within=[*confine(memory="150Mi"), *view])
+    job = python(f"import subprocess, sys\nsubprocess.run({WAITING_HOG})\n{afterwards}")
+    once_seen(tacho, job, [*confine(memory="150Mi"), *view], processes=2)
+    verdict = tacho.why()
     assert verdict["cause"] == cause
     assert "child_oom_kill" in kinds(verdict)
     assert cause != "oom_kill" or verdict["victim"]["pid"] != tacho.started()["pid"]
+
+
+@both_views
+def test_a_kill_under_a_wrapper_that_passes_the_signal_on(tacho, confine, view):
+    once_seen(tacho, ["timeout", "200", *WAITING_HOG], [*confine(memory="150Mi"), *view], processes=2)
+    verdict = tacho.why()
+    assert (verdict["cause"], verdict["exit_code"], verdict["victim"]["name"][:6]) == (
+        "oom_kill",
+        137,
+        "python",
+    )
+
+
+def test_a_crash_under_a_wrapper_that_passes_the_signal_on(tacho):
+    once_seen(tacho, ["timeout", "200", *python("import ctypes; input(); ctypes.string_at(0)")], processes=2)
+    verdict = tacho.why()
+    assert (verdict["cause"], verdict["victim"]["name"][:6]) == ("crash", "python")
+
+
+@pytest.mark.parametrize(("handler", "cause"), [("raise", "pid_limit"), ("pass", "error")])
+def test_a_refused_fork_is_the_cause_only_if_the_job_ended_on_it(tacho, confine, handler, cause):
+    job = python(f"""
+        import subprocess
+        children = []
+        try:
+            for _ in range(60):
+                children.append(subprocess.Popen(["sleep", "100"]))
+        except BlockingIOError:
+            for child in children:
+                child.kill()
+                child.wait()
+            {handler}
+        raise KeyError("label")
+    """)
+    verdict = tacho.verdict_of(job, within=confine(pids=40))
+    assert verdict["cause"] == cause
+    assert cause == "error" or verdict["evidence"]["limit"].startswith("40 threads and processes")
 
 
 @both_views
@@ -93,7 +136,7 @@ def test_a_neighbours_kill(tacho, confine, view, ending, cause):
     assert subprocess.run([*limits, *python(jobs.HOG)]).returncode == -9
     process.communicate("\n")
     verdict = tacho.why()
-    assert (verdict["cause"], kinds(verdict)) == (cause, set())
+    assert (verdict["cause"], findings(verdict)) == (cause, set())
 
 
 @both_views
@@ -104,7 +147,8 @@ def test_a_worker_that_lives_and_dies_between_two_samples(tacho, confine, view):
     [sampler] = [pid for pid in descendants(process.pid) if procfs.stat_of(pid).name == "tacho-sampler"]
     os.kill(sampler, signal.SIGSTOP)
     process.communicate("\n")
-    assert (tacho.why()["cause"], kinds(tacho.why())) == ("oom_kill", {"child_oom_kill"})
+    verdict = tacho.why()
+    assert (verdict["cause"], findings(verdict)) == ("oom_kill", {"child_oom_kill"})
 
 
 def descendants(pid):

@@ -5,12 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rigs.command import kinds
+from tests.diagnosis.rig import findings
 
 PROGRAMS = Path(__file__).parent / "programs"
 LIFETIME = 240
-# What other work on the machine can cause.
-_OF_THE_MACHINE = {"disk_wait", "host_memory_pressure"}
 
 
 def script(name, *arguments):
@@ -26,10 +24,6 @@ def marked(name, mark):
 
 def blamed(verdict):
     return [(line["file"], line["line"]) for line in verdict["culprits"]]
-
-
-def findings(verdict):
-    return kinds(verdict) - _OF_THE_MACHINE
 
 
 def _results(done):

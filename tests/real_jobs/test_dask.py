@@ -1,5 +1,6 @@
 import pytest
 
+from tests.diagnosis.rig import findings
 from tests.real_jobs.rig import marked, script
 
 pytestmark = pytest.mark.heavy
@@ -17,3 +18,12 @@ def test_a_task_that_kills_one_worker_after_another(jobs, killer, limits):
     # A function reaches a worker pickled, and without the name of its file.
     [culprit] = verdict["culprits"]
     assert (culprit["function"], culprit["line"]) == ("summarize", marked("dask_cluster.py", "leaks")[1])
+
+
+def test_a_kill_by_the_nanny_that_a_retry_gets_over(jobs):
+    verdict = jobs.verdict(script("dask_cluster.py", "leak_once", "300MiB"), "700Mi")
+    assert (verdict["cause"], findings(verdict)) == ("ok", {"child_oom_kill"})
+    [told] = [finding for finding in verdict["findings"] if finding["kind"] == "child_oom_kill"]
+    assert told["summary"].startswith("Dask's memory monitor killed")
+    assert told["evidence"]["victim"].startswith(f"pid {jobs.pid('worker')},")
+    assert [line["function"] for line in verdict["culprits"]] == ["summarize"]

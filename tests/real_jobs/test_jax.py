@@ -1,7 +1,8 @@
 import pytest
 
 from tachograph.units import GIB
-from tests.real_jobs.rig import findings, marked, script
+from tests.diagnosis.rig import findings
+from tests.real_jobs.rig import marked, script
 
 pytestmark = pytest.mark.heavy
 

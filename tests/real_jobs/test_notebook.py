@@ -1,6 +1,7 @@
 import pytest
 
-from tests.real_jobs.rig import findings, script
+from tests.diagnosis.rig import findings
+from tests.real_jobs.rig import script
 
 pytestmark = pytest.mark.heavy
 

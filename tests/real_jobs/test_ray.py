@@ -1,6 +1,7 @@
 import pytest
 
-from tests.real_jobs.rig import findings, marked, script
+from tests.diagnosis.rig import findings
+from tests.real_jobs.rig import blamed, marked, script
 
 pytestmark = pytest.mark.heavy
 
@@ -45,3 +46,12 @@ def test_an_error_in_a_task(jobs):
     told = jobs.verdict(script("ray_cluster.py", "raise"), LIMIT)["evidence"]
     assert told["error"] == "ValueError: no such environment"
     assert told["raised"] == "{}:{} in rollout".format(*marked("ray_cluster.py", "raises"))
+
+
+def test_a_kill_by_the_monitor_that_a_retry_gets_over(jobs, monitored):
+    verdict = jobs.verdict(script("ray_cluster.py", "big_once"), LIMIT, monitored["within"])
+    assert (verdict["cause"], findings(verdict)) == ("ok", {"child_oom_kill"})
+    [told] = [finding for finding in verdict["findings"] if finding["kind"] == "child_oom_kill"]
+    assert told["summary"].startswith("Ray's memory monitor killed")
+    assert told["evidence"]["victim"].startswith(f"pid {(jobs.tacho.folder / 'tried').read_text()},")
+    assert blamed(verdict) == [marked("ray_cluster.py", "hoards")]

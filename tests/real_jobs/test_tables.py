@@ -1,6 +1,7 @@
 import pytest
 
-from tests.real_jobs.rig import findings, marked, script
+from tests.diagnosis.rig import findings
+from tests.real_jobs.rig import marked, script
 
 heavy = pytest.mark.heavy
 LIBRARIES = ["pandas", "polars", pytest.param("pyarrow", marks=heavy)]

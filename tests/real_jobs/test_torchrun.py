@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from tests.real_jobs.rig import findings, marked, script
+from tests.diagnosis.rig import findings
+from tests.real_jobs.rig import marked, script
 
 pytestmark = pytest.mark.heavy
 

@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from tests.real_jobs.rig import findings, marked, script
+from tests.diagnosis.rig import findings
+from tests.real_jobs.rig import marked, script
 from tests.rigs.command import python
 
 pytestmark = pytest.mark.heavy

@@ -9,7 +9,7 @@ from tachograph.diagnosis import causes, findings, gpus
 from tachograph.diagnosis.blame import blame
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
-from tachograph.diagnosis.kills import fatal_kill, oom_kills
+from tachograph.diagnosis.kills import fatal_kill, kernel_kills
 from tachograph.diagnosis.nodes import Node, describe_failure, in_order_of_blame
 from tachograph.diagnosis.suggest import suggest
 from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Cause, Facts, Finding, Peak, Suggested, Verdict
@@ -122,7 +122,8 @@ def _with_reason_for_kill(verdict: Verdict, about_memory: list[Finding], lines: 
 def _peak(evidence: Evidence) -> tuple[int | None, ...]:
     peaks, kill = evidence.peaks, fatal_kill(evidence) if evidence.status != 0 else None
     memory = _highest((peaks.job_memory or None, kill.final_size or None if kill else None))
-    limit = evidence.last_sample.row(Cgroup).memory_max
+    at_exit = (evidence.ending or {}).get("cgroup", {})
+    limit = evidence.last_sample.row(Cgroup).memory_max or at_exit.get("memory_max")
     return memory, limit, peaks.shm_used, peaks.gpu_memory
 
 
@@ -141,7 +142,7 @@ def _unseen(evidence: Evidence) -> list[str]:
         gaps.append("anything but the output and the exit status (--no-record)")
     elif has_no_sampler or (not evidence.is_running and unsampled > 2 + 2 * evidence.about["interval"]):
         gaps.append(f"anything after {format_duration(evidence.last_sample.time)} (sampling had ended)")
-    if any(not kill.is_job and not kill.is_logged for kill in oom_kills(evidence)):
+    if any(not kill.is_job and not kill.is_logged for kill in kernel_kills(evidence)):
         gaps.append(
             "whose process an OOM kill in the job's cgroup ended (nothing shows that it was the job's)"
         )

@@ -20,13 +20,15 @@ Subject = TypeVar("Subject")
 KILLED = 128 + signal.SIGKILL  # as a container's exit code
 
 _MOST_MOMENTS = 20
+_TEARDOWN_SECONDS = 10  # a large process is slow to die, and its job or container ends only after it
 
 
 class Evidence:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.is_running = recording.is_running and not recording.first("container_exit")
+        is_running = recording.is_running  # before any event is read, since it may end meanwhile
         self.container_exit = recording.first("container_exit")
+        self.is_running = is_running and not self.container_exit
         self.about = recording.about
         self.node = recording.place.node
         self.ending = recording.first(*ENDINGS)
@@ -63,6 +65,15 @@ class Evidence:
         if self.ending:
             return float(self.ending["time"])
         return max([self.last_sample.time, *(event["time"] for event in self.recording.events[-1:])])
+
+    def is_at_the_end(self, time: float) -> bool:
+        return bool(self.end - time <= _TEARDOWN_SECONDS + self.about["interval"])
+
+    @property
+    def was_sampled_to_the_end(self) -> bool:
+        if any(warning["topic"] == "sampler" for warning in self.events("warning")):
+            return False
+        return bool(self.samples_alive) and self.is_at_the_end(self.samples_alive[-1].time)
 
     @property
     def peaks(self) -> Peaks:

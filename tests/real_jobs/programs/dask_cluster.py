@@ -1,8 +1,9 @@
-"""A local Dask cluster of two workers. Arguments: leak, and then each worker's own memory limit."""
+"""A local Dask cluster of two workers. Arguments: leak or leak_once; then each worker's own memory limit."""
 
 import os
 import sys
 import time
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -11,7 +12,10 @@ from distributed import Client
 kept = []
 
 
-def summarize():
+def summarize(once):
+    if once and os.path.exists("tried"):
+        return
+    Path("tried").touch()
     print("pid worker", os.getpid(), flush=True)
     for _ in range(500):
         kept.append(np.ones(300_000))  # leaks
@@ -24,4 +28,4 @@ if __name__ == "__main__":
         table = da.random.default_rng(0).random((4000, 2000), chunks=1000)
         print("result", (table - table.mean(axis=0)).std().compute())
         if fault:
-            client.submit(summarize).result()
+            client.submit(summarize, fault == "leak_once").result()

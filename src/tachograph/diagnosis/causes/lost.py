@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import signal
 
-from tachograph.diagnosis.causes.signalled import AFTER_SIGTERM, GRACE_SECONDS, describe_received
-from tachograph.diagnosis.container import describe_exit
+from tachograph.diagnosis.causes.signalled import (
+    AFTER_SIGTERM,
+    GRACE_SECONDS,
+    describe_exit,
+    describe_received,
+)
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.tables import Cgroup, JobTotals

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.kills import RECORDER_BYTES, Kill, fatal_kill
-from tachograph.diagnosis.monitors import Report
+from tachograph.diagnosis.kills import Kill, fatal_kill
+from tachograph.diagnosis.kills.counted import RECORDER_BYTES
 from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import fullest_before, spike
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
 from tachograph.units import MIB, counted, format_duration, format_size
 
-_REMEDIES = {
+MONITORS_REMEDIES = {
     "Ray": "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`.",
     "Dask": "Give each worker a larger `memory_limit`, with fewer workers if need be, or use smaller chunks.",
 }
@@ -21,7 +21,7 @@ def explain(evidence: Evidence) -> Cause | None:
     kill = fatal_kill(evidence)
     if kill is None:
         return None
-    return _by_a_monitor(evidence, kill, kill.report) if kill.report else _by_the_kernel(evidence, kill)
+    return _by_a_monitor(evidence, kill, kill.monitor) if kill.monitor else _by_the_kernel(evidence, kill)
 
 
 def _by_the_kernel(evidence: Evidence, kill: Kill) -> Cause:
@@ -44,12 +44,12 @@ def _by_the_kernel(evidence: Evidence, kill: Kill) -> Cause:
     return Cause("oom_kill", "out of memory", facts, advice, evidence.victim(kill.process), "kernel")
 
 
-def _by_a_monitor(evidence: Evidence, kill: Kill, report: Report) -> Cause:
-    facts = {"error": report.said, **({"victim": kill.victim_text} if kill.process else {})}
+def _by_a_monitor(evidence: Evidence, kill: Kill, monitor: str) -> Cause:
+    facts = {"error": kill.said, **({"victim": kill.victim_text} if kill.process else {})}
     facts |= _shares(evidence, fullest_before(evidence, kill), kill)
-    reason = f"{report.monitor}'s memory monitor killed a worker"
+    reason = f"{kill.killer_text} killed a worker"
     return Cause(
-        "oom_kill", reason, facts, _REMEDIES[report.monitor], evidence.victim(kill.process), report.monitor
+        "oom_kill", reason, facts, MONITORS_REMEDIES[monitor], evidence.victim(kill.process), monitor
     )
 
 

@@ -24,16 +24,17 @@ def explain(evidence: Evidence) -> Cause | None:
     readings = [
         (time, cgroup) for time, cgroup in evidence.cgroup_readings if cgroup.pids_refused is not None
     ]
-    earlier = [cgroup for time, cgroup in readings if time <= max(0, evidence.end - _RECENT_SECONDS)]
     if not readings:
         return None
-    last = readings[-1][1]
-    refused = (last.pids_refused or 0) - ((earlier[-1] if earlier else readings[0][1]).pids_refused or 0)
+    earlier = (cgroup for time, cgroup in reversed(readings) if time <= evidence.end - _RECENT_SECONDS)
+    first, last = next(earlier, readings[0][1]), readings[-1][1]
+    refused = (last.pids_refused or 0) - (first.pids_refused or 0)
     said = last_words(evidence).quote(_ERROR, or_nearby=True)
     if refused <= 0 or said is None:
         return None
+    most = last.pids_max or "An unseen number of"
     facts = {
-        "limit": f"{last.pids_max} threads and processes (pids.max). The kernel refused {refused} more.",
+        "limit": f"{most} threads and processes (pids.max). The kernel refused {refused} more.",
         "error": said,
     }
     recent = evidence.between(evidence.end - _RECENT_SECONDS, evidence.end)

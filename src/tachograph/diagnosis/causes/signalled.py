@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import signal
 
-from tachograph.diagnosis.container import describe_exit
 from tachograph.diagnosis.deaths import Death, fatal_death
 from tachograph.diagnosis.evidence import Evidence, signal_name
-from tachograph.diagnosis.kills import oom_kills
+from tachograph.diagnosis.kills import kernel_kills
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.events import Event
+from tachograph.record.run import ProcessInfo
 from tachograph.record.tables import Cgroup
 from tachograph.units import format_duration, format_size
 
@@ -42,7 +42,7 @@ def explain(evidence: Evidence) -> Cause | None:
     if container := describe_exit(evidence):
         facts["container"] = container
     if death.signal == signal.SIGKILL:
-        facts["memory"] = _why_not_oom(evidence)
+        facts["memory"] = _why_not_oom(evidence, death.process)
     advice = _ADVICE.get(death.signal) or (None if related and related[-1]["sender_name"] else _USUAL_ADVICE)
     if death.signal == signal.SIGKILL and any(event["number"] == signal.SIGTERM for event in related):
         advice = AFTER_SIGTERM
@@ -60,6 +60,14 @@ def describe_received(evidence: Evidence, event: Event) -> str:
     return f"{signal_name(event['number'])} came{origin}, {before} before the end."
 
 
+def describe_exit(evidence: Evidence) -> str | None:
+    """The platform's word on an end that the recorder did not see."""
+    ended = evidence.container_exit
+    if ended is None or evidence.ending:
+        return None
+    return f"It ended along with the recorder. {ended['by']} gives its exit code as {ended['status']}."
+
+
 def _obeyed(evidence: Evidence, received: list[Event]) -> Death | None:
     """It caught the signal, and left with an exit code."""
     for event in reversed(received):
@@ -70,20 +78,22 @@ def _obeyed(evidence: Evidence, received: list[Event]) -> Death | None:
     return None
 
 
-def _why_not_oom(evidence: Evidence) -> str:
+def _why_not_oom(evidence: Evidence, victim: ProcessInfo | None) -> str:
     if (ended := evidence.container_exit) and not evidence.ending:
         if ended["oom_killed"]:
             return (
                 f"{ended['by']} reports an OOM kill, but there was an earlier one that would account for it."
             )
         return f"{ended['by']} reports no OOM kill."
-    if any(evidence.end - kill.time < 10 for kill in oom_kills(evidence)):
+    last_seen = (victim.last_seen if victim else None) or evidence.end
+    if any(last_seen - kill.time < 10 for kill in kernel_kills(evidence)):
         return "There was an OOM kill in the same cgroup around then, but nothing shows it was this process."
-    has_counter = any(cgroup.oom_kill is not None for _, cgroup in evidence.cgroup_readings[-1:])
-    if not has_counter:
-        return "No count of OOM kills was recorded, so one can be neither shown nor ruled out."
+    if not any(
+        time >= last_seen and cgroup.oom_kill is not None for time, cgroup in evidence.cgroup_readings
+    ):
+        return "No count of OOM kills was recorded after that, so one can be neither shown nor ruled out."
     cgroup = evidence.samples_alive[-1].row(Cgroup) if evidence.samples_alive else Cgroup()
     use = ""
     if cgroup.memory_held and cgroup.memory_max:
-        use = f", and {format_size(cgroup.memory_held)} of {format_size(cgroup.memory_max)} was in use"
+        use = f", with {format_size(cgroup.memory_held)} of {format_size(cgroup.memory_max)} last seen in use"
     return f"The kernel counted no OOM kill in the job's cgroup then{use}."
