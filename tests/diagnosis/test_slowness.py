@@ -4,6 +4,7 @@ import pytest
 
 from tachograph.record.tables import Gpu, Host
 from tachograph.units import GIB
+from tests.diagnosis.rig import TIME_OUT
 from tests.records import kinds
 
 
@@ -36,6 +37,39 @@ def test_a_running_job_is_stalled_after_five_minutes(record):
     verdict = record.verdict()
     assert (verdict.cause, kinds(verdict)) == ("running", {"stalled"})
     assert not verdict.findings[0].possible
+
+
+@pytest.mark.parametrize(("state", "told"), [("S", "asleep"), ("R", "ready to run")])
+def test_a_job_that_is_starved_of_cpu_is_not_said_to_sleep(record, state, told):
+    play(record, 320, 10, top={"state": ord(state)})
+    assert told in record.verdict().findings[0].evidence["stall"]
+
+
+def test_a_stall_leads_up_to_a_time_out_that_is_slow_to_be_told(record):
+    play(record, 20, 10)
+    for time in (20, 21):
+        record.sample(time, job={"cpu_ms": 10_100, "io_bytes": 10_000 + time, "output_bytes": 10_000})
+    record.prints(21.5, TIME_OUT)
+    assert kinds(record.ends(21.6, 1)) == {"stalled"}
+
+
+def test_a_pause_before_sampling_ended_does_not_lead_up_to_a_later_failure(record):
+    play(record, 20, 10)
+    assert not record.ends(3600, 1).findings
+
+
+def test_a_machine_that_slept_is_no_stall(record):
+    play(record, 10, 9)
+    for time in range(3600, 3610):
+        record.sample(time, job=dict.fromkeys(("cpu_ms", "io_bytes", "output_bytes"), (time - 3591) * 1000))
+    assert not record.ends(3610, 0).findings
+
+
+def test_a_late_sample_does_not_stand_for_all_of_its_delay(record):
+    play(record, 10, 10)
+    short = {Host: {0: Host(memory_total=100 * GIB, memory_available=GIB)}}
+    record.sample(50, top={"state": ord("D")}, more=short)
+    assert not record.ends(50, 0).findings
 
 
 def test_a_suspended_job_is_not_stalled(record):
@@ -73,6 +107,15 @@ def test_throttling_counts_when_time_is_lost_to_it(record, waited_per_second, ex
     verdict = record.ends(60, 0)
     assert kinds(verdict) == expected
     assert verdict.suggested.cpus == (8 if expected else 2)
+
+
+def test_a_neighbour_is_not_blamed_for_throttling_that_went_unsampled(record):
+    quota = {"cpu_quota_usec": 100_000, "cpu_period_usec": 100_000}
+    for time in range(3):
+        record.sample(time, cgroup=quota)
+    record.event(60, "exit", status=0, cgroup=quota | {"cpu_nr_throttled": 600, "cpu_throttled_usec": 10**8})
+    [finding] = record.verdict().findings
+    assert finding.advice.startswith("Ask for more CPUs")
 
 
 @pytest.mark.parametrize(("tenths_waiting", "expected"), [(8, {"disk_wait"}), (2, set())])

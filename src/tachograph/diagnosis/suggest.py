@@ -64,10 +64,8 @@ def _with_blocks_in_flight(evidence: Evidence, kill: Kill) -> int:
 
 def _cpus(evidence: Evidence) -> float | None:
     if held := throttling(evidence):
-        return max(
-            math.floor(held.quota) + 1,
-            min(math.ceil(held.cores_wanted - 0.1), evidence.about["cpus_available"]),
-        )
+        wanted = math.ceil(held.cores_wanted - 0.1)
+        return max(math.floor(held.quota) + 1, min(wanted, evidence.about["cpus_available"] or wanted))
     uses: list[float] = []
     anchor = next(iter(evidence.samples_alive), None)
     for sample in evidence.samples_alive:

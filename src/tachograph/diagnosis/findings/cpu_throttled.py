@@ -24,7 +24,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     advice = (
         "Ask for more CPUs, or run no more threads and workers than the quota has cores (OMP_NUM_THREADS)."
     )
-    if evidence.cpu_seconds(0, evidence.end) < held.quota * held.share * evidence.end / 2:
+    if (cores := _cores_used(evidence)) is not None and cores < held.quota * held.share / 2:
         advice = "Other processes under the same quota used most of it: give the job CPUs of its own."
     summary = f"The CPU quota was used up {held.share:.0%} of the time."
     return Finding("cpu_throttled", summary, facts, advice, evidence.node)
@@ -43,6 +43,13 @@ def throttling(evidence: Evidence) -> Throttling | None:
     # A job that only just fills its quota is throttled in every period, and loses nothing.
     if limited < max(1, span / 4) or waited < max(0.5, span * min(quota, 1) / 10):
         return None
-    if evidence.cpu_seconds(0, evidence.end) < 0.02 * span and evidence.samples_alive:
+    if (cores := _cores_used(evidence)) is not None and cores < 0.02:
         return None  # it was idle, and lost nothing to whoever used the quota
     return Throttling(quota, min(1, limited / span), waited, quota + waited / limited)
+
+
+def _cores_used(evidence: Evidence) -> float | None:
+    """The cgroup's counters are also read at the exit, but the job's own only while sampling lasts."""
+    samples = evidence.samples_alive
+    seconds = samples[-1].time - samples[0].time if evidence.was_sampled_to_the_end else 0
+    return evidence.cpu_seconds(0, evidence.end) / seconds if seconds else None

@@ -11,6 +11,8 @@ from tachograph.record.tables import Process, Sample
 from tachograph.trend import stretches
 from tachograph.units import MINUTE, format_duration
 
+_FEWEST_SAMPLES = 4
+
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
     waits = [(sample.time, _is_waiting(sample)) for sample in evidence.samples_alive]
@@ -21,7 +23,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         # In the outline of a long run, two samples far apart say nothing of the time between.
         if stretch.seconds >= MINUTE and len(evidence.between(stretch.start, stretch.end)) >= 10
     ]
-    if share >= 0.5 and share * span(waits) >= 4:
+    if share >= 0.5 and share * span(waits) >= 4 and sum(flag for _, flag in waits) >= _FEWEST_SAMPLES:
         extent = f"{share:.0%} of the time"
     elif unbroken:
         extent = f"for {format_duration(max(stretch.seconds for stretch in unbroken))} on end"

@@ -38,6 +38,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 def _is_short(before: Sample, now: Sample) -> bool:
     """Pressure alone is not enough: a container at its own limit raises the host's figure too."""
     old, host = before.row(Host), now.row(Host)
-    available = (host.memory_available or 0) / (host.memory_total or 1)
+    # At both ends, since one reading says nothing of the time before it.
+    available = max(old.memory_available or 0, host.memory_available or 0) / (host.memory_total or 1)
     stalled_usec = (host.pressure_memory_usec or 0) - (old.pressure_memory_usec or 0)
     return available < 0.05 or (available < 0.1 and stalled_usec > 100_000 * (now.time - before.time))

@@ -15,8 +15,14 @@ _STALL_SECONDS = 5 * MINUTE
 _BEFORE_FAILURE_SECONDS = 5
 _SPIN_SECONDS, _SPIN_BEFORE_FAILURE_SECONDS = 2 * MINUTE, 10
 _FAR_LONGER = 10
+_LATEST_SAMPLE_SECONDS = 10
+_WAKING_SECONDS, _WAKING_CPU_SECONDS = 3, 0.25  # from a time-out to its error
 # The other causes account for whatever waiting came before them.
 _MAY_FOLLOW_A_HANG = ("crash", "error", "gpu_fault", "lost", "signal", "time_limit")
+_FOR_A_HANG = (
+    "Look for a lock held across a fork, a dead worker, or a peer that never answered. "
+    "With py-spy installed, `tacho stacks` shows where each process waits."
+)
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
@@ -37,6 +43,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         for stretch in stretches(idle)
         if stretch.seconds >= _STALL_SECONDS
         or _leads_up_to(evidence, failure, stretch, _BEFORE_FAILURE_SECONDS)
+        if _was_watched(evidence, stretch)
     ]
     if stalls:
         return _certain(evidence, stalls[-1])
@@ -49,17 +56,17 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 def _certain(evidence: Evidence, stall: Stretch) -> Finding:
     processes = evidence.at(stall.end).rows(Process).values()
     on_disk = sum(process.waits_for_storage for process in processes)
-    state = (
-        f"{on_disk} of its processes waited on a disk or a mount" if on_disk else "its processes were asleep"
-    )
+    if on_disk:
+        state, advice = (
+            f"{on_disk} of its processes waited on a disk or a mount",
+            "Check the storage that it uses.",
+        )
+    elif _share_wanting_cpu(evidence, stall) >= 0.9:
+        state, advice = "it was ready to run but got almost no CPU", "Check its CPU quota and its priority."
+    else:
+        state, advice = "its processes were asleep", _FOR_A_HANG
     facts = {"stall": f"From {format_duration(stall.start)} in, {state}, and it wrote nothing."}
     facts |= _where(evidence, stall)
-    advice = (
-        "Check the storage that it uses."
-        if on_disk
-        else "Look for a lock held across a fork, a dead worker, or a peer that never answered. "
-        "With py-spy installed, `tacho stacks` shows where each process waits."
-    )
     summary = f"No CPU, GPU or I/O progress for {format_duration(stall.seconds)}."
     return Finding("stalled", summary, facts, advice, evidence.node, start=stall.start, end=stall.end)
 
@@ -101,7 +108,7 @@ def _possible(
     is_fatal = _leads_up_to(evidence, _failure_time(evidence, cause), last, _SPIN_BEFORE_FAILURE_SECONDS)
     if len(earlier) < 5 or last.seconds < _FAR_LONGER * usual or not (is_last or is_fatal):
         return None
-    if not _was_busy(evidence, last):
+    if not _was_busy(evidence, last) or not _was_watched(evidence, last):
         return None
     facts = {"silence": f"Before that, it was never silent for more than {format_duration(usual)}."}
     facts |= _where(evidence, last)
@@ -116,15 +123,25 @@ def _possible(
 
 def _was_busy(evidence: Evidence, stretch: Stretch) -> bool:
     """Under a quota, or on a crowded machine, one that spins gets little CPU but always wants it."""
+    return (
+        evidence.cpu_seconds(stretch.start, stretch.end) >= stretch.seconds / 4
+        or _share_wanting_cpu(evidence, stretch) >= 0.5
+        or _gpu_is_busy(evidence.at(stretch.end))
+    )
+
+
+def _share_wanting_cpu(evidence: Evidence, stretch: Stretch) -> float:
     wants_cpu = [
         (sample.time, any(row.state == ord("R") for row in sample.rows(Process).values()))
         for sample in evidence.between(stretch.start, stretch.end)
     ]
-    return (
-        evidence.cpu_seconds(stretch.start, stretch.end) >= stretch.seconds / 4
-        or mean_over_time(wants_cpu) >= 0.5
-        or _gpu_is_busy(evidence.at(stretch.end))
-    )
+    return mean_over_time(wants_cpu)
+
+
+def _was_watched(evidence: Evidence, stretch: Stretch) -> bool:
+    """A machine that slept, or a container that was paused, stopped the recorder along with the job."""
+    middle, reach = stretch.start + stretch.seconds / 2, MINUTE + evidence.about["interval"]
+    return any(middle - it.time <= reach for it in evidence.recording.samples.between(middle, middle))
 
 
 def _failure_time(evidence: Evidence, cause: Cause) -> float | None:
@@ -139,13 +156,20 @@ def _leads_up_to(evidence: Evidence, moment: float | None, stretch: Stretch, min
     if moment is None:
         return False
     # The stretch is known only from sample to sample; it lasted until the moment if no sample lies between.
-    following = evidence.after(stretch.end)
-    reaches = following is None or following.time >= moment - 0.5
-    return (
-        reaches
-        and max(stretch.end, min(moment, stretch.end + evidence.about["interval"])) - stretch.start
-        >= min_seconds
-    )
+    following, interval = evidence.after(stretch.end), evidence.about["interval"]
+    if following and following.time < moment - 0.5:
+        reaches = _only_woke_to_fail(evidence, stretch.end, moment)
+    else:
+        reaches = moment - stretch.end <= _LATEST_SAMPLE_SECONDS + interval
+    return reaches and max(stretch.end, min(moment, stretch.end + interval)) - stretch.start >= min_seconds
+
+
+def _only_woke_to_fail(evidence: Evidence, woke: float, failed: float) -> bool:
+    """On a busy machine, the little that is left to do after a time-out can take seconds."""
+    before, after = (evidence.at(time).row(JobTotals).cpu_ms or 0 for time in (woke, failed))
+    is_brief = failed - woke <= _WAKING_SECONDS and (after - before) / 1000 <= _WAKING_CPU_SECONDS
+    words = last_words(evidence)
+    return is_brief and words.is_second_hand and words.last_work <= woke
 
 
 def _moves(samples: list[Sample]) -> list[bool]:
