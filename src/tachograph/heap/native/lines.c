@@ -3,12 +3,15 @@
 #include "sampler.h"
 
 /* Pairs of bytes: a span of bytecode, then a signed change of line, where -128 means no line. */
-uint32_t line_at_310(const uint8_t *table, size_t length, int first_line, int64_t instruction) {
-    int64_t line = first_line, offset = instruction * 2;
-    for (size_t at = 0; at + 1 < length; at += 2) {
-        int8_t change = (int8_t)table[at + 1];
-        if (change != -128) line += change;
-        if ((offset -= table[at]) < 0) return change == -128 ? 0 : (uint32_t)line;
+uint32_t line_at_310(const uint8_t *table, size_t length, struct bookmark *mark, int64_t instruction) {
+    for (struct bookmark here = *mark; here.offset + 1 < length; here.offset += 2) {
+        int span = table[here.offset] / 2, change = (int8_t)table[here.offset + 1];
+        if (instruction < here.instruction + span) {
+            *mark = here;
+            return change == -128 ? 0 : (uint32_t)(here.line + change);
+        }
+        here.instruction += span;
+        if (change != -128) here.line += change;
     }
     return 0;
 }
@@ -24,15 +27,21 @@ static int64_t signed_varint(const uint8_t *at, const uint8_t *end) {
 }
 
 /* From 3.11. Only an entry's first byte has its top bit set; it holds the entry's form and span. */
-uint32_t line_at(const uint8_t *table, size_t length, int first_line, int64_t instruction) {
+uint32_t line_at(const uint8_t *table, size_t length, struct bookmark *mark, int64_t instruction) {
     enum { SAME_LINE = 10, NO_COLUMNS = 13, LONG = 14, NO_LINE = 15 };
-    int64_t line = first_line;
-    for (const uint8_t *at = table, *end = table + length; at < end; at++) {
-        if (!(*at & 128)) continue;
-        int form = *at >> 3 & 15;
-        if (form == NO_COLUMNS || form == LONG) line += signed_varint(at + 1, end);
-        else if (form > SAME_LINE && form < NO_COLUMNS) line += form - SAME_LINE;
-        if ((instruction -= (*at & 7) + 1) < 0) return form == NO_LINE ? 0 : (uint32_t)line;
+    for (struct bookmark here = *mark; here.offset < length; here.offset++) {
+        const uint8_t *entry = table + here.offset;
+        if (!(*entry & 128)) continue;
+        int form = *entry >> 3 & 15, span = (*entry & 7) + 1;
+        int64_t change = form == NO_COLUMNS || form == LONG      ? signed_varint(entry + 1, table + length)
+                         : form > SAME_LINE && form < NO_COLUMNS ? form - SAME_LINE
+                                                                 : 0;
+        if (instruction < here.instruction + span) {
+            *mark = here;
+            return form == NO_LINE ? 0 : (uint32_t)(here.line + change);
+        }
+        here.instruction += span;
+        here.line += change;
     }
     return 0;
 }

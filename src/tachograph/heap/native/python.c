@@ -39,6 +39,13 @@ static int (*is_initialized)(void);
 
 /* Fingerprint of a code object and an instruction in the high 48 bits, frame in the low 16. */
 static uint64_t known_frames[8192];
+/* Where the line table of a long code object was last read. A module's is asked about a little further on each
+ * time, and reading it from the start would nearly double what the sampler adds to an import. */
+static struct reading {
+    uint64_t code; /* its fingerprint */
+    struct bookmark mark;
+} readings[64];
+enum { LONG_LINE_TABLE = 512 };
 static bool cache_used;
 
 enum interpreter python_detect(void) {
@@ -68,7 +75,10 @@ enum interpreter python_detect(void) {
 }
 
 void python_reset(void) {
-    if (cache_used) memset(known_frames, 0, sizeof known_frames);
+    if (cache_used) {
+        memset(known_frames, 0, sizeof known_frames);
+        memset(readings, 0, sizeof readings);
+    }
     cache_used = true;
 }
 
@@ -117,19 +127,28 @@ static uint32_t intern_str(const void *str) {
     return intern_text(text, length);
 }
 
-static uint16_t describe(const void *code, int64_t instruction) {
+static uint32_t line_of(const void *code, uint64_t code_print, int64_t instruction) {
+    struct bookmark start = {.line = AT(int, code, version.code_first_line)}, *mark = &start;
+    if (instruction < 0) return (uint32_t)start.line;
+    const void *lines = AT(void *, code, version.code_lines);
+    size_t length = AT(size_t, lines, OBJECT_LENGTH);
+    if (length >= LONG_LINE_TABLE) {
+        struct reading *last = &readings[code_print % LENGTH(readings)];
+        if (last->code != code_print || last->mark.instruction > instruction)
+            *last = (struct reading){code_print, start};
+        mark = &last->mark;
+    }
+    return (version.minor == 10 ? line_at_310 : line_at)(&AT(uint8_t, lines, BYTES_DATA), length, mark, instruction);
+}
+
+static uint16_t describe(const void *code, uint64_t code_print, int64_t instruction) {
     const void *file = AT(void *, code, version.code_file), *name = AT(void *, code, version.code_name);
     if (version.minor >= 13 && file == name) return HIDDEN; /* the interpreter's own stub around __init__ */
     struct frame frame = {.file = intern_str(file)};
     if (!frame.file) return 0;
     if (!strncmp(heap->text + frame.file, "<frozen importlib._bootstrap", 28)) return HIDDEN; /* as in tracebacks */
     if (!(frame.function = intern_str(name))) return 0;
-    const void *lines = AT(void *, code, version.code_lines);
-    int first_line = AT(int, code, version.code_first_line);
-    frame.line = instruction < 0 ? (uint32_t)first_line
-                                 : (version.minor == 10 ? line_at_310 : line_at)(
-                                       &AT(uint8_t, lines, BYTES_DATA), AT(size_t, lines, OBJECT_LENGTH), first_line,
-                                       instruction);
+    frame.line = line_of(code, code_print, instruction);
     return intern_frame(frame);
 }
 
@@ -140,12 +159,12 @@ static uint64_t word_before(const void *object, size_t offset) {
 }
 
 /* A dead code object's address is soon reused, and often its strings' too, so their contents count as well. */
-static uint64_t fingerprint(const void *code, int64_t instruction) {
+static uint64_t fingerprint(const void *code) {
     const void *file = AT(void *, code, version.code_file), *name = AT(void *, code, version.code_name);
     const void *lines = AT(void *, code, version.code_lines);
-    uint64_t hash = mix((uintptr_t)code + ((uint64_t)instruction << 44), AT(uint64_t, name, STR_HASH));
-    hash = mix(hash + AT(uint32_t, code, version.code_first_line),
-               word_before(lines, BYTES_DATA + AT(size_t, lines, OBJECT_LENGTH)));
+    size_t table_length = AT(size_t, lines, OBJECT_LENGTH);
+    uint64_t hash = mix((uintptr_t)code + (table_length << 44), AT(uint64_t, name, STR_HASH));
+    hash = mix(hash + AT(uint32_t, code, version.code_first_line), word_before(lines, BYTES_DATA + table_length));
     hash = mix(hash + (uintptr_t)file, AT(uint64_t, file, STR_HASH));
     unsigned width;
     const char *characters;
@@ -167,9 +186,10 @@ static uint16_t frame_id(const void *frame) {
     int64_t bytecode = (int64_t)code + version.code_size;
     int64_t instruction = version.minor == 10 ? AT(int, frame, version.frame_instruction)
                                               : (AT(int64_t, frame, version.frame_instruction) - bytecode) >> 1;
-    uint64_t print = fingerprint(code, instruction);
+    uint64_t code_print = fingerprint(code), print = mix(code_print, (uint64_t)instruction);
     uint64_t *known = &known_frames[print % LENGTH(known_frames)];
-    if (*known >> 16 != print >> 16 || !(uint16_t)*known) *known = print >> 16 << 16 | describe(code, instruction);
+    if (*known >> 16 != print >> 16 || !(uint16_t)*known)
+        *known = print >> 16 << 16 | describe(code, code_print, instruction);
     return (uint16_t)*known;
 }
 

@@ -135,8 +135,14 @@ bool python_stack(struct site_key *key);
 bool python_reuses(const void *block, size_t size);
 
 /* lines.c: CPython's two formats of line table. */
-uint32_t line_at_310(const uint8_t *table, size_t length, int first_line, int64_t instruction);
-uint32_t line_at(const uint8_t *table, size_t length, int first_line, int64_t instruction);
+struct bookmark {
+    size_t offset;       /* of an entry in the table */
+    int64_t instruction; /* the first that it covers */
+    int64_t line;        /* before its change */
+};
+/* Each reads on from the bookmark, which must not be past the instruction, and leaves it at the entry found. */
+uint32_t line_at_310(const uint8_t *table, size_t length, struct bookmark *mark, int64_t instruction);
+uint32_t line_at(const uint8_t *table, size_t length, struct bookmark *mark, int64_t instruction);
 
 /* libraries.c: which file a code address lies in. */
 struct library {
