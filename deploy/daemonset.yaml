@@ -13,7 +13,7 @@ spec:
         app.kubernetes.io/name: tacho-agent
     spec:
       nodeSelector:
-        tachograph.dev/share-gpus: "true"
+        tachograph/share-gpus: "true"
       tolerations:
         - key: nvidia.com/gpu
           operator: Exists
@@ -45,13 +45,13 @@ spec:
             seLinuxOptions: {type: spc_t}
           # Kubelet is told the socket's path, so each is mounted where the node has it.
           volumeMounts:
-            - {name: plugin, mountPath: /var/lib/kubelet/plugins/gpu.tachograph.dev}
+            - {name: plugin, mountPath: /var/lib/kubelet/plugins/tachograph-gpu}
             - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: static-cdi, mountPath: /etc/cdi, readOnly: true}
             - {name: dynamic-cdi, mountPath: /var/run/cdi}
       volumes:
         - name: plugin
-          hostPath: {path: /var/lib/kubelet/plugins/gpu.tachograph.dev, type: DirectoryOrCreate}
+          hostPath: {path: /var/lib/kubelet/plugins/tachograph-gpu, type: DirectoryOrCreate}
         - name: registry
           hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}
         - name: static-cdi

@@ -1,8 +1,8 @@
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: gpu.tachograph.dev
+  name: tachograph-gpu
 spec:
   selectors:
     - cel:
-        expression: device.driver == "gpu.tachograph.dev"
+        expression: device.driver == "tachograph-gpu"

@@ -20,7 +20,7 @@ spec:
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
   validations:
     - expression: >-
-        variables.spec.driver == "gpu.tachograph.dev" && variables.spec.?nodeName.orValue("") in variables.nodes
+        variables.spec.driver == "tachograph-gpu" && variables.spec.?nodeName.orValue("") in variables.nodes
       message: an agent may change only the slices of its own driver on its own node
       reason: Forbidden
 ---

@@ -18,10 +18,10 @@ spec:
   validations:
     - expression: >-
         variables.requests.all(one, (has(one.exactly) ? [one.exactly] : one.?firstAvailable.orValue([])).all(way,
-          way.deviceClassName != "gpu.tachograph.dev" || way.?count.orValue(0) == 1))
+          way.deviceClassName != "tachograph-gpu" || way.?count.orValue(0) == 1))
       message: >-
-        a request for several GPUs of gpu.tachograph.dev can crash the scheduler: write one request for each GPU,
-        with the constraint `distinctAttribute: gpu.tachograph.dev/uuid`
+        a request for several GPUs of tachograph-gpu can crash the scheduler: write one request for each GPU,
+        with the constraint `distinctAttribute: tachograph-gpu/uuid`
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

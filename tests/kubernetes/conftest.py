@@ -1,48 +1,38 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
 from tests.rigs import control_plane, kubelet
 
 
 @pytest.fixture(scope="session")
-def shared_control_plane():
-    with control_plane.running() as plane:
-        yield plane
+def started():
+    """Starts each kind of cluster once."""
+    with ExitStack() as cleanup:
+        yield cache(lambda rig, **options: cleanup.enter_context(rig.running(**options)))
 
 
-@pytest.fixture
-def cluster(shared_control_plane):
-    """A control plane with no kubelet. The test, and what it starts, is in its network."""
-    with shared_control_plane.entered() as plane:
-        yield plane
+def _entered(rig, **options):
+    """A fixture that puts the test, and what it starts, in the cluster's network."""
+
+    @pytest.fixture
+    def fixture(started):
+        with started(rig, **options).entered() as cluster:
+            yield cluster
+
+    return fixture
+
+
+# A control plane with no kubelet.
+cluster = _entered(control_plane)
+# An API server alone, with 1.34's default feature gates: it drops consumable capacity.
+ungated_cluster = _entered(control_plane, consumable_capacity=False, only_api=True)
+# Its one node runs pods. Its tests are marked `kubelet`.
+real_cluster = _entered(kubelet)
 
 
 @pytest.fixture
 def namespace(cluster):
     with cluster.namespace() as name:
         yield name
-
-
-@pytest.fixture(scope="session")
-def shared_ungated_control_plane():
-    with control_plane.running(consumable_capacity=False, only_api=True) as plane:
-        yield plane
-
-
-@pytest.fixture
-def ungated_cluster(shared_ungated_control_plane):
-    """An API server alone, with 1.34's default feature gates: it drops consumable capacity."""
-    with shared_ungated_control_plane.entered() as plane:
-        yield plane
-
-
-@pytest.fixture(scope="session")
-def shared_kubelet():
-    with kubelet.running() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def real_cluster(shared_kubelet):
-    """A cluster whose one node runs pods. Its tests are marked `kubelet`."""
-    with shared_kubelet.entered() as cluster:
-        yield cluster

@@ -17,9 +17,10 @@ from tachograph.agent import plugin
 from tachograph.agent.messages import message
 from tachograph.agent.publisher import SLICES
 from tachograph.cluster.api import Api, ApiError
-from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
+from tachograph.cluster.claims import DRIVER, PREFIX, RESOURCE_API, template_spec
 from tests.rigs import images, kubelet, nvidia_cdi, nvml
-from tests.rigs.command import TACHO, until
+from tests.rigs.command import TACHO
+from tests.rigs.control_plane import PATIENCE, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ACCOUNT = ("tachograph", "tacho-agent")
@@ -70,7 +71,7 @@ def _daemon_set(cluster, flags):
     cluster.kubectl("patch", "daemonset", "--namespace", *ACCOUNT, "--patch", json.dumps(patch))
 
     def label(value):
-        labels = {"tachograph.dev/share-gpus": value}
+        labels = {f"{PREFIX}/share-gpus": value}
         cluster.api.patch(f"/api/v1/nodes/{kubelet.NODE}", {"metadata": {"labels": labels}})
 
     label("true")
@@ -171,7 +172,7 @@ class Node:
 
     def start(self, *flags, offering=2):
         process = self.launch(*flags)
-        until(lambda: process.poll() is not None or len(self.slices()) == offering, 60)
+        until(lambda: process.poll() is not None or len(self.slices()) == offering)
         assert process.poll() is None, self.log
         return process
 
@@ -194,7 +195,7 @@ class Node:
 
     def schedule(self, namespace, pod, claim, **container):
         create_pod(self.cluster, namespace, pod, claim, self.name, **container)
-        return until(lambda: claim_of(self.cluster, namespace, pod), 60)
+        return until(lambda: claim_of(self.cluster, namespace, pod))
 
     def prepare(self, *claims):
         """Asks as kubelet does, and gives each claim's outcome."""
@@ -224,4 +225,4 @@ class Node:
 
 def _call(socket, method, request):
     with grpc.insecure_channel(f"unix://{socket}") as channel:
-        return channel.unary_unary(method)(request.SerializeToString(), timeout=60, wait_for_ready=True)
+        return channel.unary_unary(method)(request.SerializeToString(), timeout=PATIENCE, wait_for_ready=True)

@@ -4,23 +4,31 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 from tachograph.cluster.api import Api, ApiError
 from tests import needs
-from tests.rigs.command import until
+from tests.rigs import command
 from tests.rigs.network import Network
 
 PROGRAMS = Path(__file__).parents[2] / ".rigs" / "kubernetes" / "bin"
 # The address of the `kubernetes` Service, so that pods reach the server with no kube-proxy.
 ADDRESS = "10.96.0.1"
+PATIENCE = 200  # in seconds, since each step passes through several programs on a busy machine
+_CLIENTS = ("kube-scheduler", "kube-controller-manager")
 _CONTROLLERS = (
     "daemonset,endpointslice,garbagecollector,job,namespace,podgc,resource-claim-controller,resourcequota,"
     "root-ca-cert-publisher,serviceaccount,ttl-after-finished,clusterrole-aggregation,"
     "persistentvolume-binder,pvc-protection,pv-protection"
 )
+
+
+def until(condition, seconds=PATIENCE):
+    """As `command.until`, at a pace that leaves the processor to the servers."""
+    return command.until(lambda: condition() or time.sleep(0.1), seconds)
 
 
 def program(name):
@@ -140,20 +148,25 @@ class ControlPlane:
         return self._servers[name].poll() is None
 
     @contextmanager
-    def without(self, name):
-        """Kills a server, such as kube-apiserver, and starts it again afterwards."""
-        self._stop(name)
+    def outage(self):
+        """Kills the API server, and starts it again afterwards."""
+        # Left running, they would back off for up to a minute, at the cost of the next test.
+        clients = [name for name in _CLIENTS if name in self._servers]
+        for name in ("kube-apiserver", *clients):
+            self._stop(name)
         try:
             yield
         finally:
-            self.start(name, self._commands[name])
-            until(self._is_ready, 120)
+            self.start("kube-apiserver", self._commands["kube-apiserver"])
+            until(self._is_ready)
+            for name in clients:
+                self.start(name, self._commands[name])
 
-    def start(self, name, command):
-        self._commands[name] = command
+    def start(self, name, words):
+        self._commands[name] = words
         with (self.folder / f"{name}.log").open("a") as log:
             self._servers[name] = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "KILL", *command],
+                ["setpriv", "--pdeathsig", "KILL", *words],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -178,7 +191,7 @@ class ControlPlane:
         gate = f"--feature-gates=DRAConsumableCapacity={consumable_capacity}"
         self.start("etcd", [program("etcd"), "--data-dir=etcd", "--unsafe-no-fsync"])
         self.start("kube-apiserver", [program("kube-apiserver"), gate, *_API_SERVER_FLAGS])
-        until(self._is_ready, 120)
+        until(self._is_ready)
         if only_api:
             return
         client = (gate, f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
@@ -189,7 +202,7 @@ class ControlPlane:
             "--kube-api-qps=200",
         )
         self.start("kube-controller-manager", [program("kube-controller-manager"), *client, *controllers])
-        until(lambda: self.api.get("/api/v1/namespaces/default/serviceaccounts")["items"], 120)
+        until(lambda: self.api.get("/api/v1/namespaces/default/serviceaccounts")["items"])
 
     def _is_ready(self):
         assert self.is_running("kube-apiserver"), self.log("kube-apiserver")[-3000:]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kubernetes.utils.quantity import parse_quantity
-
-from tachograph.cluster.api import Object
+from tachograph.cluster.api import Object, amount_of
 from tachograph.cluster.claims import MEMORY_STEP
 from tachograph.gpus.grant import Portion
 from tachograph.gpus.inventory import COMPUTE_UNITS, Gpu
@@ -52,7 +50,9 @@ def describe(gpu: Gpu) -> Object:
 def portion_of(gpu: Gpu, results: list[Object]) -> Portion:
     """What one claim's allocation results on this GPU add up to. Requests may have been rounded up."""
     amounts = [result.get("consumedCapacity", {}) for result in results]
-    memory, compute = (sum(_number(one.get(kind, "0")) for one in amounts) for kind in ("memory", "compute"))
+    memory, compute = (
+        sum(amount_of(one.get(kind, "0")) for one in amounts) for kind in ("memory", "compute")
+    )
     # With no amounts, the scheduler has given the GPU to this claim alone.
     if not all(amounts) or (memory >= memory_of(gpu) and compute in (0, COMPUTE_UNITS)):
         return Portion(gpu.uuid, gpu.memory_total, memory_of(gpu) or None, COMPUTE_UNITS, whole=True)
@@ -61,7 +61,3 @@ def portion_of(gpu: Gpu, results: list[Object]) -> Portion:
 
 def _policy(default: str, least: str, step: str) -> Object:
     return {"default": default, "validRange": {"min": least, "step": step}}
-
-
-def _number(quantity: str) -> int:
-    return int(parse_quantity(quantity))  # type: ignore[no-untyped-call]

@@ -16,6 +16,7 @@ from kubernetes import config
 from kubernetes.client.api_client import ApiClient
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
+from kubernetes.utils.quantity import parse_quantity
 
 from tachograph.errors import TachoError
 
@@ -123,6 +124,10 @@ class Api:
             cause = error.reason if isinstance(error, ApiException) else error.__cause__ or error
             host = self.client.configuration.host
             raise ApiError(f"no answer from the API server at {host}: {cause}") from None
+
+
+def amount_of(quantity: str) -> int:
+    return int(parse_quantity(quantity))  # type: ignore[no-untyped-call]
 
 
 def _message(body: bytes) -> str:

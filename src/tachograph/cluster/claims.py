@@ -7,8 +7,9 @@ from typing import Any
 from tachograph.errors import TachoError
 from tachograph.units import MIB, size_flag
 
-DRIVER = "gpu.tachograph.dev"
-DEVICE_CLASS = DRIVER
+# With no dot, these are valid names that claim nobody's domain. deploy/ spells them out.
+PREFIX = "tachograph"  # of labels and annotations
+DRIVER = f"{PREFIX}-gpu"  # also the device class, and the vendor in CDI
 RESOURCE_API = "resource.k8s.io/v1"
 MEMORY_STEP = MIB
 
@@ -38,4 +39,4 @@ def template_spec(count: int, memory: int | None, compute: int | None) -> dict[s
 def _request(memory: int | None, compute: int | None) -> dict[str, Any]:
     amounts = {"memory": memory and size_flag(memory), "compute": compute and str(compute)}
     asked = {name: amount for name, amount in amounts.items() if amount}
-    return {"deviceClassName": DEVICE_CLASS} | ({"capacity": {"requests": asked}} if asked else {})
+    return {"deviceClassName": DRIVER} | ({"capacity": {"requests": asked}} if asked else {})

@@ -16,6 +16,9 @@ CLAIM = "claim"
 HOME_ON_CLAIM = f"{CLAIM}/tachograph"
 SETTINGS_FILE, FOLDER_FILE = "job.json", "folder.gz"
 
+# With no claim, the sidecar keeps the pod and its outputs until a visit with this flag, or so long after any.
+COLLECTED, COLLECTION_SECONDS = "collected", 120
+
 RANK_VARIABLE = "JOB_COMPLETION_INDEX"
 ADDRESS_VARIABLE = "TACHO_POD_IP"
 

@@ -2,12 +2,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.rigs import agent
+from tests.rigs import agent, control_plane
 
 
 @pytest.fixture(scope="session")
-def installed(shared_control_plane):
-    with shared_control_plane.entered() as cluster:
+def installed(started):
+    with started(control_plane).entered() as cluster:
         agent.install(cluster)
 
 

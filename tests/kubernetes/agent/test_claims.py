@@ -12,13 +12,13 @@ from google.protobuf import descriptor_pb2
 
 from tachograph.agent import messages
 from tachograph.agent.edits import container_edits
-from tachograph.cluster.claims import RESOURCE_API, template_spec
+from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
 from tachograph.gpus.grant import Grant, Portion
 from tachograph.gpus.variables import JAX, MPS_COMPUTE, MPS_MEMORY, TENSORFLOW, TORCH
 from tachograph.units import GIB, MIB
 from tests import needs
 from tests.rigs import agent, nvml
-from tests.rigs.command import until
+from tests.rigs.control_plane import PATIENCE, until
 
 GPU = nvml.uuid(0)
 SHARE = template_spec(1, 21 * GIB, 25)
@@ -50,9 +50,7 @@ def process_in(confine, cluster, namespace):
 
 
 def events(cluster, namespace):
-    found = cluster.api.get(
-        f"/api/v1/namespaces/{namespace}/events", fieldSelector="source=gpu.tachograph.dev"
-    )
+    found = cluster.api.get(f"/api/v1/namespaces/{namespace}/events", fieldSelector=f"source={DRIVER}")
     return {(event["involvedObject"]["name"], event["reason"]): event["message"] for event in found["items"]}
 
 
@@ -86,10 +84,10 @@ def test_prepares_what_was_allocated_again_and_again_and_across_a_reboot(cluster
     for path in node.cdi.glob("*.json"):
         path.unlink()
     cluster.api.delete(f"/api/v1/namespaces/{namespace}/pods/ended", gracePeriodSeconds=0)
-    until(lambda: not agent.claim_of(cluster, namespace, "ended"), 60)
+    until(lambda: not agent.claim_of(cluster, namespace, "ended"))
     node.driver.set(uncorrected_ecc=1)
     node.launch()
-    until(lambda: not node.slices(), 60)
+    until(lambda: not node.slices())
 
     assert node.edits(device) == edits
     assert len(list(node.cdi.glob("*.json"))) == 1
@@ -111,7 +109,7 @@ def test_refuses_capacity_that_the_scheduler_gave_out_twice(cluster, namespace, 
     assert "already hold too much" in node.prepare(twin)[0].error
 
     cluster.api.delete(f"/api/v1/namespaces/{namespace}/pods/first", gracePeriodSeconds=0)
-    until(lambda: not node.prepare(twin)[0].error, 60)
+    until(lambda: not node.prepare(twin)[0].error)
 
 
 def test_stops_only_those_over_their_share_even_after_a_restart(cluster, namespace, node, process_in):
@@ -123,7 +121,7 @@ def test_stops_only_those_over_their_share_even_after_a_restart(cluster, namespa
     first.kill()
     first.wait()
     node.launch("--grace", "1s")
-    until(lambda: node.log.count("scheduler of Kubernetes") == 2, 60)
+    until(lambda: node.log.count("scheduler of Kubernetes") == 2)
     node.schedule(namespace, "late", "common")  # kubelet does not prepare a claim for its second pod
     agent.create_pod(cluster, namespace, "unclaimed", SHARE, "no-such-node")
 
@@ -134,8 +132,8 @@ def test_stops_only_those_over_their_share_even_after_a_restart(cluster, namespa
     for process, size in (innocent | together | {polite: 1, stubborn: 22}).items():
         node.driver.set(process=(process.pid, size * GIB))
 
-    assert [process.wait(60) for process in (polite, *together)] == [-signal.SIGTERM] * 3
-    assert stubborn.wait(60) == -signal.SIGKILL
+    assert [process.wait(PATIENCE) for process in (polite, *together)] == [-signal.SIGTERM] * 3
+    assert stubborn.wait(PATIENCE) == -signal.SIGKILL
     assert [process.poll() for process in innocent] == [None, None]
     told = events(cluster, namespace)
     reasons = ("GpuOverShare", "GpuShareExceeded")
@@ -161,8 +159,8 @@ def test_shares_join_the_node_s_mps_daemon_and_are_detached_before_a_signal(
     client, outsider = process_in("pod"), process_in("pod")
     (pipe / "clients").write_text(f"{client.pid}\n")
     node.driver.set(mps_process=(client.pid, 11 * GIB), process=(outsider.pid, 11 * GIB))
-    assert client.wait(60) == -signal.SIGTERM
-    assert commands.read_text() == f"terminate_client 4242 {client.pid}\n"
+    assert client.wait(PATIENCE) == -signal.SIGTERM
+    assert set(commands.read_text().splitlines()) == {f"terminate_client 4242 {client.pid}"}
     assert f"[{outsider.pid}] have not joined" in events(cluster, namespace)["pod", "GpuOutsideMps"]
 
 

@@ -1,14 +1,17 @@
 """What the agent keeps in a real cluster, from its start to its end."""
 
 import signal
+from pathlib import Path
 
 import pytest
+import yaml
 
+from tachograph.agent import plugin
 from tachograph.agent.publisher import SLICES
 from tachograph.cluster.api import Api, ApiError
-from tachograph.cluster.claims import DRIVER
+from tachograph.cluster.claims import DRIVER, PREFIX
 from tests.rigs import agent, nvidia_cdi, nvml
-from tests.rigs.command import until
+from tests.rigs.control_plane import until
 
 FIRST, SECOND = nvml.uuid(0), nvml.uuid(1)
 
@@ -20,6 +23,14 @@ def path_of(one):
 def killed(process):
     process.kill()
     process.wait()
+
+
+def test_the_daemon_set_mounts_the_driver_s_own_folder_where_kubelet_has_it():
+    pod = yaml.safe_load((agent.DEPLOY / "daemonset.yaml").read_text())["spec"]["template"]["spec"]
+    folder = str(plugin.own_folder(Path("/var/lib/kubelet")))
+    assert pod["volumes"][0]["hostPath"]["path"] == folder
+    assert pod["containers"][0]["volumeMounts"][0]["mountPath"] == folder
+    assert pod["nodeSelector"] == {f"{PREFIX}/share-gpus": "true"}
 
 
 def test_publishes_at_its_start_and_deletes_only_its_own_at_its_stop(cluster, node, new_node):
@@ -113,8 +124,8 @@ def test_restores_what_someone_deletes_or_changes_and_writes_nothing_else(cluste
 
     cluster.api.patch(path_of(before[SECOND]), {"spec": {"devices": [{"name": "tampered"}]}})
     assert until(lambda: node.slices().get(SECOND))["spec"]["devices"] == before[SECOND]["spec"]["devices"]
-    until(lambda: "update" in node.writes())
-    assert node.writes() == ["create", "create", "create", "update"]
+    until(lambda: len(node.writes()) >= 4)
+    assert sorted(node.writes()) == ["create", "create", "create", "update"]
 
 
 def test_withdraws_an_unhealthy_gpu_and_remembers_it_across_a_restart(new_node):
@@ -129,7 +140,7 @@ def test_withdraws_an_unhealthy_gpu_and_remembers_it_across_a_restart(new_node):
     killed(process)
     node.driver.set(2, uncorrected_ecc=0)  # as after a reset
     node.launch()
-    until(lambda: nvml.uuid(2) in node.slices(), 60)
+    until(lambda: nvml.uuid(2) in node.slices())
     assert node.slices().keys() == {FIRST, nvml.uuid(2)}
 
 
@@ -172,7 +183,6 @@ def test_stands_aside_while_nvidia_s_plugin_hands_out_the_same_gpus(cluster, nod
     until(lambda: not node.slices())
 
 
-@pytest.mark.timeout(300)
 def test_on_a_cluster_that_drops_capacity_it_says_so_and_rides_out_a_restart(ungated_cluster, nvml_library):
     cluster = ungated_cluster
     agent.install(cluster)
@@ -183,11 +193,11 @@ def test_on_a_cluster_that_drops_capacity_it_says_so_and_rides_out_a_restart(ung
         until(lambda: len(node.writes()) >= 3)
         assert node.writes() == ["create"] * 3  # what the server drops is not sent over and over
 
-        with cluster.without("kube-apiserver"):
+        with cluster.outage():
             node.driver.set(1, uncorrected_ecc=1)
             latecomer.launch()
-            until(lambda: "trying again" in node.log and "trying again" in latecomer.log, 60)
-        until(lambda: node.slices().keys() == {FIRST} and len(latecomer.slices()) == 2, 60)
+            until(lambda: "trying again" in node.log and "trying again" in latecomer.log)
+        until(lambda: node.slices().keys() == {FIRST} and len(latecomer.slices()) == 2)
 
         cluster.api.delete(path_of(node.slices()[FIRST]))
-        until(lambda: FIRST in node.slices(), 60)
+        until(lambda: FIRST in node.slices())

@@ -3,12 +3,12 @@
 import pytest
 
 from tachograph.cluster.api import Api, ApiError
-from tachograph.cluster.claims import RESOURCE_API, template_spec
+from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
 from tachograph.cluster.support import check_sharing
 from tachograph.errors import TachoError
 from tachograph.units import GIB
 from tests.rigs import agent
-from tests.rigs.command import until
+from tests.rigs.control_plane import until
 
 TEMPLATES = {"apiGroups": ["resource.k8s.io"], "resources": ["resourceclaimtemplates"], "verbs": ["create"]}
 
@@ -25,7 +25,7 @@ def wait_until_refused(cluster, namespace, name):
     def conditions():
         return pod(cluster, namespace, name)["status"].get("conditions", ())
 
-    until(lambda: any("cannot allocate" in one.get("message", "") for one in conditions()), 60)
+    until(lambda: any("cannot allocate" in one.get("message", "") for one in conditions()))
 
 
 def test_five_30gi_claims_on_two_80gi_gpus_go_two_and_two_and_the_fifth_waits(cluster, namespace, node):
@@ -38,7 +38,7 @@ def test_five_30gi_claims_on_two_80gi_gpus_go_two_and_two_and_the_fifth_waits(cl
     wait_until_refused(cluster, namespace, "fifth")
 
     cluster.api.delete(f"/api/v1/namespaces/{namespace}/pods/pod-2", gracePeriodSeconds=0)
-    assert until(lambda: pod(cluster, namespace, "fifth")["spec"].get("nodeName"), 60) == node.name
+    assert until(lambda: pod(cluster, namespace, "fifth")["spec"].get("nodeName")) == node.name
     assert devices_of(agent.claim_of(cluster, namespace, "fifth")) == [placed[2]]
 
 
@@ -66,7 +66,7 @@ def test_the_request_that_crashes_the_scheduler_is_refused(cluster, installed, n
         return agent.refusal(cluster.api, claims, claim)
 
     for way in ("exactly", "firstAvailable"):
-        assert "one request for each GPU" in refusal(way, "gpu.tachograph.dev")
+        assert "one request for each GPU" in refusal(way, DRIVER)
         assert refusal(way, "nic.example.com") == ""
 
 

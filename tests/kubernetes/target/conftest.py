@@ -1,6 +1,5 @@
 import re
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from tachograph.targets.base import Options
 from tests import needs
 from tests.kubernetes.target import host_node
 from tests.rigs import images
-from tests.rigs.command import until
+from tests.rigs.control_plane import until
 from tests.rigs.portable import SYSTEM_PYTHON
 from tests.targets.sites.ssh import OLDEST_PYTHON
 
@@ -24,6 +23,17 @@ KINDS = (
     *(f"/api/v1/namespaces/{{}}/{kind}" for kind in ("pods", "secrets", "services")),
     *(f"/apis/resource.k8s.io/v1/namespaces/{{}}/resourceclaim{kind}" for kind in ("s", "templates")),
 )
+# What a job of several nodes begins with.
+MEETING = """\
+import os, socket, time
+rank, address = int(os.environ["RANK"]), (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+def link_to_first():
+    for _ in range(2000):
+        try:
+            return socket.create_connection(address)
+        except OSError:
+            time.sleep(0.5)
+"""
 
 
 class User:
@@ -60,8 +70,7 @@ class User:
 
     def assert_nothing_is_left(self):
         paths = [path.format(self.namespace) for path in KINDS]
-        # After the API server's restart in some test, the garbage collector takes a while to resume.
-        until(lambda: not any(self.cluster.api.get(path)["items"] for path in paths) or time.sleep(0.2), 120)
+        until(lambda: not any(self.cluster.api.get(path)["items"] for path in paths))
 
 
 @pytest.fixture

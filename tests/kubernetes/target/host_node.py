@@ -23,8 +23,7 @@ from websocket import ABNF, frame_buffer
 
 from tachograph.cluster.api import ApiError
 from tachograph.targets.kubernetes import status
-from tests.rigs.command import until
-from tests.rigs.control_plane import ADDRESS
+from tests.rigs.control_plane import ADDRESS, until
 
 _ENTER = 'echo "$0" >/proc/sys/kernel/hostname; mount --bind "$1" /etc/hosts; shift; exec "$@"'
 
@@ -62,6 +61,10 @@ def _start(work, *arguments):
     return thread
 
 
+def container_status(name, **state):
+    return {"name": name, "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}
+
+
 def kill_tree(process):
     """All at once, as the kernel kills a group."""
     pids = [process.pid] if process.poll() is None else []
@@ -82,18 +85,16 @@ class HostNode:
         self.objects = f"/api/v1/namespaces/{namespace}"
         self.pods = {}
         self.is_closed = False
+        self.cuts_after = []  # for each of the next `exec`s, the bytes after which its connection drops
 
     def pod(self, rank=0):
-        return until(
-            lambda: next((pod for pod in self.pods.values() if pod.rank == rank and pod.main), None), 60
-        )
+        return until(lambda: next((pod for pod in list(self.pods.values()) if pod.rank == rank), None))
 
     def sync(self):
         while not self.is_closed:
             with suppress(ApiError):
-                for found in self.api.get(f"{self.objects}/pods", fieldSelector=f"spec.nodeName={self.name}")[
-                    "items"
-                ]:
+                listing = self.api.get(f"{self.objects}/pods", fieldSelector=f"spec.nodeName={self.name}")
+                for found in listing["items"]:
                     name = found["metadata"]["name"]
                     self.pods[name] = self.pods.get(name) or Pod(self, found)
                     self.pods[name].step(found)
@@ -191,9 +192,8 @@ class Pod:
             )
         for volume in self.spec["volumes"]:
             for source in volume["projected"]["sources"] if volume["name"] == "tacho-sent" else ():
-                for file, data in self.node.api.get(
-                    f"{self.node.objects}/secrets/{source['secret']['name']}"
-                )["data"].items():
+                secret = self.node.api.get(f"{self.node.objects}/secrets/{source['secret']['name']}")
+                for file, data in secret["data"].items():
                     (self.root / "sent" / file).write_bytes(base64.b64decode(data))
             if volume["name"] == "tacho-claim":
                 (self.node.folder / "claim").mkdir(exist_ok=True)
@@ -202,25 +202,13 @@ class Pod:
     def _status(self, container, process):
         state = {"running": {}, "terminated": None}
         if (code := process.poll()) is not None:
-            reason = (
-                "OOMKilled"
-                if self.was_oom_killed and process is self.main
-                else "Error"
-                if code
-                else "Completed"
-            )
+            failure = "OOMKilled" if self.was_oom_killed and process is self.main else "Error"
+            reason = failure if code else "Completed"
             state = {
                 "running": None,
                 "terminated": {"exitCode": code if code >= 0 else 128 - code, "reason": reason},
             }
-        return {
-            "name": container["name"],
-            "state": state,
-            "image": "",
-            "imageID": "",
-            "ready": False,
-            "restartCount": 0,
-        }
+        return container_status(container["name"], **state)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -270,8 +258,9 @@ class _Handler(BaseHTTPRequestHandler):
 
         # One thread, since a TLS socket cannot be shared.
         frames = frame_buffer(receive, skip_utf8_validation=True)
+        room = pod.node.cuts_after.pop() if pod.node.cuts_after else float("inf")
         with process:
-            while True:
+            while room > 0:
                 ready = (
                     [self.connection]
                     if self.connection.pending()
@@ -281,6 +270,7 @@ class _Handler(BaseHTTPRequestHandler):
                     if not (data := process.stdout.read(60000)):
                         return
                     self.wfile.write(struct.pack("!BBHB", 0x82, 126, len(data) + 1, 1) + data)
+                    room -= len(data)
                 elif (frame := frames.recv_frame()).opcode == ABNF.OPCODE_CLOSE:
                     return
                 else:

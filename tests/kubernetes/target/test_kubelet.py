@@ -6,7 +6,7 @@ import pytest
 
 from tachograph.targets.kubernetes import status
 from tachograph.units import GIB, MIB
-from tests.kubernetes.target.conftest import User
+from tests.kubernetes.target.conftest import MEETING, User
 from tests.rigs import agent, kubelet
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(1500)]
@@ -15,18 +15,11 @@ PATIENCE = 900
 ON_THE_GUEST = {"nodeSelector": {"kubernetes.io/hostname": kubelet.NODE}}
 
 # The second rank's worker leaks, while the first waits for that rank.
-RANKS = """\
-import os, socket, time
-address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-if os.environ["RANK"] == "0":
+RANKS = f"""{MEETING}\
+if rank == 0:
     socket.create_server(("", address[1])).accept()[0].recv(1)
     raise RuntimeError("Connection closed by peer")
-for _ in range(2000):
-    try:
-        link = socket.create_connection(address)
-        break
-    except OSError:
-        time.sleep(0.5)
+link = link_to_first()
 def load():
     kept.append(b"x" * 2_000_000)
 kept = []
@@ -56,14 +49,14 @@ def test_a_group_kill_in_one_of_two_pods_is_explained_the_next_morning(real_clus
 
         verdict = tacho.why()
         killed = max(tacho.recordings(), key=lambda found: found.place.node)
-        assert (
-            not killed.first("exit") and (killed.folder / "heap_post_mortem").exists()
-        )  # the recorder died with the job
+        # The recorder died with the job.
+        assert not killed.first("exit") and (killed.folder / "heap_post_mortem").exists()
         assert (verdict["cause"], verdict["exit_code"], verdict["rank"]) == ("oom_kill", 137, 1)
         assert verdict["evidence"]["node"].startswith(f"Rank 1 on {kubelet.NODE} ")
         assert verdict["peak"]["memory_limit"] == 192 * MIB
         culprit = verdict["culprits"][0]
-        assert (culprit["line"], culprit["source"]) == (13, 'kept.append(b"x" * 2_000_000)')
+        assert culprit["source"] == 'kept.append(b"x" * 2_000_000)'
+        assert culprit["source"] in RANKS.splitlines()[culprit["line"] - 1]
         assert verdict["victim"]["pid"] == culprit["pid"] != killed.first("start")["pid"]
         assert tacho("rm", "job").returncode == 0
         user.assert_nothing_is_left()

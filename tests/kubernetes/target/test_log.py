@@ -1,6 +1,8 @@
 """A long record's way through a log that is rotated as kubelet does it."""
 
 import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,7 +33,7 @@ class Kubelet:
     def __init__(self, monkeypatch):
         self.files = [[]]
         monkeypatch.setattr(pages.layout, "write_whole", self._write(layout.write_whole))
-        monkeypatch.setattr(pages.time, "sleep", self._rotate)
+        monkeypatch.setattr(pages, "time", SimpleNamespace(time=time.time, sleep=self._rotate))
 
     def _write(self, write):
         return lambda fd, text: self.files[-1].append(text) if fd == -1 else write(fd, text)

@@ -92,7 +92,7 @@ def test_the_detailed_switch_is_there_exactly_when_it_is_on(described, record):
     assert [it["value"] for it in main["env"] if it["name"] == DETAILED_VARIABLE] == ["true"] * record
 
 
-@pytest.mark.parametrize("asked", [{}, {"gpus": 1}, {"gpu_memory": "1Gi"}, {"gpu_compute": 10}])
+@pytest.mark.parametrize("asked", [{}, {"gpus": 1}, {"gpu_memory": "1Gi"}, {"gpu_compute": 100}])
 def test_nvidia_s_runtime_shows_no_gpu_to_a_job_that_asked_for_none(described, asked):
     pod = pod_of(described(resources=Resources(**asked), kubernetes=Kubernetes(runtime_class="nvidia")))
     is_hidden = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0].get("env", ())
@@ -106,7 +106,8 @@ def test_nvidia_s_runtime_shows_no_gpu_to_a_job_that_asked_for_none(described, a
         ({"target": "k8s://research"}, "k8s:///NAMESPACE"),
         ({"target": "k8s:///Not_one"}, "k8s://CONTEXT/NAMESPACE"),
         ({"mps": True, "resources": Resources(gpu_memory="1Gi")}, "agent"),
-        ({"options": Options(on_exit="mail")}, "tacho why"),
+        ({"resources": Resources(gpu_compute=25)}, "add --gpu-memory"),
+        ({"options": Options(on_exit="mail", detach=True)}, "leave --detach out"),
         ({"outputs": ["model"], "options": Options(detach=True)}, "recordClaim"),
         ({"mounts": ["data:/data"]}, "kubernetes.volumes"),
         ({"mounts": ["/data:/tacho/data"]}, "elsewhere"),

@@ -11,12 +11,11 @@ from tachograph.record import store
 from tachograph.targets import runs
 from tachograph.targets.base import NoRoom, Options, Unreachable
 from tachograph.targets.kubernetes import claim_reader, manifests, sent_run, target, waiting
+from tachograph.targets.kubernetes.names import new_name
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.tracker import Tracker
 from tests.kubernetes.target.conftest import verdict_of
-from tests.rigs.command import until
-
-pytestmark = pytest.mark.timeout(300)
+from tests.rigs.control_plane import until
 
 
 def jobs_of(user):
@@ -61,7 +60,7 @@ def test_neither_an_early_look_nor_a_brief_403_nor_another_cluster_ends_the_run(
     config = yaml.safe_load(Path(tacho.env["KUBECONFIG"]).read_text())
     assert placement.state["server"] == config["clusters"][0]["cluster"]["server"]
 
-    placement.state |= {"server": "https://old.example", "name": manifests.new_name("elsewhere")}
+    placement.state |= {"server": "https://old.example", "name": new_name("elsewhere")}
     for verb in ("pull", "remove"):
         with pytest.raises(TachoError, match=r"old\.example.*KUBECONFIG"):
             getattr(target.KubernetesTarget(user.target), verb)(placement)
@@ -86,6 +85,25 @@ def test_a_login_that_expires_in_the_queue_leaves_the_run_open(user, launch, mon
     assert verdict_of(run).cause == "running" and jobs_of(user)
 
 
+def test_a_follower_bears_with_a_refusal_only_for_a_while_and_only_of_what_was_allowed(
+    user, launch, monkeypatch
+):
+    (placement,) = launch().placements()
+    follower = target.KubernetesTarget(user.target)
+
+    def refused():
+        with monkeypatch.context() as refusal, pytest.raises(TachoError, match="refused") as raised:
+            refusal.setattr(Tracker, "update", refusing(403))
+            follower.pull(placement)
+        return raised.type
+
+    assert refused() is TachoError
+    assert follower.pull(placement)
+    assert refused() is Unreachable
+    monkeypatch.setattr(sent_run, "_REFUSAL_SECONDS", 0)
+    assert refused() is TachoError
+
+
 def test_a_conflict_over_a_quota_is_not_taken_for_an_object_that_exists(user, tacho, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", tacho.env["KUBECONFIG"])
     namespace, secret = Namespace(None, user.namespace), {"apiVersion": "v1", "kind": "Secret"}
@@ -96,11 +114,11 @@ def test_a_conflict_over_a_quota_is_not_taken_for_an_object_that_exists(user, ta
 
 def test_a_failed_pod_that_was_removed_unread_is_told_as_failed(user, launch, monkeypatch, capfd):
     run, api = launch(), user.cluster.api
-    pod = f"/api/v1/namespaces/{user.namespace}/pods/{until(user.pods, 60)[0]['metadata']['name']}"
+    pod = f"/api/v1/namespaces/{user.namespace}/pods/{until(user.pods)[0]['metadata']['name']}"
     api.patch(f"{pod}/status", {"status": {"phase": "Failed"}})
-    until(lambda: jobs_of(user)[0]["status"].get("failedIndexes"), 60)
+    until(lambda: jobs_of(user)[0]["status"].get("failedIndexes"))
     api.delete(pod, gracePeriodSeconds=0)
-    until(lambda: not user.pods(), 60)
+    until(lambda: not user.pods())
 
     # And a claim that could not be read is tried again by `tacho fetch`.
     (placement,) = run.placements()
@@ -111,6 +129,15 @@ def test_a_failed_pod_that_was_removed_unread_is_told_as_failed(user, launch, mo
     assert f"tacho fetch {run.id}" in capfd.readouterr().err
     target.KubernetesTarget(user.target).fetch_outputs(run.placements()[0])
     assert "refused" in capfd.readouterr().err
+
+
+def test_outputs_come_back_after_a_connection_that_is_cut_half_way(user, node, launch, capfd):
+    node.cuts_after = [500_000]
+    run = launch(Options(), "head -c 1000000 /dev/zero >model", outputs=["model"])
+    until(lambda: runs.recordings_of(run) and not runs.unfinished(run))
+    assert (user.project / "model").read_bytes() == bytes(1_000_000)
+    assert "stopped answering" in capfd.readouterr().err
+    assert (node.pod().root / "collected").exists()
 
 
 def test_outputs_come_back_after_a_failed_try_and_an_injected_container_keeps_no_run_open(
@@ -126,7 +153,7 @@ def test_outputs_come_back_after_a_failed_try_and_an_injected_container_keeps_no
     monkeypatch.setattr(manifests, "of_job", with_proxy)
     failing_once(monkeypatch, sent_run, "Visit", 503)
     run = launch(Options(), "echo trained >model; exit 3", outputs=["model"])
-    until(lambda: runs.recordings_of(run) and not runs.unfinished(run), 120)
+    until(lambda: runs.recordings_of(run) and not runs.unfinished(run))
     assert (verdict_of(run).exit_code, (user.project / "model").read_text()) == (3, "trained\n")
     assert user.pods()[0]["status"]["phase"] == "Running"
     assert "for as long as proxy runs" in capfd.readouterr().err

@@ -4,13 +4,10 @@ import json
 import random
 import signal
 
-import pytest
-
 from tachograph.targets.kubernetes import status
-from tests.rigs.command import until
+from tests.kubernetes.target.conftest import MEETING
+from tests.rigs.control_plane import PATIENCE, until
 from tests.targets.test_every_target import AWKWARD, SERVER
-
-pytestmark = pytest.mark.timeout(300)
 
 LASTING = SERVER.replace("sleep(90)", "sleep(280)")
 
@@ -22,26 +19,24 @@ time.sleep(280)
 """
 
 # The second fails first, but is slow to leave. The first loses touch with it, and the third hangs.
-RANKS = """\
-import atexit, os, socket, time
-rank, address = int(os.environ["PET_NODE_RANK"]), (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+RANKS = f"""{MEETING}\
+import atexit
+assert os.environ["PET_NODE_RANK"] == str(rank)
 if rank == 0:
     server = socket.create_server(address)
     peers = [server.accept()[0] for _ in range(int(os.environ["PET_NNODES"]) - 1)]
     (second,) = [peer for peer in peers if peer.recv(1) == b"1"]
+    for _ in range(2000):
+        if not os.path.exists("go"):
+            time.sleep(0.1)
     second.send(b"go")
     second.recv(1)
     raise RuntimeError("Connection closed by peer")
-for _ in range(2000):
-    try:
-        link = socket.create_connection(address)
-        break
-    except OSError:
-        time.sleep(0.2)
+link = link_to_first()
 link.send(b"%d" % rank)
 link.recv(2)
 if rank == 2:
-    time.sleep(200)
+    time.sleep(280)
 atexit.register(lambda: (link.close(), time.sleep(0.5)))
 raise ValueError("a bad batch")
 """
@@ -65,13 +60,16 @@ def test_arguments_output_status_and_outputs_arrive_unchanged(user, node, tacho)
     (user.project / "link").symlink_to("weights")
     words = [*AWKWARD, "$(RANK)", "$$"]
     keys = {"env": {"ODD": "$(HOME) $$ 'a'"}, "setup": "export FROM_SETUP=yes", "outputs": ["results"]}
-    done = tacho(*user.job(code, command=["python3", "job.py", *words], **keys), text=False)
+    done = tacho(
+        *user.job(code, command=["python3", "job.py", *words], **keys), "--on-exit", "cat > told", text=False
+    )
 
     line, _, rest = done.stdout.partition(b"\n")
     assert done.returncode == 1, done.stderr
     assert (json.loads(line), rest) == ([words, "$(HOME) $$ 'a'", "yes"], bytes(range(256)))
     assert b"to stderr\n" in done.stderr and b"Failed after" in done.stderr
     assert (user.project / "results/model").read_bytes() == weights
+    assert json.loads((user.project / "told").read_text())["exit_code"] == 1
     assert any(b"to stderr" in line for _, line in node.pod().logs["job"])
     assert "$(HOME)" not in json.dumps(user.pods())
     assert tacho("rm", "job").returncode == 0
@@ -85,14 +83,14 @@ def test_a_live_job_is_looked_into_followed_through_an_outage_and_stopped(user, 
     assert json.loads(profile.stdout)["lines"][0]["source"] == 'table = b"x" * 40_000_000', profile.stderr
     assert "job.py:6 in idle" in tacho("stacks", "job").stdout
 
-    with cluster.without("kube-apiserver"):
+    with cluster.outage():
         assert any("trying again" in line for line in run.stderr)
     assert any("in touch again" in line for line in run.stderr)
     run.send_signal(signal.SIGUSR1)
     assert run.stdout.readline() == "saving\n"
 
     assert "job stopped" in tacho("stop", "job").stderr
-    assert (run.wait(60), run.stdout.read()) == (143, "")
+    assert (run.wait(PATIENCE), run.stdout.read()) == (143, "")
     assert "`tacho stop` ended it" in run.stderr.read()
     user.assert_nothing_is_left()
 
@@ -103,7 +101,7 @@ def test_without_exec_the_right_is_named_and_stop_still_works(user, node, tacho)
     assert run.stdout.readline() == "ready\n"
     assert '"pods/exec"' in tacho("stacks", "job").stderr
     assert "job stopped" in tacho("stop", "job").stderr
-    run.wait(60)
+    run.wait(PATIENCE)
     assert tacho.why()["cause"] == "stopped"
     user.assert_nothing_is_left()
 
@@ -122,26 +120,34 @@ def test_a_claim_gives_back_what_the_log_has_lost_and_the_outputs(user, node, ta
     )
     assert tacho(*job, "--detach", "--interval", "100ms").returncode == 0
     pod = node.pod()
-    until(
-        lambda: pod.logs["job"] and any("kept =" in it.read_text() for it in pod.root.rglob("heap.sites")), 90
-    )
+    until(lambda: pod.logs["job"] and any("kept =" in it.read_text() for it in pod.root.rglob("heap.sites")))
     printed = len(pod.logs["tacho"])
     until(lambda: len(pod.logs["tacho"]) > printed + 5)
     pod.rotate_log()
     pod.oom_kill()
-    until(lambda: ended(user), 60)
+    until(lambda: ended(user))
 
     verdict = tacho.why()
     assert (verdict["cause"], verdict["exit_code"], verdict["holders"][0]["line"]) == ("oom_kill", 137, 3)
     assert not [gap for gap in verdict["unseen"] if "record" in gap]
     assert tacho("logs").stdout == "full\n"
     assert tacho("fetch").returncode == 0 and (user.project / "model").read_text() == "trained"
-    until(lambda: len(user.pods()) == 1, 90)
+    until(lambda: len(user.pods()) == 1)
 
 
 def test_the_rank_that_failed_first_is_blamed_and_one_that_hangs_is_ended(user, node, tacho):
-    done = tacho(*user.job(RANKS, nodes=3, kubernetes={"teardownSeconds": 3}), timeout=200)
-    assert done.returncode == 1, done.stderr
+    run = tacho.start(*user.job(RANKS, nodes=3, kubernetes={"teardownSeconds": 0}))
+    *failing, _ = pods = [node.pod(rank) for rank in range(3)]
+    until(lambda: all(pod.logs["tacho"] for pod in pods))  # so each sidecar is listening
+    # Neither's sidecar may end the other before it has failed by itself.
+    for pod in failing:
+        pod.sidecar.send_signal(signal.SIGSTOP)
+    until(lambda: list(pods[0].root.glob("work/[!.]*")))[0].joinpath("go").touch()
+    for pod in failing:
+        pod.main.wait(PATIENCE)
+    for pod in failing:
+        pod.sidecar.send_signal(signal.SIGCONT)
+    assert run.wait(PATIENCE) == 1, run.stderr.read()
     verdict = tacho.why()
     assert (verdict["cause"], verdict["rank"]) == ("error", 1)
     assert verdict["evidence"]["error"] == "ValueError: a bad batch"
@@ -167,7 +173,7 @@ def test_an_eviction_is_told_as_one(user, node, tacho):
     name = node.pod().name
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     user.cluster.api.create(f"{node.objects}/pods/{name}/eviction", eviction)
-    run.wait(60)
+    run.wait(PATIENCE)
     verdict = tacho.why()
     assert (verdict["cause"], verdict["killer"]) == ("evicted", "Kubernetes")
     assert "as when a node is drained" in verdict["summary"]

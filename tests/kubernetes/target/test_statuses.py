@@ -17,24 +17,19 @@ from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.watch import Watch
 from tachograph.units import GIB
 from tests.kubernetes.target.conftest import verdict_of
+from tests.kubernetes.target.host_node import container_status
 from tests.rigs import agent
-from tests.rigs.command import until
-
-pytestmark = pytest.mark.timeout(300)
+from tests.rigs.control_plane import PATIENCE, until
 
 
 def bound_pods(user, count=1):
     pods = until(
-        lambda: len(found := [it for it in user.pods() if it["spec"].get("nodeName")]) == count and found, 60
+        lambda: len(found := [it for it in user.pods() if it["spec"].get("nodeName")]) == count and found
     )
     return [
         f"/api/v1/namespaces/{user.namespace}/pods/{pod['metadata']['name']}"
         for pod in sorted(pods, key=status.rank_of)
     ]
-
-
-def container(name, **state):
-    return [{"name": name, "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}]
 
 
 def test_an_unschedulable_job_is_explained_while_the_user_waits_and_ctrl_c_withdraws_it(user, tacho, cluster):
@@ -44,7 +39,7 @@ def test_an_unschedulable_job_is_explained_while_the_user_waits_and_ctrl_c_withd
         verdict = tacho.why()
         assert verdict["cause"] == "running" and "no node can take it" in verdict["summary"]
         run.send_signal(signal.SIGINT)
-        run.wait(60)
+        run.wait(PATIENCE)
     user.assert_nothing_is_left()
     assert tacho.why()["cause"] == "stopped"
 
@@ -61,6 +56,9 @@ def test_a_full_quota_is_waited_for_only_as_long_as_asked(user, launch):
 def test_a_pod_that_pod_security_refuses_fails_the_launch(user, launch):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     user.cluster.api.patch(f"/api/v1/namespaces/{user.namespace}", {"metadata": {"labels": labels}})
+    pod = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "main", "image": "probe:1"}]}}
+    pods = f"/api/v1/namespaces/{user.namespace}/pods"
+    until(lambda: "PodSecurity" in agent.refusal(user.cluster.api, pods, pod))
     with pytest.raises(NotStarted, match=r"PodSecurity.*Set kubernetes\.runAsUser"):
         launch(Options())
     user.assert_nothing_is_left()
@@ -91,9 +89,9 @@ def test_a_pod_that_can_never_start_fails_the_launch(user, launch, state, told):
     def be_kubelet():
         (pod,) = bound_pods(user)
         user.cluster.api.patch(
-            f"{pod}/status", {"status": {"initContainerStatuses": container("tacho", **state)}}
+            f"{pod}/status", {"status": {"initContainerStatuses": [container_status("tacho", **state)]}}
         )
-        until(lambda: "deletionTimestamp" in user.cluster.api.get(pod)["metadata"], 60)
+        until(lambda: "deletionTimestamp" in user.cluster.api.get(pod)["metadata"])
         user.cluster.api.delete(pod, gracePeriodSeconds=0)
 
     with user.cluster.node({"tests/namespace": user.namespace}), ThreadPoolExecutor() as pool:
@@ -106,16 +104,15 @@ def test_a_pod_that_can_never_start_fails_the_launch(user, launch, state, told):
 
 def test_the_status_alone_gives_a_verdict_and_says_what_is_missing(user, launch):
     killed, evicted = launch(resources=Resources(memory="2Gi"), name="killed"), launch(name="evicted")
-    ended = container("job", terminated={"exitCode": 137, "reason": "OOMKilled"})
+    ended = [container_status("job", terminated={"exitCode": 137, "reason": "OOMKilled"})]
     pressure = {"reason": "Evicted", "message": "The node was low on resource: memory."}
     with user.cluster.node({"tests/namespace": user.namespace}):
         for pod in bound_pods(user, 2):
             report = {"containerStatuses": ended} if "killed" in pod else pressure
             user.cluster.api.patch(f"{pod}/status", {"status": {"phase": "Failed", **report}})
         verdict = verdict_of(killed)
-        assert (verdict.cause, verdict.exit_code) == ("oom_kill", 137) and "2.0 GiB" in verdict.evidence[
-            "limit"
-        ]
+        assert (verdict.cause, verdict.exit_code) == ("oom_kill", 137)
+        assert "2.0 GiB" in verdict.evidence["limit"]
         assert "its log cannot be read for now" in verdict.unseen[0]
         verdict = verdict_of(evicted)
     assert (verdict.cause, verdict.evidence["source"]) == ("evicted", pressure["message"])
@@ -133,7 +130,7 @@ def test_a_pod_that_is_preempted_with_nobody_attached_is_remembered_by_its_job(u
     spec = {"priorityClassName": user.namespace, "nodeSelector": here, "containers": [main]}
 
     def end_when_deleted(pods):
-        (pod,) = until(lambda: [it for it in pods if "deletionTimestamp" in api.get(it)["metadata"]], 60)
+        (pod,) = until(lambda: [it for it in pods if "deletionTimestamp" in api.get(it)["metadata"]])
         api.patch(f"{pod}/status", {"status": {"phase": "Failed"}})
         api.delete(pod, gracePeriodSeconds=0)
         return pod
@@ -163,7 +160,7 @@ def test_a_pod_on_a_dead_node_is_not_taken_to_run_for_ever(user, launch, monkeyp
         report = {
             "phase": "Running",
             "conditions": [condition],
-            "containerStatuses": container("job", running={}),
+            "containerStatuses": [container_status("job", running={})],
         }
         user.cluster.api.patch(f"{pod}/status", {"status": report})
         user.cluster.api.delete(pod)

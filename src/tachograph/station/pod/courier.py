@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import signal
 import threading
@@ -11,7 +10,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from tachograph.heap.watcher import read_heaps
-from tachograph.record import layout, machine
+from tachograph.record import layout, locks, machine
 from tachograph.record.events import Event, EventWriter
 from tachograph.record.run import Recording, Run
 from tachograph.recorder import linux, post_mortem
@@ -19,12 +18,12 @@ from tachograph.station.pod.essentials import essentials
 from tachograph.station.pod.feed import PIECE_BYTES, Feed
 from tachograph.station.pod.pages import Pages
 from tachograph.station.pod.surroundings import Pod, in_background
+from tachograph.targets.pod_log import COLLECTION_SECONDS
 from tachograph.units import MIB
 
 _POLL_SECONDS = 0.2
 # Together with turning a page, these fit into the pod's grace period.
 _DYING_SECONDS, _SENDING_SECONDS, _FAREWELL_SECONDS = 10, 20, 10
-_COLLECTION_SECONDS = 120
 # No kubelet rotates a smaller log.
 _SAFE_BYTES = MIB
 
@@ -33,8 +32,8 @@ def main(root: str, _: list[str]) -> None:
     """SIGTERM is blocked already. It comes once the job's container has ended."""
     linux.set_title("tacho-sidecar")
     pod = Pod(root)
-    while not any(pod.run_folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")):
-        if _is_asked_to_end(0) and not any(pod.run_folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")):
+    while not pod.has_record():
+        if _is_asked_to_end(0) and not pod.has_record():
             return
         time.sleep(_POLL_SECONDS)
     has_run = Courier(pod).run()
@@ -65,10 +64,8 @@ class Courier:
 
             errands.append(in_background(keep_copy, pod, self._feed.folder, self._has_ended, self._note))
         while not pod.has_ended():
-            if (
-                _is_asked_to_end(0 if self._send_news() >= PIECE_BYTES else _POLL_SECONDS)
-                and not pod.has_ended()
-            ):
+            is_behind = self._send_news() >= PIECE_BYTES
+            if _is_asked_to_end(0 if is_behind else _POLL_SECONDS) and not pod.has_ended():
                 self._send_news()  # the grace period is over, or else kubelet will start another
                 return False
         self._send_news()
@@ -144,9 +141,9 @@ def _is_asked_to_end(seconds: float) -> bool:
 
 
 def _await_collection(pod: Pod) -> None:
-    """With no claim, the outputs go when the pod does."""
-    deadline = time.monotonic() + _COLLECTION_SECONDS
-    while not pod.collection.exists() and time.monotonic() < deadline:
+    """With no claim, the outputs go when the pod does. A visit may have been cut off, and come again."""
+    visited_at = time.monotonic()
+    while not pod.collected.exists() and time.monotonic() - visited_at < COLLECTION_SECONDS:
         time.sleep(_POLL_SECONDS)
-    with suppress(FileNotFoundError), pod.collection.open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
+        if any(map(locks.is_held, pod.visitors.glob("*"))):
+            visited_at = time.monotonic()

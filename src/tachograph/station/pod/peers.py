@@ -24,6 +24,7 @@ _ANSWER_SECONDS = 3
 _AT_ONCE = 64
 _CLOCK_SECONDS = 600
 _KILL_SECONDS = 30
+_SLOWEST_ROUND_TRIP = 0.2  # half of which may be the error of an offset
 _LONGEST_MESSAGE = 200
 
 
@@ -66,14 +67,15 @@ class Peers:
             time.sleep(pause if offset is None else _CLOCK_SECONDS)
 
     def _call(self, rank: int, has_failed: bool) -> float | None:
-        """By how much its clock is ahead of ours, if it answered."""
+        """By how much its clock is ahead of ours, if it answered promptly."""
         name = self._pod.settings.name
         message = json.dumps([self._pod.settings.password, self._pod.rank, has_failed]).encode()
         with suppress(OSError, ValueError), _connect(f"{name}-{rank}.{name}") as connection:
             connection.sendall(message)
             asked = self._clock()
             theirs = float(connection.recv(_LONGEST_MESSAGE))
-            return theirs - (asked + self._clock()) / 2
+            if (answered := self._clock()) - asked < _SLOWEST_ROUND_TRIP:
+                return theirs - (asked + answered) / 2
         return None
 
     def _listen(self, listener: socket.socket) -> None:
@@ -82,10 +84,10 @@ class Peers:
                 connection.settimeout(_ANSWER_SECONDS)
                 password, rank, has_failed = json.loads(connection.recv(_LONGEST_MESSAGE))
                 if hmac.compare_digest(password, self._pod.settings.password):
-                    connection.sendall(b"%f" % self._clock())
                     if has_failed and not self._has_heard:
                         self._has_heard = True
                         in_background(self._tear_down, rank)
+                    connection.sendall(b"%f" % self._clock())
 
     def _tear_down(self, failed_rank: int) -> None:
         time.sleep(self._pod.settings.job["kubernetes"]["teardown_seconds"])

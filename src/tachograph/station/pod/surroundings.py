@@ -24,8 +24,8 @@ class Pod:
         self.run_folder = self.root / "runs" / self.settings.run_id
         has_claim = self.settings.job["kubernetes"]["record_claim"]
         self.home_on_claim = self.root / pod_log.HOME_ON_CLAIM if has_claim else None
-        # Locked by whoever is bringing the outputs back.
-        self.collection = self.root / "collection"
+        self.visitors = self.root / "visitors"  # each holds a lock on a file in it
+        self.collected = self.root / pod_log.COLLECTED
 
     def announce_supervisor(self) -> None:
         """This process is about to become it. The containers share their pids."""
@@ -39,6 +39,9 @@ class Pod:
             found = json.loads((self.root / "supervisor.json").read_bytes())
             return {found["pid"]: found["ticks"]}
         return {}
+
+    def has_record(self) -> bool:
+        return any(self.run_folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}"))
 
     def has_ended(self) -> bool:
         return any(not procfs.is_alive(*process) for process in self.supervisor().items())

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 
+from tachograph.record import locks
 from tachograph.recorder import linux
 from tachograph.station.main import serve
 from tachograph.station.pod.surroundings import Pod
+from tachograph.targets.pod_log import CLAIM, COLLECTED
 
 
 def main(root: str, flags: list[str]) -> None:
     pod = Pod(root)
+    if COLLECTED in flags:
+        pod.collected.touch()
+        return
     linux.set_title("tacho-visitor")
-    os.environ["TACHO_HOME"] = str(pod.home_on_claim if "claim" in flags else root)
-    with open(f"{pod.collection}.{os.getpid()}", "w") as lock:
-        if "last" in flags:  # the sidecar keeps the pod alive until this process has gone
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            os.rename(lock.name, pod.collection)
-        else:
-            os.unlink(lock.name)
-        serve()
+    os.environ["TACHO_HOME"] = str(pod.home_on_claim if CLAIM in flags else root)
+    pod.visitors.mkdir(exist_ok=True)
+    locks.hold(f"{pod.visitors}/{os.getpid()}")
+    serve()

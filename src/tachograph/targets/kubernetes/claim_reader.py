@@ -15,10 +15,12 @@ from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
 from tachograph.targets import mirror
 from tachograph.targets.kubernetes import manifests, status
+from tachograph.targets.kubernetes.names import SIDECAR, new_name
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.obstacles import obstacle_of
 from tachograph.targets.kubernetes.pod_copy import PodCopy
 from tachograph.targets.kubernetes.visit import Visit
+from tachograph.targets.pod_log import CLAIM
 
 _START_SECONDS = 180
 
@@ -27,11 +29,11 @@ _START_SECONDS = 180
 def visit_claim(namespace: Namespace, placement: Placement) -> Iterator[Visit]:
     state = placement.state
     job = Job("read", name="reader", image=state["image"], kubernetes=Kubernetes(**state["kubernetes"]))
-    name = manifests.new_name("reader")
+    name = new_name("reader")
     say(f"starting a pod to read the claim {job.kubernetes.record_claim}")
     try:
         namespace.submit(manifests.of_reader(job, name, placement.run_id))
-        with closing(Visit(namespace, _started_pod(namespace, name), "claim")) as visit:
+        with closing(Visit(namespace, _started_pod(namespace, name), CLAIM)) as visit:
             yield visit
     finally:
         namespace.discard(name)
@@ -42,12 +44,11 @@ def _started_pod(namespace: Namespace, name: str) -> str:
     while True:
         time.sleep(0.3)
         job, pod = namespace.job(name), next(iter(namespace.pods(name)), None)
-        if pod and status.state_of(pod, manifests.SIDECAR, "running") is not None:
+        if pod and status.state_of(pod, SIDECAR, "running") is not None:
             return str(pod["metadata"]["name"])
         obstacle = obstacle_of(namespace, job, pod) if job else None
-        if not job or time.monotonic() - began > min(
-            _START_SECONDS, obstacle.patience if obstacle else _START_SECONDS
-        ):
+        patience = min(obstacle.patience, _START_SECONDS) if obstacle else _START_SECONDS
+        if not job or time.monotonic() - began > patience:
             reason = f": {obstacle.text}" if obstacle else " in time"
             raise TachoError(f"the pod that reads the claim did not start{reason}")
 

@@ -7,16 +7,14 @@ import signal
 from contextlib import suppress
 from typing import NamedTuple
 
-from kubernetes.utils.quantity import parse_quantity
-
-from tachograph.cluster.api import ApiError, Object
+from tachograph.cluster.api import ApiError, Object, amount_of
 from tachograph.cluster.claims import STOPPED_REASON
 from tachograph.record.events import Event
 from tachograph.record.run import ENDINGS, Recording
 from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.post_mortem import last_moment
 from tachograph.targets.kubernetes import status
-from tachograph.targets.kubernetes.manifests import JOB
+from tachograph.targets.kubernetes.names import JOB
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.obstacles import failure_to_start
 
@@ -85,7 +83,7 @@ def _of_container(pod: Object) -> Fate:
         exit_code=ended["exitCode"],
         oom_killed=ended.get("reason") == "OOMKilled",
         finished_at=status.unix_time(ended.get("finishedAt")),
-        memory_limit=int(parse_quantity(limit)) if limit else None,  # type: ignore[no-untyped-call]
+        memory_limit=amount_of(limit) if limit else None,
         not_started=failure_to_start(ended) if has_failed_early else None,
     )
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from kubernetes.utils.quantity import parse_quantity
-
-from tachograph.cluster.api import Api, Object
+from tachograph.cluster.api import Api, Object, amount_of
 from tachograph.cluster.claims import DRIVER, RESOURCE_API
 from tachograph.cluster.support import check_version
-from tachograph.targets.kubernetes.manifests import NAME_ANNOTATION, RUN_ANNOTATION
+from tachograph.targets.kubernetes.names import NAME_ANNOTATION, RUN_ANNOTATION
 from tachograph.targets.kubernetes.status import unix_time
 
 _PROPERTIES = {"driver_version": "driverVersion", "pci_bus_id": "pciBusId", "mig_parent": "migParent"}
@@ -34,7 +32,7 @@ def listing(api: Api) -> list[dict[str, Any]]:
 
 def _gpu(node: str | None, device: Object, holders: list[tuple[Object, Object]]) -> dict[str, Any]:
     facts = {name: next(iter(value.values())) for name, value in device.get("attributes", {}).items()}
-    capacity = {name: _number(value["value"]) for name, value in device.get("capacity", {}).items()}
+    capacity = {name: amount_of(value["value"]) for name, value in device.get("capacity", {}).items()}
     shares = [_share(claim, result, capacity) for claim, result in holders]
     properties = {key: facts.get(name) for key, name in _PROPERTIES.items()}
     return {
@@ -56,7 +54,7 @@ def _gpu(node: str | None, device: Object, holders: list[tuple[Object, Object]])
 
 def _share(claim: Object, result: Object, capacity: dict[str, int]) -> dict[str, Any]:
     metadata, amounts = claim["metadata"], result.get("consumedCapacity")
-    taken = {kind: _number(amount) for kind, amount in amounts.items()} if amounts else capacity
+    taken = {kind: amount_of(amount) for kind, amount in amounts.items()} if amounts else capacity
     annotations = metadata.get("annotations", {})
     return {
         "user": metadata["namespace"],
@@ -67,7 +65,3 @@ def _share(claim: Object, result: Object, capacity: dict[str, int]) -> dict[str,
         "memory": taken.get("memory"),
         "compute": taken.get("compute") or None,
     }
-
-
-def _number(quantity: str) -> int:
-    return int(parse_quantity(quantity))  # type: ignore[no-untyped-call]

@@ -14,6 +14,7 @@ from tachograph.cluster.api import Api, ApiError, Object
 from tachograph.errors import TachoError
 from tachograph.recorder.voice import say
 from tachograph.targets.base import Unreachable
+from tachograph.targets.kubernetes.names import JOB_LABEL
 
 _VANISHING_SECONDS = _CONFLICT_SECONDS = 10
 _ANSWER_SECONDS = 30
@@ -129,7 +130,7 @@ def named(name: str) -> dict[str, str]:
 
 
 def of_job(name: str) -> dict[str, str]:
-    return {"labelSelector": f"batch.kubernetes.io/job-name={name}"}
+    return {"labelSelector": f"{JOB_LABEL}={name}"}
 
 
 def may_pass(error: ApiError) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tachograph.cluster.api import ApiError, Object
 from tachograph.targets.kubernetes import status
-from tachograph.targets.kubernetes.manifests import JOB, SIDECAR
+from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
 
 _FOREVER = float("inf")

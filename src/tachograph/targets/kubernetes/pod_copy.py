@@ -18,7 +18,7 @@ from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.targets import mirror, pod_log
 from tachograph.targets.kubernetes.fate import Fate, events_of
-from tachograph.targets.kubernetes.manifests import tag_of
+from tachograph.targets.kubernetes.names import tag_of
 from tachograph.targets.pod_log import Line, Piece
 from tachograph.targets.wire import Message
 from tachograph.units import format_duration

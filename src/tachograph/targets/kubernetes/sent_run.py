@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from tachograph.cluster.api import ApiError, Object
@@ -13,16 +13,21 @@ from tachograph.errors import TachoError
 from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
 from tachograph.targets import outputs
-from tachograph.targets.base import Request
+from tachograph.targets.base import Request, Unreachable
 from tachograph.targets.kubernetes import claim_reader, status
 from tachograph.targets.kubernetes.fate import Fate
-from tachograph.targets.kubernetes.manifests import GRACE_SECONDS, JOB, SIDECAR
+from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, explained, may_pass
+from tachograph.targets.kubernetes.pod_spec import GRACE_SECONDS
 from tachograph.targets.kubernetes.tracker import Tracker
-from tachograph.targets.kubernetes.visit import Visit
+from tachograph.targets.kubernetes.visit import Cut, Visit
+from tachograph.targets.pod_log import CLAIM, COLLECTED, COLLECTION_SECONDS
+from tachograph.units import format_duration
 
 _POLL_SECONDS = 0.1
 _AT_ONCE = 256
+_MOST_CUTS = 10
+_REFUSAL_SECONDS = 120
 
 
 class SentRun:
@@ -30,10 +35,12 @@ class SentRun:
         self._namespace, self.placement = namespace, placement
         self.tracker = Tracker(namespace, placement)
         self._is_collection_delayed = self._has_tried_the_claim = False
+        self._cuts = 0
+        self._refused_since: float | None = None
 
     def pull(self, patience: float) -> bool:
         time.sleep(patience)
-        self.tracker.update(follow=patience > 0)
+        self._update(follow=patience > 0)
         self._collect_outputs()
         waiting = self.tracker.open_copies
         if waiting and all(copy.notes.pending for copy in waiting) and (failed := self._failed_ranks()):
@@ -43,6 +50,18 @@ class SentRun:
             self.fill_gaps()
             self.tracker.close()
         return bool(waiting)
+
+    def _update(self, follow: bool) -> None:
+        """A refusal of what was allowed before is taken for an outage, for a while."""
+        since, self._refused_since = self._refused_since or time.monotonic(), None
+        try:
+            self.tracker.update(follow)
+        except ApiError as error:
+            if self.tracker.was_in_touch and may_pass(error) and not error.is_passing:
+                self._refused_since = since
+                if time.monotonic() - since < _REFUSAL_SECONDS:
+                    raise Unreachable(str(explained(error))) from None
+            raise
 
     def _failed_ranks(self) -> list[int]:
         fates = {copy.rank: copy.notes.fate for copy in self.tracker.copies}
@@ -153,17 +172,33 @@ class SentRun:
         pod = self.tracker.awaits_collection and self._running_pods().get(0)
         if not pod or not self.tracker.copies[0].notes.has_last_line:
             return
+        name = pod["metadata"]["name"]
         try:
-            self._fetch(Visit(self._namespace, pod["metadata"]["name"], "last"))
+            self._fetch(Visit(self._namespace, name))
         except (TachoError, OSError) as error:
-            if isinstance(error, ApiError) and may_pass(error):  # it was not reached, so it still waits
-                if not self._is_collection_delayed:
-                    say(f"the outputs cannot be brought back for now: {explained(error)}")
-                self._is_collection_delayed = True
+            if self._may_collect_again(error):
                 return
-            say(f"the outputs could not be brought back, and go with the pod: {error}")
+            say(
+                f"the outputs could not be brought back: {error}. The pod keeps them for up to "
+                f"{format_duration(COLLECTION_SECONDS)} more: try `tacho fetch {self.placement.run_id}`"
+            )
+        else:
+            # Unless it hears this, the sidecar only waits longer.
+            with suppress(ApiError), closing(Visit(self._namespace, name, COLLECTED)) as visit:
+                visit.await_end()
         self.placement.state["was_collected"], self.tracker.awaits_collection = True, False
         self.placement.save()
+
+    def _may_collect_again(self, error: Exception) -> bool:
+        if isinstance(error, Cut):  # each try keeps the pod waiting, so they must not go on for ever
+            self._cuts += 1
+            may_try = self._cuts < _MOST_CUTS
+        else:
+            may_try = isinstance(error, ApiError) and may_pass(error)
+        if may_try and not self._is_collection_delayed:
+            self._is_collection_delayed = True
+            say(f"the outputs cannot be brought back for now: {error}")
+        return may_try
 
     def fetch_outputs(self) -> None:
         state = self.placement.state
@@ -171,7 +206,7 @@ class SentRun:
         if not self.placement.is_complete:
             self.tracker.update(follow=False)
         for pod in [] if self.placement.is_complete else self._running_pods().values():
-            return self._fetch(Visit(self._namespace, pod["metadata"]["name"], *["claim"] * bool(has_claim)))
+            return self._fetch(Visit(self._namespace, pod["metadata"]["name"], *[CLAIM] * bool(has_claim)))
         if has_claim:
             with claim_reader.visit_claim(self._namespace, self.placement) as visit:
                 return self._fetch(visit)

@@ -6,12 +6,13 @@ import time
 from datetime import datetime
 
 from tachograph.cluster.api import Object
+from tachograph.targets.kubernetes.names import RANK_ANNOTATION
 
 OVERDUE_SECONDS = 120
 
 
 def rank_of(pod: Object) -> int:
-    return int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
+    return int(pod["metadata"].get("annotations", {}).get(RANK_ANNOTATION, 0))
 
 
 def has_ended(pod: Object) -> bool:

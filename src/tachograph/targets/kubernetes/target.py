@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.extras import require
-from tachograph.job.spec import Job, Mount
+from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
 from tachograph.targets import workdir
@@ -20,19 +19,19 @@ from tachograph.targets.base import NotStarted, Options, Request, Target, Unreac
 
 require("kubernetes", "kubernetes", "yaml")
 
-import yaml  # noqa: E402
-
 from tachograph.cluster.api import ApiError  # noqa: E402
 from tachograph.cluster.support import check_sharing  # noqa: E402
-from tachograph.targets.kubernetes import gpus, manifests  # noqa: E402
+from tachograph.targets.kubernetes import dry_run, gpus, manifests, pod_spec, refusals  # noqa: E402
 from tachograph.targets.kubernetes.fate import Fate  # noqa: E402
+from tachograph.targets.kubernetes.names import new_name  # noqa: E402
 from tachograph.targets.kubernetes.namespace import Namespace, explained  # noqa: E402
 from tachograph.targets.kubernetes.sent_run import SentRun  # noqa: E402
-from tachograph.targets.kubernetes.volumes import ROOT, users_volumes  # noqa: E402
 from tachograph.targets.kubernetes.waiting import await_start  # noqa: E402
 
 
 class KubernetesTarget(Target):
+    runs_on_exit = False  # no pod has the whole verdict
+
     def __init__(self, url: str) -> None:
         super().__init__(url)
         # A context's name may have slashes in it.
@@ -46,15 +45,12 @@ class KubernetesTarget(Target):
         self._runs: dict[str, SentRun] = {}
 
     def check(self, job: Job, options: Options) -> None:
-        for is_wrong, refusal in _refusals(job, options):
-            if is_wrong:
-                raise TachoError(refusal)
+        refusals.check(job, options)
 
     def describe(self, job: Job, options: Options) -> str:
         assert job.name and options.run_id
-        objects = manifests.of_job(job, manifests.new_name(job.name), options.run_id, options.interval)
-        placed = [one | {"metadata": one["metadata"] | {"namespace": self._namespace}} for one in objects]
-        return str(yaml.dump_all(placed, Dumper=_Readable, sort_keys=False)).rstrip()
+        objects = manifests.of_job(job, new_name(job.name), options.run_id, options.interval)
+        return dry_run.as_yaml(objects, self._namespace)
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
         assert job.name
@@ -62,12 +58,15 @@ class KubernetesTarget(Target):
             return
         with _explaining():
             namespace = self._namespace_of(placement)
-            name = placement.state.get("name") or manifests.new_name(job.name)
+            name = placement.state.get("name") or new_name(job.name)
             objects = manifests.of_job(job, name, placement.run_id, options.interval)
-            _warn(job)
-            for warning in check_sharing(namespace.api, namespace.name) if manifests.is_shared(job) else ():
+            if pod_spec.is_collected(job):
+                say(
+                    "with no kubernetes.recordClaim, the outputs are lost unless tacho is attached at the end"
+                )
+            for warning in check_sharing(namespace.api, namespace.name) if pod_spec.is_shared(job) else ():
                 say(warning)
-            namespace.check_rights(needs_exec=manifests.is_collected(job))
+            namespace.check_rights(needs_exec=pod_spec.is_collected(job))
             if not placement.state:
                 placement.state |= _state(job, options, name, namespace)
                 placement.save()
@@ -78,11 +77,8 @@ class KubernetesTarget(Target):
                 placement.state["is_submitted"] = True
                 placement.save()
                 await_start(run.tracker, options)
-        except Unreachable as error:
-            raise Unreachable(
-                f"{error}. The job may have started: run this again with --run-id {placement.run_id}, "
-                "which cannot start it twice"
-            ) from None
+        except Unreachable:
+            raise
         except TachoError as error:
             self._clear_up(namespace, run, str(error))
             raise (type(error) if isinstance(error, NotStarted) else NotStarted)(str(error)) from None
@@ -159,40 +155,6 @@ def _explaining() -> Iterator[None]:
         raise explained(error) from None
 
 
-def _refusals(job: Job, options: Options) -> Iterator[tuple[object, str]]:
-    yield not job.image, "a pod needs an image, with Python 3.9 or later in it: add --image"
-    yield (
-        job.mps,
-        "on Kubernetes the node's agent decides on MPS: leave --mps out, and see `tacho agent --help`",
-    )
-    yield (
-        options.on_exit,
-        "a pod that is killed cannot run --on-exit: use `tacho logs -f RUN; tacho why RUN --json | COMMAND`",
-    )
-    yield (
-        manifests.is_collected(job) and (options.detach or job.nodes > 1),
-        "the outputs of a detached job, or of several nodes, would be lost with the pods: "
-        "name a volume claim in kubernetes.recordClaim, which keeps them until they are fetched",
-    )
-    for mount in map(Mount.parse, job.mounts):
-        yield (
-            not mount.source.startswith("/"),
-            f"the mount {mount.source!r} would be a folder of the node: give its whole path there, "
-            "or use a claim in kubernetes.volumes",
-        )
-    for place in (os.path.normpath(mount["mountPath"]) for mount in users_volumes(job)[1]):
-        yield f"{place}/".startswith(f"{ROOT}/"), f"{ROOT} is tacho's own in a pod: mount {place} elsewhere"
-    for word in job.command:
-        yield re.search("[\ud800-\udfff]", word), f"{word!a} is not UTF-8, as a pod's arguments must be"
-
-
-def _warn(job: Job) -> None:
-    if job.resources.gpu_compute and not job.resources.gpu_memory:
-        say("on Kubernetes a share that names no memory takes all of the GPU's: add --gpu-memory to share it")
-    if manifests.is_collected(job):
-        say("with no kubernetes.recordClaim, the outputs are lost unless tacho is attached at the end")
-
-
 def _state(job: Job, options: Options, name: str, namespace: Namespace) -> dict[str, Any]:
     assert options.run_id
     settings = {"record": job.record, "collect": job.publishes, "detailed": job.is_detailed}
@@ -213,18 +175,3 @@ def _state(job: Job, options: Options, name: str, namespace: Namespace) -> dict[
         "folder": manifests.folder_name(job, options.run_id),
         "outputs": job.outputs,
     }
-
-
-class _Readable(yaml.SafeDumper):  # type: ignore[misc]
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_str(self, text: str) -> Any:
-        # Kubernetes reads YAML 1.1 its own way: bare, `y` is true and `1e3` is a number.
-        is_word = re.fullmatch(r"[A-Za-z/][\w./-]+", text)
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", text, "|" if "\n" in text else None if is_word else '"'
-        )
-
-
-_Readable.add_representer(str, _Readable.represent_str)

@@ -5,23 +5,21 @@ from __future__ import annotations
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-from tachograph.cluster.api import ApiError, Object
+from tachograph.cluster.api import Object
 from tachograph.record import launchers
 from tachograph.record.placement import Placement
 from tachograph.recorder.voice import say
 from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.fate import fate_of
-from tachograph.targets.kubernetes.manifests import JOB, SIDECAR
+from tachograph.targets.kubernetes.logs import Logs
+from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, named, of_job
 from tachograph.targets.kubernetes.obstacles import Obstacle, obstacle_of
 from tachograph.targets.kubernetes.pod_copy import PodCopy
 from tachograph.targets.kubernetes.watch import Watch
-from tachograph.targets.pod_log import Line
 
 _AT_ONCE = 8
-_SILENCE_SECONDS = 60
 _EXPLAINING_SECONDS = 1
 _MOST_EXPLAINED = 3  # pods, since those of one Job mostly wait for one reason
 _WORTH_TELLING_SECONDS = 10
@@ -35,16 +33,16 @@ class Tracker:
         self._placement, state = placement, placement.state
         is_collected = state["outputs"] and not state["kubernetes"]["record_claim"]
         self.awaits_collection = bool(is_collected and not state.get("was_collected"))
+        self.was_in_touch = False
         self.job: Object | None = None
         self.pods: dict[int, Object] = {}  # by rank
         self.obstacles: dict[int, Obstacle] = {}
         self._last_seen: dict[int, Object] = {}
         self._watches: tuple[Watch, Watch] | None = None
-        self._streams: dict[str, threading.Thread] = {}
-        self._failures: dict[int, tuple[float, ApiError]] = {}  # since when a rank's log cannot be read
         self._explained_at = 0.0
         self._told: set[str] = set()
         self._closed = threading.Event()
+        self._logs = Logs(namespace, self._closed)
         self._lock = threading.Lock()
 
     @property
@@ -68,6 +66,7 @@ class Tracker:
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 list(pool.map(lambda copy: self._update(copy, follow), copies))
             self._report_failures(follow)
+            self.was_in_touch = True
 
     def give_up(self) -> None:
         """On pods that are being deleted, or will never be made."""
@@ -86,11 +85,8 @@ class Tracker:
             )
             if error := jobs.error or pods.error:
                 raise error
-            self.job, present, departed = (
-                next(iter(jobs.items), None),
-                pods.items,
-                list(pods.departed.values()),
-            )
+            self.job, present = next(iter(jobs.items), None), pods.items
+            departed = list(pods.departed.values())
         else:
             self.job, present = space.job(self.name), space.pods(self.name)
         self.pods = _by_rank(present)
@@ -117,10 +113,8 @@ class Tracker:
         self.obstacles = {rank: found for rank, found in each if found}
         for rank, obstacle in self.obstacles.items():
             if follow and obstacle.patience:
-                self._tell(obstacle.text, f"{self.label(rank)} is waiting: {obstacle.sentence}")
-
-    def label(self, rank: int) -> str:
-        return f"rank {rank}" if len(self.copies) > 1 else "the job"
+                who = f"rank {rank}" if len(self.copies) > 1 else "the job"
+                self._tell(obstacle.text, f"{who} is waiting: {obstacle.sentence}")
 
     def _tell(self, topic: str, text: str) -> None:
         if topic not in self._told:
@@ -132,16 +126,15 @@ class Tracker:
         if pod and (notes.uid, notes.node) != (pod["metadata"]["uid"], pod["spec"].get("nodeName")):
             copy.see(pod)
         if self._is_gone(copy):
-            if stream := self._streams.get(notes.uid or ""):
-                stream.join(1)
+            self._logs.drain(copy)
             self._close(copy)
         elif pod and status.has_ended(pod):
             self._finish(copy, pod, follow)
         elif pod and status.is_forsaken(pod) and status.condition(pod, "DisruptionTarget"):
-            self._failures.pop(copy.rank, None)
+            self._logs.failures.pop(copy.rank, None)
             self._close(copy)
         elif pod and status.has_run(pod, SIDECAR):
-            (self._stream if follow else self._read)(copy, pod)
+            (self._logs.stream if follow else self._logs.read)(copy, pod)
             if status.is_held_open(pod, JOB):
                 self._finish_held(copy, pod, follow)
         if not notes.has_record and not copy.notes.fate:
@@ -154,16 +147,14 @@ class Tracker:
 
     def _finish(self, copy: PodCopy, pod: Object, follow: bool) -> None:
         if copy.notes.has_last_line:
-            self._failures.pop(copy.rank, None)
+            self._logs.failures.pop(copy.rank, None)
         else:
-            self._read(copy, pod)
-        since, error = self._failures.get(copy.rank, (0.0, None))
-        is_hopeless = (
-            error and error.is_passing and follow and time.monotonic() - since > _LOG_PATIENCE_SECONDS
-        )
-        if is_hopeless:
-            del self._failures[copy.rank]
-        self._close(copy, str(error) if error and not is_hopeless else None)
+            self._logs.read(copy, pod)
+        failure = self._logs.failures.get(copy.rank)
+        if failure and failure.error.is_passing and follow and failure.seconds > _LOG_PATIENCE_SECONDS:
+            self._logs.failures.pop(copy.rank, None)
+            failure = None
+        self._close(copy, str(failure.error) if failure else None)
 
     def _finish_held(self, copy: PodCopy, pod: Object, follow: bool) -> None:
         ended = status.state_of(pod, JOB, "terminated") or {}
@@ -183,46 +174,14 @@ class Tracker:
     def _close(self, copy: PodCopy, log_error: str | None = None) -> None:
         copy.end(fate_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank), log_error)
 
-    def _stream(self, copy: PodCopy, pod: Object) -> None:
-        def follow() -> None:
-            with suppress(OSError):  # the run has been removed
-                self._read(copy, pod, follow=True)
-            self._closed.wait(1)
-
-        uid = pod["metadata"]["uid"]
-        if uid not in self._streams or not self._streams[uid].is_alive():
-            self._streams[uid] = threading.Thread(target=follow, daemon=True)
-            self._streams[uid].start()
-
-    def _read(self, copy: PodCopy, pod: Object, follow: bool = False) -> None:
-        query: Object = {"container": SIDECAR, "follow": follow}
-        # The node's clock may have been set back, so the last reading starts from the top.
-        if (sent_at := copy.notes.sent_at) and not status.has_ended(pod):
-            query["sinceTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(sent_at - 2))
-        path = f"{self._namespace.path('Pod')}/{pod['metadata']['name']}/log"
-        is_open, (sender, number) = False, (copy.notes.sender, copy.notes.number)
-        try:
-            with self._namespace.api.stream(path, _SILENCE_SECONDS, **query) as log:
-                is_open = True
-                self._failures.pop(copy.rank, None)
-                for line in filter(None, map(Line.decode, log)):
-                    if self._closed.is_set():
-                        return
-                    if line.sender != sender or line.number > number:
-                        copy.take(line)
-        except ApiError as error:
-            if error.status in (400, 404):  # it has no log, yet or any more
-                self._failures.pop(copy.rank, None)
-            elif not (follow and is_open):
-                self._failures[copy.rank] = self._failures.get(copy.rank, (time.monotonic(),))[0], error
-
     def _report_failures(self, follow: bool) -> None:
         """One node that does not answer is no reason to give up on the others, or on the cluster."""
-        for rank, (since, error) in list(self._failures.items()):
+        for rank, failure in list(self._logs.failures.items()):
+            error = failure.error
             if not error.is_passing:
-                self._failures.pop(rank, None)
+                self._logs.failures.pop(rank, None)
                 raise error
-            if not follow or time.monotonic() - since > _WORTH_TELLING_SECONDS:
+            if not follow or failure.seconds > _WORTH_TELLING_SECONDS:
                 self._tell(
                     f"log {rank}", f"the log of {self.copies[rank].host} cannot be read for now: {error}"
                 )

@@ -14,13 +14,18 @@ from kubernetes.stream import ws_client
 from tachograph.cluster.api import ApiError
 from tachograph.errors import TachoError
 from tachograph.targets.base import Request
-from tachograph.targets.kubernetes.manifests import SIDECAR, program
+from tachograph.targets.kubernetes.names import SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
+from tachograph.targets.kubernetes.pod_spec import program
 from tachograph.targets.wire import Hangup, Message, Wire
 
 _PING_SECONDS = 20  # proxies drop a connection that is silent for as long as a profile takes
 _FRAME_BYTES = 16 * 1024
-_STDIN, _STDOUT = b"\0", b"\1"
+_STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
+
+
+class Cut(TachoError):
+    """The connection ended in the middle of an answer."""
 
 
 class Visit:
@@ -36,9 +41,10 @@ class Visit:
             yield from self._wire.receive_all()
         except Hangup:
             said = self._streams.complaints.decode(errors="replace").strip().rpartition("\n")[2]
-            raise TachoError(
-                f"the pod {self._pod} stopped answering: {said or 'it may have ended'}"
-            ) from None
+            raise Cut(f"the pod {self._pod} stopped answering: {said or 'it may have ended'}") from None
+
+    def await_end(self) -> None:
+        self._streams.readall()
 
     def close(self) -> None:
         self._streams.close()
@@ -91,7 +97,7 @@ class _Streams(io.RawIOBase):
                 return 0
             if frame[:1] == _STDOUT:
                 self._unread = frame[1:]
-            elif frame[:1] == b"\2" or not self.complaints:
+            elif frame[:1] == _STDERR or not self.complaints:
                 self.complaints = (self.complaints + frame[1:])[-_FRAME_BYTES:]
         data, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
         buffer[: len(data)] = data
