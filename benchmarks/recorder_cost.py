@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 from tachograph.units import DAY, MIB
 from tests.rigs import nvml
 from tests.rigs.command import TACHO, Tacho, python

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 from tests.rigs.command import Tacho, is_alive, until
 
 NEXT_PID = "echo {} > /proc/sys/kernel/ns_last_pid"

@@ -9,10 +9,11 @@ import sys
 import time
 from pathlib import Path
 
+from tachograph import procfs
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.record.run import Run
 from tachograph.record.tables import Process
-from tachograph.recorder import cgroups, procfs
+from tachograph.recorder import cgroups
 from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler import Sampler

@@ -8,6 +8,7 @@ import pytest
 from tachograph.gpus import pids
 from tachograph.record.tables import Gpu
 from tests import needs
+from tests.recorder.waiting import await_sample
 from tests.rigs.command import is_alive, until
 
 # It waits for a line, and then runs it.
@@ -93,8 +94,7 @@ class Machine:
 
     def await_job_memory(self, size):
         """Until the latest run's record shows it."""
-        recordings = self.tacho.recordings
-        until(lambda: (last := recordings()[-1].samples.last()) and last.row(Gpu).job_memory == size)
+        await_sample(self.tacho, lambda sample: sample.row(Gpu).job_memory == size)
 
     def holders(self):
         return [[share["name"] for share in gpu["shares"]] for gpu in self.gpus()]

@@ -11,6 +11,7 @@ from tachograph.gpus.watchdog import Watchdog
 from tachograph.recorder.plan import Plan
 from tachograph.units import GIB, MIB
 from tests import needs
+from tests.gpus.conftest import kill
 from tests.rigs import nvml
 from tests.rigs.command import is_alive, python, until
 from tests.rigs.confinement import OWN_PIDS
@@ -20,6 +21,9 @@ pytestmark = pytest.mark.usefixtures("host_pids")
 OLDEST_PYTHON = Path(__file__).parents[2] / ".rigs/python/3.9/bin/python"
 QUARTER = Grant((Portion("GPU-a", 80 * GIB, 21 * GIB, 25),))
 SHORT_GRACE = ("--env", "TACHO_GPU_GRACE=200ms")
+# As under sudo: the job can become a user whom tacho may not signal.
+MAY_NOT_KILL = ["setpriv", "--bounding-set=-kill", "--inh-caps=-kill"]
+AS_NOBODY = "setpriv --reuid=65534"
 
 
 def test_frameworks_are_fitted_to_the_share_and_the_user_is_told(machine):
@@ -80,7 +84,36 @@ def test_it_is_stopped_even_after_its_supervisor_has_died(machine, driver):
     job.process.kill()
     driver.set(process=(job.pid, 2 * GIB))
     until(lambda: not is_alive(job.pid) and not list(driver.shares.iterdir()))
+    until(lambda: not any(map(is_alive, job.event("start")["helpers"])))
     assert machine.tacho.why()["cause"] == "gpu_share_exceeded"
+
+
+def test_a_job_of_another_user_is_reported_and_not_said_to_be_stopped(machine, driver):
+    needs.root()
+    job = machine.hold("sudo", "--gpu-memory", "1Gi", *SHORT_GRACE, within=MAY_NOT_KILL)
+    job.tell(f"exec {AS_NOBODY} sh -c 'echo; read line'")
+    job.process.stdout.readline()
+    driver.set(process=(job.pid, 2 * GIB))
+    assert f"sudo kill {job.pid}" in job.event("warning", topic="gpu_unstoppable")["text"]
+    refused = machine.tacho("stop", "sudo", within=MAY_NOT_KILL)
+    assert refused.returncode == 1 and f"sudo kill {job.pid}" in refused.stderr
+    said = job.end()
+    assert said.count("cannot be stopped") == 1 and "failed" not in said and "stopping it" not in said
+    assert job.process.returncode == 0 and machine.tacho.why()["cause"] != "gpu_share_exceeded"
+
+
+def test_a_worker_of_another_user_shields_no_other(machine):
+    needs.root()
+    job = machine.hold("mixed", "--gpu-memory", "1Gi", within=MAY_NOT_KILL)
+    job.tell(f"{AS_NOBODY} sh -c 'echo $$; exec sleep 99' & sleep 99 & echo $!; wait")
+    workers = [int(job.process.stdout.readline()) for _ in range(2)]
+    anothers, own = sorted(workers, key=lambda pid: Path(f"/proc/{pid}").stat().st_uid == 0)
+    try:
+        refused = machine.tacho("stop", "--grace", "0s", "mixed", within=MAY_NOT_KILL)
+        assert refused.returncode == 1 and f"`sudo kill {anothers}`" in refused.stderr
+        assert not is_alive(own) and not is_alive(job.pid)
+    finally:
+        kill(*workers)
 
 
 @pytest.mark.parametrize("listed", ["a host pid", "the job's pid, by chance", "no size"])

@@ -27,6 +27,17 @@ def test_who_holds_what_and_how_much_of_it_they_use(machine, driver, host_pids):
     assert all(words in table for words in (nvml.uuid(0), "49.5 GiB", "tuning", "5.0 GiB", "outside tacho"))
 
 
+def test_a_share_whose_use_is_unknown_is_not_counted_twice(machine, driver):
+    driver.set(used_mib=10 * 1024)
+    job = machine.hold("unmatched", "--gpu-memory", "30Gi")
+    driver.set(process=(job.pid, nvml.SIZE_UNKNOWN))
+    for used, outside in ((10, 10), (38, 10), (45, 15), (4, 4)):
+        driver.set(used_mib=used * 1024)
+        (gpu,) = machine.gpus()
+        assert gpu["shares"][0]["memory_used"] is None
+        assert (gpu["memory_outside"], gpu["memory_allocatable"]) == (outside * GIB, (50 - outside) * GIB)
+
+
 def test_only_a_hardware_fault_shuts_a_gpu(machine, driver):
     driver.set(count=7)
     driver.set(0, uncorrected_ecc=1)

@@ -3,7 +3,7 @@
 import json
 import os
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 from tests.gpus.conftest import kill
 from tests.rigs.command import until
 
@@ -73,6 +73,7 @@ def test_damage_and_planted_links_harm_nothing_and_block_nobody(machine, driver,
     for change in (
         {"name": 7},
         {"arrived": "soon"},
+        {"outside": {portion["uuid"]: "much"}},
         {"processes": [[10**30, 1]]},
         {"request": {"count": None}},
         {"grant": {"gpus": [portion | {"memory": -1}]}},

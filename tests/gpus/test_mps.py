@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.gpus.visible import VARIABLE
 from tachograph.units import GIB
 from tests import needs
 from tests.rigs import nvml
@@ -80,6 +81,23 @@ def test_a_daemon_that_serves_another_user_is_avoided(machine, daemon):
         assert env["CUDA_MPS_PIPE_DIRECTORY"] == "/nonexistent" and "serves another user" in said
         refusal = machine.ask(*PART, "--mps")
         assert refusal.returncode == 125 and "is serving another" in refusal.stderr
+
+
+@pytest.mark.parametrize(("offered", "is_joined"), [("0", True), ("1", False), (nvml.uuid(1), False)])
+def test_a_daemon_is_joined_only_if_it_has_the_jobs_gpu(machine, driver, daemon, offered, is_joined):
+    driver.set(count=2)
+    program = daemon / "nvidia-cuda-mps-control"
+    program.symlink_to(needs.program("sh"))
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([program, "-c", "echo; read line"], env={VARIABLE: offered}, **pipes) as control:
+        control.stdout.readline()
+        program.with_suffix(".pid").write_text(f"{control.pid}\n")
+        env, said = machine.environment(*PART)
+        assert env["CUDA_MPS_PIPE_DIRECTORY"] == (str(daemon) if is_joined else "/nonexistent")
+        assert ("or other GPUs" in said) != is_joined
+        if not is_joined:
+            env, said = machine.environment(*PART, "--mps")
+            assert "tacho-mps-" in env["CUDA_MPS_PIPE_DIRECTORY"] and "Not used" not in said
 
 
 def test_one_user_at_a_time_may_have_a_daemon(machine, driver, commands):

@@ -10,11 +10,13 @@ import time
 import pytest
 
 from tachograph.record import output
-from tachograph.record.tables import Host, Shm
+from tachograph.record.tables import Host, Process, Shm
+from tachograph.recorder import probe_runner
 from tachograph.recorder.journal import Journal, Shared
 from tachograph.recorder.probe_runner import ProbeRunner
 from tachograph.recorder.probes.base import Notebook, Probe
 from tests import needs
+from tests.recorder.waiting import READS_A_LINE, await_sample, has, run_until
 from tests.rigs import jobs
 from tests.rigs.command import TACHO, is_alive, python, until
 from tests.rigs.confinement import kill_all_in
@@ -58,8 +60,9 @@ def test_a_killed_supervisor_leaves_the_job_printing_and_recorded(tacho):
 
 def test_a_recorder_killed_with_the_job_leaves_a_record_that_is_not_running(tacho, confine):
     limits = confine(memory="400Mi")
-    process = tacho.start("run", *jobs.leak(), within=limits)
+    process = tacho.start("run", *jobs.WAITS_FOR_A_LINE, within=limits)
     tacho.sampled(10)
+    await_sample(tacho, has(Process))
     written = len(list(tacho.recordings()[0].samples))
     for pid in (process.pid, *tacho.started()["helpers"]):
         os.kill(pid, signal.SIGSTOP)
@@ -73,8 +76,8 @@ def test_a_recorder_killed_with_the_job_leaves_a_record_that_is_not_running(tach
 
 
 def test_a_job_that_outlives_its_whole_recorder_can_still_be_stopped(tacho):
-    process = tacho.start("run", "--name", "alone", "sleep", "60")
-    tacho.sampled()
+    process = tacho.start("run", "--name", "alone", "sleep", "200")
+    await_sample(tacho, has(Process))
     start = tacho.started()
     for pid in (start["sampler"], process.pid):
         os.kill(pid, signal.SIGKILL)
@@ -94,17 +97,23 @@ def test_a_store_that_cannot_be_made_costs_one_warning(tacho):
 
 def test_a_store_that_the_job_fills_still_gets_the_verdict(tacho, confine):
     job = python("""
-        import os, time
-        time.sleep(0.5)
+        import glob, os, signal, time
+        signal.alarm(90)
+        while not any(b"disk" in open(path, "rb").read() for path in glob.glob(os.environ["EVENTS"])):
+            time.sleep(0.02)
         with open(os.environ["SCRATCH"] + "/checkpoint", "wb", buffering=0) as file:
             try:
                 file.write(bytes(9 << 20))
             finally:
                 print("x" * 300_000, flush=True)
-                time.sleep(1)
+                while "cannot write" not in open("said").read():
+                    time.sleep(0.02)
                 file.write(bytes(9 << 20))
     """)
-    script = f'export TACHO_HOME=$SCRATCH/home; "$@" | wc -c; {TACHO} why --json'
+    script = f"""
+        export TACHO_HOME=$SCRATCH/home EVENTS="$SCRATCH/home/runs/*/recorders/*/sampler.jsonl"
+        "$@" 2> said | wc -c; cat said >&2; {TACHO} why --json
+    """
     done = tacho.run(job, within=[*confine(scratch="4Mi"), "sh", "-c", script, "-"])
     size, verdict = done.stdout.split("\n", 1)
     assert int(size) == 300_001
@@ -117,7 +126,7 @@ def test_a_store_that_hangs_never_holds_the_output_up(tmp_path):
     journal = Journal(str(tmp_path), Shared())
     journal.start()
     for _ in range(2000):
-        journal.output(1, bytes(65536))
+        journal.output(1, bytes(65536), 0)
     assert not journal.close(timeout=0.1)
 
 
@@ -132,7 +141,7 @@ def test_a_full_destination_costs_one_warning(tacho):
 def test_a_machine_without_cgroups_costs_one_warning(tacho):
     needs.root()
     hidden = ["unshare", "--mount", "sh", "-c", 'umount -R /sys/fs/cgroup && exec "$@"', "-"]
-    done = tacho.run(["sleep", "0.5"], within=hidden)
+    done = run_until(tacho, has(Host, Process), READS_A_LINE, within=hidden)
     assert done.returncode == 0
     assert done.stderr.count("no cgroups") == 1
     metrics = {row["metric"] for row in tacho.rows("--all")}
@@ -177,17 +186,32 @@ class Troubled(Probe):
 
 @pytest.mark.parametrize("kind", ["throws", "hangs"])
 def test_a_troubled_probe_costs_its_own_data_and_one_warning(capfd, kind):
-    clock, cured = [1.0], threading.Event()
+    clock, is_troubled, cured = [1.0], threading.Event(), threading.Event()
     troubled = Troubled(lambda: None)
     runner = ProbeRunner([troubled, Steady()], Notebook(lambda: clock[0]))
     until(lambda: Shm in runner.read())
-    troubled.trouble = cured.wait if kind == "hangs" else lambda: cured.is_set() or 1 / 0
-    runner.read()
+
+    def trouble():
+        is_troubled.set()
+        return cured.wait() if kind == "hangs" else cured.is_set() or 1 / 0
+
+    troubled.trouble = trouble
+    until(lambda: runner.read() and is_troubled.is_set())
     for _ in range(5):
         clock[0] += 100
-        assert until(lambda: runner.read().keys()) == {Host}
+        until(lambda: runner.read().keys() == {Host})
     assert capfd.readouterr().err.count("cannot read something") == 1
     cured.set()
-    time.sleep(0.05)
-    clock[0] += 100
-    until(lambda: Shm in runner.read())
+
+    def has_recovered():
+        clock[0] += 100
+        return Shm in runner.read()
+
+    until(has_recovered)
+
+
+def test_the_last_sample_waits_for_a_probe_that_is_only_slow(monkeypatch):
+    monkeypatch.setattr(probe_runner, "_STALE_SECONDS", 60)
+    monkeypatch.setattr(probe_runner, "_LAST_PATIENCE_SECONDS", 0.01)
+    runner = ProbeRunner([Troubled(lambda: time.sleep(0.2)), Steady()], Notebook(time.monotonic))
+    assert runner.read(is_last=True).keys() == {Shm, Host}

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tachograph.record.tables import Gpu
+from tachograph.record.tables import Gpu, Host
 from tachograph.units import GIB, MIB
 from tests import needs
+from tests.recorder.waiting import READS_A_LINE, await_sample, has, run_until
 from tests.rigs import jobs, nvml
 from tests.rigs.command import python, until
 from tests.rigs.confinement import OWN_PIDS
@@ -17,7 +18,7 @@ def latest(tacho, gpu=0):
 
 
 def await_reading(tacho, condition, gpu=0):
-    until(lambda: (last := tacho.recordings()[0].samples.last()) and condition(last.row(Gpu, gpu)))
+    await_sample(tacho, lambda sample: condition(sample.row(Gpu, gpu)))
 
 
 def test_every_gpu_and_the_jobs_own_memory(tacho, driver):
@@ -81,25 +82,29 @@ def test_what_a_device_does_not_support_is_unknown_and_not_zero(tacho, driver):
 def test_in_a_container_a_host_pid_is_nobodys(tacho, driver):
     needs.root()
     driver.set(process=(987_654, GIB))
-    tacho.run(["sleep", "1"], within=OWN_PIDS)
+    run_until(tacho, has(Gpu), READS_A_LINE, within=OWN_PIDS)
     assert "gpu_memory_used" in latest(tacho) and "gpu_job_memory" not in latest(tacho)
 
 
 @pytest.mark.parametrize("call", ["nvmlInitWithFlags", "nvmlDeviceGetPowerUsage"])
 def test_a_call_that_hangs_costs_only_gpu_data_and_one_warning(tacho, driver, call):
     driver.set(**{call: nvml.HANG})
-    done = tacho.run(["sh", "-c", "sleep 3; echo out; exit 3"])
-    assert (done.returncode, done.stdout) == (3, "out\n")
-    assert done.stderr.count("cannot read GPUs (it does not answer)") == 1
+    process = tacho.start("run", "sh", "-c", "read line; echo out; exit 3")
+    until(lambda: sum(map(has(Host), until(tacho.recordings)[0].samples)) > 5)
+    printed, said = process.communicate("\n")
+    assert (process.returncode, printed) == (3, "out\n")
+    assert said.count("cannot read GPUs (it does not answer)") == 1
     assert len(tacho.values("host_memory_total")) > 5 and not latest(tacho)
 
 
 @pytest.mark.parametrize(("code", "warnings"), [(nvml.VERSION_MISMATCH, 1), (nvml.DRIVER_NOT_LOADED, 0)])
 def test_a_driver_that_will_not_start(tacho, driver, code, warnings):
     driver.set(nvmlInitWithFlags=code)
-    done = tacho.run(["sleep", "1"])
-    assert (done.returncode, done.stderr.count("cannot read GPUs")) == (0, warnings)
-    assert "Not recorded: GPUs" in done.stderr
+    process = tacho.start("run", *READS_A_LINE)
+    until(lambda: any(event.get("subject") == "GPUs" for event in until(tacho.recordings)[0].events))
+    said = process.communicate("\n")[1]
+    assert (process.returncode, said.count("cannot read GPUs")) == (0, warnings)
+    assert "Not recorded: GPUs" in said
 
 
 @pytest.mark.parametrize(

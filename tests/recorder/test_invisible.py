@@ -5,10 +5,13 @@ import os
 import random
 import signal
 import subprocess
+import time
 
 import pytest
 
+from tachograph import procfs
 from tests import needs
+from tests.recorder.waiting import await_sample, has_processes
 from tests.rigs.command import TACHO, is_alive, python, until
 from tests.rigs.confinement import OWN_PIDS
 
@@ -127,8 +130,10 @@ def test_a_signal_to_every_process_in_turn_reaches_the_job_once(tacho):
     process = tacho.start("run", *COUNTS_SIGNALS)
     process.stdout.readline()
     start = tacho.started()
+    os.kill(start["standby"], signal.SIGSTOP)  # so that our own slowness does not count
     for pid in (process.pid, *start["helpers"], start["pid"]):
         os.kill(pid, signal.SIGUSR1)
+    os.kill(start["standby"], signal.SIGCONT)
     assert process.communicate()[0].split() == [str(int(signal.SIGUSR1))]
 
 
@@ -139,25 +144,57 @@ def test_a_signal_to_the_group_reaches_a_job_that_has_left_it(tacho):
     assert process.communicate()[0].split() == [str(int(signal.SIGUSR2))]
 
 
-def test_a_signal_to_tacho_alone_spares_the_workers(tacho):
+def test_a_signal_to_tacho_alone_spares_the_workers_once_no_broadcast_follows(tacho):
     process = tacho.start(
-        "run", "bash", "-c", "trap 'kill -0 $! && echo spared; kill $!' USR1; sleep 30 & echo; wait"
+        "run", "bash", "-c", "trap 'kill -0 $! && echo spared; kill $!' USR1; sleep 99 & echo; wait"
     )
     process.stdout.readline()
+    sent_at = time.monotonic()
     process.send_signal(signal.SIGUSR1)
-    assert process.stdout.readline() == "spared\n"
+    assert process.stdout.readline() == "spared\n" and time.monotonic() - sent_at >= 0.03
+
+
+def test_a_stop_is_not_passed_on_after_the_continue_that_followed_it(tacho):
+    job = python("""
+        import signal
+        both = [signal.SIGTSTP, signal.SIGCONT]
+        signal.pthread_sigmask(signal.SIG_BLOCK, both)
+        print("ready", flush=True)
+        input()
+        print(signal.sigwait(both).name)
+    """)
+    process = tacho.start("run", *job)
+    process.stdout.readline()
+
+    def is_pending(number):
+        status = procfs.of_process(process.pid, "status")
+        return int(status.partition(b"ShdPnd:")[2].split()[0], 16) >> number - 1 & 1
+
+    os.kill(tacho.started()["standby"], signal.SIGSTOP)
+    for number in (signal.SIGTSTP, signal.SIGCONT):
+        os.killpg(process.pid, number)
+        until(lambda number=number: not is_pending(number))
+    assert process.communicate("\n")[0] == "SIGCONT\n"
 
 
 def test_as_pid_1_it_reaps_orphans_and_passes_signals_on(tacho):
     needs.root()
-    script = "(true &); sleep 0.3; grep -l '^State:.Z' /proc/[0-9]*/status; echo $PPID; kill 1; exec sleep 30"
+    script = """
+        orphan=$(true & echo $!)
+        for _ in $(seq 1500); do [ -e /proc/$orphan ] || break; sleep 0.02; done
+        [ -e /proc/$orphan ] || echo $PPID
+        kill 1; exec sleep 99
+    """
     done = tacho.run(["sh", "-c", script], within=OWN_PIDS)
     assert (done.returncode, done.stdout) == (143, "1\n")
 
 
 def test_orphans_and_grandchildren_are_recorded(tacho):
-    done = tacho.run(["sh", "-c", "(setsid sh -c 'sleep 1 & echo $!; wait' &); sleep 1.2"])
-    assert done.stdout.strip() in {row["id"] for row in tacho.rows() if row["scope"] == "process"}
+    script = "(setsid sh -c 'sleep 99 & echo $!; wait' &); read line"
+    process = tacho.start("run", "sh", "-c", script)
+    grandchild = int(process.stdout.readline())
+    await_sample(tacho, has_processes(3))
+    until(lambda: str(grandchild) in {row["id"] for row in tacho.rows() if row["scope"] == "process"})
 
 
 def test_a_process_left_behind_neither_delays_the_exit_nor_loses_its_output(tacho):

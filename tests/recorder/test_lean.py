@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.record.tables import Cgroup, Gpu, Host, Pss
 from tachograph.recorder.plan import Plan
 from tests import needs
-from tests.rigs.command import python
+from tests.recorder.waiting import await_sample, has
+from tests.rigs.command import python, until
 
 PYTHONS = Path(__file__).parents[2] / ".rigs" / "python"
 
@@ -22,20 +24,24 @@ def test_the_recorder_runs_on_a_bare_python(tacho, driver, portable_tacho, versi
     (tacho.folder / "only").mkdir()
     for name in ("tachograph", "pynvml.py"):
         (tacho.folder / "only" / name).symlink_to(portable_tacho / name)
-    job = python("import os, time; held = b'x' * (99 << 20); os.fork(); time.sleep(1.5); raise SystemExit(3)")
+    job = python("import os; held = b'x' * (99 << 20); os.fork(); os.read(0, 1); raise SystemExit(3)")
     plan = Plan(str(tacho.home / "runs/bare"), "bare", job, {}, ["/bin/true"], heap=True)
     (tacho.folder / "plan").write_text(json.dumps(plan._asdict()))
     start = "import sys; sys.path.append('only'); from tachograph.recorder.main import main; main()"
     with (tacho.folder / "plan").open() as source:
-        done = subprocess.run(
+        process = subprocess.Popen(
             [interpreter, "-I", "-S", "-c", start, str(source.fileno())],
             pass_fds=[source.fileno()],
             cwd=tacho.folder,
             env=tacho.env,
-            capture_output=True,
-            text=True,
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
         )
-    assert (done.returncode, done.stderr) == (3, "")
+    with process:
+        await_sample(tacho, has(Cgroup, Host, Gpu, Pss))
+        until(lambda: [line for line in tacho.why()["holders"] if line["bytes"] >= 99 << 20])
+        said = process.communicate()[1]
+    assert (process.returncode, said) == (3, b"")
     assert {"container", "host", "gpu", "process"} == {row["scope"] for row in tacho.rows()}
     assert tacho.why()["holders"][0]["bytes"] >= 99 << 20
 

@@ -6,8 +6,10 @@ import tempfile
 
 import pytest
 
+from tachograph.record.tables import Cgroup
 from tachograph.targets import systemd
 from tests import needs
+from tests.recorder.waiting import run_until
 from tests.rigs import jobs
 from tests.rigs.command import kinds, python
 from tests.rigs.portable import SYSTEM_PYTHON
@@ -23,10 +25,19 @@ def test_memory_is_the_jobs_alone_and_its_cgroup_is_removed(tacho, confine):
 
 
 def test_cpus_throttle(tacho, confine):
-    job = python(
-        "import time\nend = time.time() + 3\nwhile time.time() < end: pass\nprint(time.process_time())"
+    job = python("""
+        import select, sys, time
+        began, cpu_before = time.monotonic(), time.process_time()
+        while not select.select([sys.stdin], [], [], 0)[0] and time.process_time() < 10: pass
+        print((time.process_time() - cpu_before) / (time.monotonic() - began))
+    """)
+
+    def is_long_throttled(sample):
+        return (sample.row(Cgroup).cpu_nr_throttled or 0) >= 30
+
+    assert (
+        float(run_until(tacho, is_long_throttled, job, "--cpus", "0.2", within=confine(cpus=1)).stdout) < 0.3
     )
-    assert float(tacho.run(job, "--cpus", "0.2", within=confine(cpus=1)).stdout) < 1.2
     assert kinds(tacho.why()) == {"cpu_throttled"}
 
 

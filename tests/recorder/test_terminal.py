@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 from tests import needs
 from tests.rigs.command import TACHO, until
 from tests.rigs.terminal import PROMPT, Shell
@@ -68,7 +68,7 @@ def test_a_resize_reaches_the_job(shell, launch):
 
 
 def test_ctrl_c_stops_the_job_and_the_loop_around_it(tacho, shell, launch):
-    launch("import time; print('wai' 'ting'); time.sleep(30)", "for i in 1 2; do {}; done")
+    launch("import time; print('wai' 'ting'); time.sleep(99)", "for i in 1 2; do {}; done")
     shell.expect("waiting")
     shell.type("\x03")
     shell.expect("KeyboardInterrupt")
@@ -147,7 +147,7 @@ def test_a_pager_gets_its_keys(shell, launch):
 
 def test_a_closed_terminal_ends_the_job_with_sighup(tacho):
     shell = Shell(tacho.env, tacho.folder)
-    shell.type(f"{TACHO} run -- sleep 30\n")
+    shell.type(f"{TACHO} run -- sleep 99\n")
     tacho.sampled()
     shell.close()
     until(lambda: tacho.why()["cause"] != "running")

@@ -19,7 +19,7 @@ class Room(NamedTuple):
 
     gpu: Gpu
     portions: tuple[Portion, ...] = ()
-    outside: int = 0  # memory in use by no share that can be shown
+    outside: int = 0  # memory in use that no share accounts for
     excess: int = 0  # what jobs use beyond their shares
 
     @property
@@ -48,9 +48,8 @@ class Room(NamedTuple):
     def holds(self, portion: Portion) -> bool:
         if portion.whole:
             return self.is_free
-        return (portion.memory or 0) <= (self.memory_left or 0) and (
-            portion.compute or 1
-        ) <= self.compute_left
+        has_compute = (portion.compute or 1) <= self.compute_left
+        return has_compute and (portion.memory or 0) <= (self.memory_left or 0)
 
     def after(self, portions: Iterable[Portion]) -> Room:
         here = (portion for portion in portions if portion.uuid == self.gpu.uuid)

@@ -48,7 +48,7 @@ class Portion(NamedTuple):
 class Grant(NamedTuple):
     gpus: tuple[Portion, ...]
     mps_pipe: str | None = None  # the folder of the MPS daemon to join, as the job will see it
-    avoid_mps: bool = False  # a daemon is in reach that would keep the job waiting
+    avoid_mps: bool = False  # a daemon is in reach that serves another user, or other GPUs
 
     @property
     def parts(self) -> list[Portion]:

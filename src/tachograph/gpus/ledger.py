@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tachograph import procfs
 from tachograph.gpus import pids, state
 from tachograph.gpus.grant import Grant, Portion, Request
 from tachograph.units import DAY
@@ -37,6 +38,7 @@ class Entry(NamedTuple):
     request: Request
     allowed: list[str]
     portions: tuple[Portion, ...]
+    outside: dict[str, int]  # by UUID, the memory that was in use outside tacho when the share was taken
     mps_pipe: str | None
     processes: dict[int, int]  # start times by pid; the job's processes descend from these
 
@@ -68,17 +70,18 @@ class Claim:
             "boot_id": pids.boot_id(),
             "pid_namespace": pids.namespace(),
             "processes": [],
+            "outside": {},
         }
         self._line = b""
         self._open()
 
-    def publish(self, stage: str, allowed: list[str], grant: Grant) -> None:
-        self._update(stage=stage, allowed=allowed, grant=grant.as_json())
+    def publish(self, stage: str, grant: Grant, **fields: Any) -> None:
+        """`fields` are those of `Entry`, and stand until they are given again."""
+        self._update(stage=stage, grant=grant.as_json(), **fields)
 
-    def follow(self, *followed: int) -> None:
-        stats = ((pid, pids.stat_of(pid)) for pid in followed)
-        added = [[pid, stat.start_ticks] for pid, stat in stats if stat]
-        self._update(processes=self._content["processes"] + added)
+    def follow(self, pid: int) -> None:
+        if stat := procfs.stat_of(pid):
+            self._update(processes=[*self._content["processes"], [pid, stat.start_ticks]])
 
     def refresh(self) -> None:
         """Shows that we are awake, keeps cleaners off, and replaces a file that was removed or damaged."""
@@ -180,6 +183,7 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry
     texts = [content["name"], content["run"], *content["allowed"], *(portion.uuid for portion in grant.gpus)]
     if not (
         all(type(number) is int and 0 < number < _LARGEST for number in numbers)
+        and all(type(size) is int and 0 <= size < _LARGEST for size in content["outside"].values())
         and all(type(text) is str for text in texts)
         and content["stage"] in (WAITING, CLAIMING, HELD)
         and 0 <= content["arrived"] < _LARGEST
@@ -195,6 +199,7 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry
         request,
         content["allowed"],
         grant.gpus,
+        content["outside"],
         grant.mps_pipe,
         processes,
     )

@@ -11,9 +11,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.gpus import ledger, state
 from tachograph.gpus.grant import Grant, NoRoom
+from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.visible import visible
 
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 
@@ -29,14 +32,16 @@ def check_installed() -> None:
         raise TachoError(f"--mps needs {_CONTROL}, which comes with the NVIDIA driver: put it on the PATH")
 
 
-def arrange(grant: Grant, is_asked: bool, env: Mapping[str, str], publish: Callable[[Grant], None]) -> Grant:
+def arrange(
+    grant: Grant, gpus: list[Gpu], is_asked: bool, env: Mapping[str, str], publish: Callable[[Grant], None]
+) -> Grant:
     """Adds the daemon that the job should join, if any. Only when asked is one started."""
     ambient = env.get(PIPE_VARIABLE) or _DEFAULT_PIPE
     servers = _servers(ambient)
     is_taken = servers is not None and _serves_another_user(ambient, servers)
     if is_taken and is_asked:
         raise NoRoom(f"MPS serves one user at a time, and {ambient} is serving another: leave out --mps")
-    if servers is not None and not is_taken:
+    if servers is not None and not is_taken and _offers(ambient, grant, gpus):
         grant = grant._replace(mps_pipe=ambient)
     elif not is_taken and (own := _own_folder(create=is_asked)) and (is_asked or grant.parts):
         with _locked(own):  # or the last job to leave could stop it under us
@@ -44,7 +49,7 @@ def arrange(grant: Grant, is_asked: bool, env: Mapping[str, str], publish: Calla
                 _start(own)
             grant = grant._replace(mps_pipe=own if is_asked or _servers(own) is not None else None)
             publish(grant)
-    grant = grant._replace(avoid_mps=is_taken)
+    grant = grant._replace(avoid_mps=servers is not None and not grant.mps_pipe)
     publish(grant)
     return grant
 
@@ -86,6 +91,25 @@ def _serves_another_user(pipe: str, servers: list[int]) -> bool:
     if owner == os.geteuid():
         return any(user not in (owner, None) for user in users)
     return owner != 0 or any(user != os.geteuid() for user in users)  # one that /proc hides is not ours
+
+
+def _offers(pipe: str, grant: Grant, gpus: list[Gpu]) -> bool:
+    """A daemon's clients see only the GPUs that it was started with. No command lists them."""
+    try:
+        offered = {gpu.uuid for gpu in visible(gpus, _daemons_environment(pipe))}
+    except TachoError:  # it has only some, and its numbers do not say which
+        return False
+    return all(portion.uuid in offered for portion in grant.gpus)
+
+
+def _daemons_environment(pipe: str) -> dict[str, str]:
+    """Empty where the daemon is root's, or outside this container."""
+    with suppress(OSError, ValueError):
+        pid = int(procfs.read(os.path.join(pipe, f"{_CONTROL}.pid")))
+        if (daemon := procfs.stat_of(pid)) and _CONTROL.startswith(daemon.name):  # the kernel cuts it short
+            entries = os.fsdecode(procfs.read(f"/proc/{pid}/environ")).split("\0")
+            return dict(entry.partition("=")[::2] for entry in entries)
+    return {}
 
 
 def _owner(path: str) -> int | None:

@@ -29,7 +29,7 @@ def notice(grant: Grant, added: Mapping[str, str], grace: float) -> str:
             "  MPS      Its limits hold only if the job joins it, which is checked once it uses the GPU."
         )
     if grant.avoid_mps:
-        lines.append("  MPS      Not used: the daemon serves another user, and would keep this job waiting.")
+        lines.append("  MPS      Not used: the daemon in reach serves another user, or other GPUs.")
     return "\n".join(lines)
 
 

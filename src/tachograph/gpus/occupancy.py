@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tachograph import procfs
 from tachograph.gpus import pids
 from tachograph.gpus.allocator import Room
 from tachograph.gpus.grant import Portion
@@ -31,19 +32,26 @@ def holdings(gpu: Gpu, entries: list[Entry]) -> list[Holding]:
 
 
 def room(gpu: Gpu, held: list[Holding]) -> Room:
-    """Memory that cannot be shown to be a share's counts as taken besides."""
     inside = sum(holding.used or 0 for holding in held)
     excess = sum(max(0, (holding.used or 0) - (holding.portion.memory or 0)) for holding in held)
     portions = tuple(holding.portion for holding in held)
     used = gpu.memory_used
     if used is None:  # as with unified memory, where each process's is still known
         used = sum(filter(None, (gpu.memory_by_pid or {}).values())) - gpu.memory_for_display
-    return Room(gpu, portions, max(0, used - inside), excess)
+    return Room(gpu, portions, _outside(gpu, max(0, used - inside), held), excess)
+
+
+def _outside(gpu: Gpu, unexplained: int, held: list[Holding]) -> int:
+    """What has come since a share whose use is unknown was taken counts as that share's, up to its size."""
+    unknown = [holding for holding in held if holding.used is None]
+    booked = sum(holding.portion.memory or 0 for holding in unknown)
+    earlier = max((holding.entry.outside.get(gpu.uuid, 0) for holding in unknown), default=0)
+    return max(unexplained - booked, min(unexplained, earlier))
 
 
 def _use(entry: Entry, sizes: list[int | None], gpu: Gpu) -> int | None:
     if None in sizes:
         return None
-    if not sizes and gpu.memory_by_pid and not any(map(pids.stat_of, entry.processes)):
+    if not sizes and gpu.memory_by_pid and not any(map(procfs.stat_of, entry.processes)):
         return None  # its processes are hidden from us
     return sum(filter(None, sizes))

@@ -6,28 +6,14 @@ import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+
+from tachograph import procfs
 
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 
 
-class Stat(NamedTuple):
-    parent: int
-    start_ticks: int
-    has_ended: bool
-
-
-def stat_of(pid: int) -> Stat | None:
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(4096).rpartition(b") ")[2].split(None, 20)
-        return Stat(int(fields[1]), int(fields[19]), fields[0] in b"ZX" and int(fields[17]) <= 1)
-    except (OSError, IndexError):
-        return None
-
-
 def is_alive(pid: int, start_ticks: int) -> bool:
-    if stat := stat_of(pid):
+    if stat := procfs.stat_of(pid):
         return stat.start_ticks == start_ticks and not stat.has_ended
     try:
         os.kill(pid, 0)
@@ -64,7 +50,7 @@ def are_ours(listed: Iterable[int]) -> bool:
 def first_ancestor_among(pid: int, among: Collection[tuple[int, int]]) -> tuple[int, int] | None:
     """Each is a pid and its start time. A process counts as its own ancestor."""
     seen = set()
-    while pid not in seen and (stat := stat_of(pid)):
+    while pid not in seen and (stat := procfs.stat_of(pid)):
         if (pid, stat.start_ticks) in among:
             return pid, stat.start_ticks
         seen.add(pid)

@@ -11,6 +11,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from tachograph.errors import TachoError
 from tachograph.gpus import allocator, faults, inventory, ledger, mps, nesting, occupancy, refusals
@@ -28,15 +29,15 @@ _NOTHING = Grant(())
 class Share:
     """Held until `release`, or until this process and those given to `follow` have all ended."""
 
-    def __init__(self, claim: Claim, grant: Grant, nvml: Nvml, enclosing: Grant = _NOTHING) -> None:
+    def __init__(self, claim: Claim, grant: Grant, nvml: Nvml, enclosing: Grant) -> None:
         self.grant = grant
         self.enclosing = enclosing  # of the job that this process is part of
         self.nvml = nvml
         self._claim = claim
 
-    def follow(self, *pids: int) -> None:
-        """The GPU memory of these processes and their descendants counts as the share's."""
-        self._claim.follow(*pids)
+    def follow(self, pid: int) -> None:
+        """The GPU memory of this process and its descendants counts as the share's."""
+        self._claim.follow(pid)
 
     def refresh(self) -> None:
         """Call it now and then, to outlast a cleaning of the folder."""
@@ -72,7 +73,7 @@ def take(
             mps.check_installed()
         taker = _Taker(request, claim, nvml, env, is_attached)
         portions = taker.take(on_queued, pause)
-        grant = mps.arrange(Grant(portions), request.mps, env, lambda grant: claim.publish(HELD, [], grant))
+        grant = mps.arrange(Grant(portions), taker.gpus, request.mps, env, partial(claim.publish, HELD))
     except BaseException:
         claim.release()
         raise
@@ -99,7 +100,7 @@ class _Taker:
                 return portions
             if self._is_attached and not is_queued:
                 refusals.check_possible_inside(request, self._allowed, self.enclosing())
-            self._claim.publish(WAITING if request.wait else CLAIMING, self._uuids, _NOTHING)
+            self._claim.publish(WAITING if request.wait else CLAIMING, _NOTHING, allowed=self._uuids)
             waited = ledger.now() - began
             # Room that someone has only claimed may be free again in a moment.
             is_unsettled = any(entry.stage == CLAIMING and entry.portions for entry in self._others)
@@ -122,11 +123,10 @@ class _Taker:
         return nesting.enclosing(self._others)
 
     def _look(self) -> None:
-        gpus = inventory.read(self._nvml, faults.noted())
-        self._allowed = visible(gpus, self._env)
+        self.gpus = inventory.read(self._nvml, faults.noted())
+        self._allowed = visible(self.gpus, self._env)
         self._uuids = [gpu.uuid for gpu in self._allowed]
-        refusals.check_possible(self._request, gpus, self._allowed, self._env)
-        self._gpus = gpus
+        refusals.check_possible(self._request, self.gpus, self._allowed, self._env)
         self._read_ledger()
 
     def _read_ledger(self) -> None:
@@ -142,13 +142,14 @@ class _Taker:
         if self._mps_rival():
             return None
         queue = [(entry.request, entry.allowed) for entry in self._ahead()]
-        rooms = allocator.behind([self._room(gpu) for gpu in self._gpus], queue)
+        rooms = allocator.behind([self._room(gpu) for gpu in self.gpus], queue)
         return allocator.choose(rooms, self._request, self._uuids)
 
     def _claim_stands(self, portions: tuple[Portion, ...]) -> bool:
-        self._claim.publish(CLAIMING, [], Grant(portions))
-        self._read_ledger()
         gpus = {gpu.uuid: gpu for gpu in self._allowed}
+        outside = {each.uuid: self._room(gpus[each.uuid]).outside for each in portions}
+        self._claim.publish(CLAIMING, Grant(portions), allowed=[], outside=outside)
+        self._read_ledger()
         return not self._mps_rival() and all(self._room(gpus[each.uuid]).holds(each) for each in portions)
 
     def _mps_rival(self) -> Entry | None:

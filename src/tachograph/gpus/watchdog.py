@@ -48,7 +48,7 @@ def memory_of(job: Collection[int], by_pid: Mapping[int, int | None] | None) -> 
 
 
 class Watchdog:
-    def __init__(self, grant: Grant, grace: float = GRACE_SECONDS) -> None:
+    def __init__(self, grant: Grant, grace: float) -> None:
         self._shares = {part.uuid: part.memory for part in grant.parts if part.memory}
         self._grace = grace
         self._over_since: dict[str, float] = {}

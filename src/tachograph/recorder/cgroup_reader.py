@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Optional
+from typing import NamedTuple, Optional
 
+from tachograph.procfs import KernelFile, field, stalled_usec
 from tachograph.record.tables import Cgroup
 from tachograph.recorder import cgroups
-from tachograph.recorder.procfs import KernelFile, field, stalled_usec
 
 _NO_LIMIT_V1 = 1 << 62
+
+_STAT_V1 = {
+    "memory_anon": b"total_rss ",
+    "memory_file": b"total_cache ",
+    "memory_inactive_file": b"total_inactive_file ",
+    "memory_shmem": b"total_shmem ",
+    "memory_swap": b"total_swap ",
+}
+_STAT_V2 = {
+    "memory_anon": b"anon ",
+    "memory_file": b"file ",
+    "memory_inactive_file": b"inactive_file ",
+    "memory_shmem": b"shmem ",
+}
 
 _Values = dict[str, Optional[int]]
 
@@ -42,7 +56,7 @@ class CgroupReader:
     def read(self) -> Cgroup:
         values: _Values = {}
         if levels := self._levels.get("memory"):
-            values |= _memory_v1(levels) if self._versions["memory"] == 1 else _memory_v2(levels)
+            values |= _memory(levels, self._versions["memory"])
         if levels := self._levels.get("cpu"):
             values |= _cpu(levels, self._versions["cpu"])
         if levels := self._levels.get("pids"):
@@ -55,68 +69,68 @@ class CgroupReader:
         return Cgroup(**values)
 
 
-def _tightest_memory(
-    levels: Sequence[_Level], limit_file: str, usage_file: str, inactive_label: bytes
-) -> tuple[int, int | None]:
+class _MemoryNames(NamedTuple):
+    limit: str
+    usage: str
+    peak: str
+    in_stat: dict[str, bytes]
+
+
+_V1 = _MemoryNames("memory.limit_in_bytes", "memory.usage_in_bytes", "memory.max_usage_in_bytes", _STAT_V1)
+_V2 = _MemoryNames("memory.max", "memory.current", "memory.peak", _STAT_V2)
+
+
+def _tightest_memory(levels: Sequence[_Level], names: _MemoryNames) -> tuple[int, int | None]:
     """The level whose working set is nearest its limit. Usage would favour one that is full of cache."""
-    limits = ((depth, level[limit_file].number()) for depth, level in enumerate(levels))
+    limits = ((depth, level[names.limit].number()) for depth, level in enumerate(levels))
     limited = [(depth, limit) for depth, limit in limits if limit is not None and limit < _NO_LIMIT_V1]
     if len(limited) < 2:
         return limited[0] if limited else (0, None)
 
     def room(candidate: tuple[int, int]) -> int:
         level = levels[candidate[0]]
-        inactive = field(level["memory.stat"].read(), inactive_label) or 0
-        return candidate[1] - (level[usage_file].number() or 0) + inactive
+        inactive = field(level["memory.stat"].read(), names.in_stat["memory_inactive_file"]) or 0
+        return candidate[1] - (level[names.usage].number() or 0) + inactive
 
     return min(limited, key=room)
 
 
-def _memory_v1(levels: Sequence[_Level]) -> _Values:
-    depth, limit = _tightest_memory(
-        levels, "memory.limit_in_bytes", "memory.usage_in_bytes", b"total_inactive_file "
-    )
+def _memory(levels: Sequence[_Level], version: int) -> _Values:
+    names = _V1 if version == 1 else _V2
+    depth, limit = _tightest_memory(levels, names)
     level = levels[depth]
     stat = level["memory.stat"].read()
-    # Inside a container, this is all that shows of a limit on an ancestor.
+    # Inside a container on v1, this is all that shows of a limit on an ancestor.
     inherited = field(stat, b"hierarchical_memory_limit ")
     if inherited is not None and inherited < (limit or _NO_LIMIT_V1):
         limit = inherited
-    hits = level["memory.failcnt"].number()
     return {
         "memory_level": depth,
         "memory_max": limit,
-        "memory_current": level["memory.usage_in_bytes"].number(),
-        "memory_peak": level["memory.max_usage_in_bytes"].number(),
-        "memory_anon": field(stat, b"total_rss "),
-        "memory_file": field(stat, b"total_cache "),
-        "memory_inactive_file": field(stat, b"total_inactive_file "),
-        "memory_shmem": field(stat, b"total_shmem "),
-        "memory_swap": field(stat, b"total_swap "),
-        "memory_limit_hits": None if hits is None else hits + (level["memory.memsw.failcnt"].number() or 0),
-        # Counted in the victim's own cgroup, and never passed up.
-        "oom_kill": field(levels[0]["memory.oom_control"].read(), b"oom_kill "),
+        "memory_current": level[names.usage].number(),
+        "memory_peak": level[names.peak].number(),
+        **{column: field(stat, label) for column, label in names.in_stat.items()},
+        **(_only_v1 if version == 1 else _only_v2)(level, levels[0]),
     }
 
 
-def _memory_v2(levels: Sequence[_Level]) -> _Values:
-    depth, limit = _tightest_memory(levels, "memory.max", "memory.current", b"inactive_file ")
-    level = levels[depth]
-    stat, events = level["memory.stat"].read(), level["memory.events"].read()
+def _only_v1(limiting: _Level, own: _Level) -> _Values:
+    hits, hits_with_swap = limiting["memory.failcnt"].number(), limiting["memory.memsw.failcnt"].number()
     return {
-        "memory_level": depth,
-        "memory_max": limit,
-        "memory_current": level["memory.current"].number(),
-        "memory_peak": level["memory.peak"].number(),
-        "memory_anon": field(stat, b"anon "),
-        "memory_file": field(stat, b"file "),
-        "memory_inactive_file": field(stat, b"inactive_file "),
-        "memory_shmem": field(stat, b"shmem "),
-        "memory_swap": level["memory.swap.current"].number(),
+        "memory_limit_hits": None if hits is None else hits + (hits_with_swap or 0),
+        # Counted in the victim's own cgroup, and never passed up.
+        "oom_kill": field(own["memory.oom_control"].read(), b"oom_kill "),
+    }
+
+
+def _only_v2(limiting: _Level, own: _Level) -> _Values:
+    events = limiting["memory.events"].read()
+    return {
+        "memory_swap": limiting["memory.swap.current"].number(),
         "memory_limit_hits": field(events, b"max "),
         "oom": field(events, b"oom "),
         # An ancestor's count would include kills in other jobs.
-        "oom_kill": field(levels[0]["memory.events"].read() if depth else events, b"oom_kill "),
+        "oom_kill": field(events if own is limiting else own["memory.events"].read(), b"oom_kill "),
     }
 
 

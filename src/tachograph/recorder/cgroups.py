@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 
 CONTROLLERS = ("memory", "cpu", "pids")
 UNIFIED = "unified"

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.gpus import faults, inventory, mps, nesting, pids
 from tachograph.gpus.grant import Grant
 from tachograph.gpus.nvml import Device, NoGpus, Nvml
-from tachograph.gpus.watchdog import Watchdog, memory_of
-from tachograph.recorder import procfs, stop
+from tachograph.gpus.watchdog import Breach, Watchdog, memory_of
+from tachograph.recorder import stop
 from tachograph.recorder.tree import ProcessTree
 from tachograph.recorder.voice import say
 
@@ -22,12 +23,20 @@ _LOOKS_BEFORE_BELIEF = 3  # a process that is starting or ending is in one list 
 
 class Guard:
     def __init__(
-        self, grant: Grant, grace: float, start: dict[str, Any], nvml: Nvml | None, event: Callable[..., None]
+        self,
+        grant: Grant,
+        grace: float,
+        start: dict[str, Any],
+        nvml: Nvml | None,
+        event: Callable[..., None],
+        stop_anothers: Callable[[], None] | None = None,
     ) -> None:
+        """`stop_anothers` is a way to stop a job that we may not signal."""
         self.period = max(0.05, min(1.0, grace / 4))
         self._grant = grant
         self._start = start
         self._event = event
+        self._stop_anothers = stop_anothers
         self._watchdog = Watchdog(grant, grace)
         self._tree = ProcessTree(
             start["pid"], start["start_ticks"] or 0, start["supervisor"], start["helpers"]
@@ -45,7 +54,7 @@ class Guard:
             if grant.parts:
                 self._warn("gpu_unwatched", f"cannot watch the GPU share from here ({reason})")
 
-    def look(self, on_stopping: Callable[[], None]) -> None:
+    def look(self, on_stopping: Callable[[], None] = lambda: None) -> None:
         if not self._nvml or not self._devices:
             return
         for device, xid in self._nvml.new_xids():
@@ -58,23 +67,38 @@ class Guard:
         for breach in self._watchdog.check(time.monotonic(), used):
             if not breach.must_stop:
                 self._warn("gpu_share", breach.text)
-            elif procfs.is_alive(self._start["pid"], self._start["start_ticks"]):
+            elif self._can_stop():
                 on_stopping()
-                self._event(
-                    "gpu_share_exceeded",
-                    uuid=breach.uuid,
-                    used=breach.used,
-                    share=breach.share,
-                    grace=breach.grace,
-                    processes=sum(pid in job for pid in listed[breach.uuid] or ()),
-                )
-                say(breach.text)
-                with suppress(TachoError):  # stuck in the driver: there is no more that we can do
-                    stop.terminate(self._start, job, _TERM_TO_KILL_SECONDS, self._grant.mps_pipe)
+                self._stop(breach, processes=sum(pid in job for pid in listed[breach.uuid] or ()))
                 return
         if self._grant.mps_pipe:
             ours = [listed.get(portion.uuid) or {} for portion in self._grant.gpus]
             self._check_mps({pid for by_pid in ours if pids.are_ours(by_pid) for pid in by_pid if pid in job})
+
+    def _can_stop(self) -> bool:
+        top = self._start["pid"]
+        if not procfs.is_alive(top, self._start["start_ticks"]):
+            return False
+        is_barred = not self._stop_anothers and not stop.may_signal(top)
+        if self._is_now_sure("barred", is_barred):
+            self._warn(
+                "gpu_unstoppable",
+                "the job stays over its GPU share, but runs as another user and cannot be stopped from here: "
+                f"run `sudo kill {top}`",
+            )
+        return not is_barred
+
+    def _stop(self, breach: Breach, processes: int) -> None:
+        facts = {"uuid": breach.uuid, "used": breach.used, "share": breach.share, "grace": breach.grace}
+        self._event("gpu_share_exceeded", **facts, processes=processes)
+        say(breach.text)
+        try:
+            if self._stop_anothers and not stop.may_signal(self._start["pid"]):
+                self._stop_anothers()
+            else:
+                stop.terminate(self._start, self._job, _TERM_TO_KILL_SECONDS, self._grant.mps_pipe)
+        except TachoError as error:
+            self._warn("gpu_unstoppable", str(error))
 
     def _use_of(self, uuid: str, job: dict[int, int], by_pid: dict[int, int | None] | None) -> int | None:
         used = memory_of(job, by_pid)
@@ -87,9 +111,7 @@ class Guard:
     def _find_job(self) -> dict[int, int]:
         if not procfs.is_alive(self._start["supervisor"], self._start["supervisor_start_ticks"]):
             self._tree.adopter = None
-        self._job = {pid: ticks for pid, ticks in self._job.items() if procfs.is_alive(pid, ticks)}
-        self._tree.members = set(self._job)
-        self._job |= {pid: stat.start_ticks for pid, stat in self._tree.discover().items()}
+        self._job = self._tree.living(self._job)
         return self._job
 
     def _check_sight(self, used: dict[str, int | None]) -> None:

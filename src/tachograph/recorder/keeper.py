@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.gpus import mps, shares
 from tachograph.gpus.grant import Grant, NoRoom, Request
@@ -18,7 +19,7 @@ from tachograph.gpus.notice import notice
 from tachograph.gpus.nvml import Nvml, import_bindings_quickly
 from tachograph.gpus.variables import users_own, variables
 from tachograph.gpus.watchdog import grace_in
-from tachograph.recorder import linux, procfs
+from tachograph.recorder import linux
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.share import note
 from tachograph.recorder.voice import speak_to
@@ -37,7 +38,9 @@ class Keeper:
         self._enclosing = Grant(())
 
     def run(self) -> None:
-        self._leave_the_callers_reach()
+        held = self._claim.descriptors() if self._claim else ()
+        linux.leave_the_session("tacho-gpu-share", self._orders, self._answers, *held)
+        speak_to(2)
         try:
             grace = grace_in(self._plan.env)
             grant = self._take()
@@ -57,15 +60,6 @@ class Keeper:
             self._claim.release()
         if self._claim and grant.mps_pipe and os.getppid() != self._supervisor:
             mps.stop_if_unused()
-
-    def _leave_the_callers_reach(self) -> None:
-        os.setsid()
-        linux.set_title("tacho-gpu-share")
-        held = self._claim.descriptors() if self._claim else ()
-        linux.close_all_except(2, self._orders, self._answers, *held)
-        speak_to(2)
-        for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
-            os.open(os.devnull, os.O_RDWR)
 
     def _take(self) -> Grant:
         plan = self._plan

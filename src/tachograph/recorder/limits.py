@@ -7,8 +7,9 @@ import re
 import time
 from contextlib import suppress
 
+from tachograph import procfs
 from tachograph.errors import TachoError
-from tachograph.recorder import cgroups, procfs
+from tachograph.recorder import cgroups
 
 FLAGS = {"memory": "--memory", "cpu": "--cpus"}
 CPU_PERIOD_USEC = 100_000

@@ -8,7 +8,7 @@ import os
 import struct
 from contextlib import suppress
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 NOSUID, NODEV, RECURSIVE, SLAVE = 2, 4, 0x4000, 0x80000
@@ -92,6 +92,15 @@ def set_title(title: str) -> None:
             ctypes.memmove(
                 start, os.fsencode(title)[: end - start - 1].ljust(end - start, b"\0"), end - start
             )
+
+
+def leave_the_session(title: str, *kept: int) -> None:
+    """Out of reach of Ctrl-Z, and of a kill aimed at the job's group. Only stderr and `kept` stay open."""
+    os.setsid()
+    set_title(title)
+    close_all_except(2, *kept)
+    for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
+        os.open(os.devnull, os.O_RDWR)
 
 
 def close_all_except(*kept: int) -> None:

@@ -6,12 +6,12 @@ import os
 from contextlib import closing, suppress
 from typing import Any
 
+from tachograph import procfs
 from tachograph.heap import preload
 from tachograph.heap.watcher import read_heaps
 from tachograph.record import layout
 from tachograph.record.events import EventWriter
 from tachograph.record.run import ENDINGS, Recording
-from tachograph.recorder import procfs
 from tachograph.recorder.heap_writer import HeapWriter, totals_of
 from tachograph.recorder.kernel_log import KernelLog
 

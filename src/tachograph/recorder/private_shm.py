@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from tachograph import procfs
 from tachograph.errors import TachoError
-from tachograph.recorder import linux, procfs
+from tachograph.recorder import linux
 
 REMEDY = (
     "It needs root or unprivileged user namespaces. "

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from tachograph.record.tables import Tables
@@ -57,13 +58,14 @@ class _Worker:
     def __init__(self) -> None:
         self.batch: deque[_Slot] = deque()
         self.is_free = True
+        self.taken_at = 0.0
         self._go, self._done = threading.Lock(), threading.Lock()
         self._go.acquire()
         threading.Thread(target=self._work, daemon=True).start()
 
     def take(self, slots: list[_Slot], patience: float) -> list[_Slot]:
         """Returns the slots that it had not reached in time. It keeps the one that it is stuck in."""
-        self.batch, self.is_free = deque(slots), False
+        self.batch, self.is_free, self.taken_at = deque(slots), False, time.monotonic()
         self._done = done = threading.Lock()
         done.acquire()
         self._go.release()
@@ -94,31 +96,44 @@ class ProbeRunner:
 
     def read(self, is_last: bool = False) -> Tables:
         if is_last:
-            self._await_stragglers()
+            return self._read_last()
         now = self._notebook.now()
-        pending = [
-            slot
-            for slot in self._slots
-            if slot.busy_since is None and (slot.due <= now or (is_last and slot.due < math.inf))
-        ]
-        while pending and (worker := self._free_worker()):
-            pending = worker.take(pending, _LAST_PATIENCE_SECONDS if is_last else _PATIENCE_SECONDS)
+        unreached = self._hand_out(lambda slot: slot.due <= now, _PATIENCE_SECONDS)
         tables: Tables = {}
         for slot in self._slots:
             waited = now - (slot.busy_since or now)
-            if waited > (_STALE_SECONDS if is_last else _HUNG_SECONDS):
+            if waited > _HUNG_SECONDS:
                 slot.complain("it does not answer")
-            if waited <= _STALE_SECONDS and slot not in pending:
+            if waited <= _STALE_SECONDS and slot not in unreached:
                 tables.update(slot.tables)
         return tables
 
-    def _await_stragglers(self) -> None:
-        """A probe that is merely slow should not miss the last sample."""
+    def _read_last(self) -> Tables:
+        """It holds the evidence of how the job ended, so a probe that is merely slow is waited for."""
         for slot in self._slots:
             slot.is_last = True
-        deadline = time.monotonic() + _LAST_PATIENCE_SECONDS
-        while time.monotonic() < deadline and not all(worker.is_free for worker in self._workers):
-            time.sleep(0.005)
+        self._await_stragglers()
+        unreached = self._hand_out(lambda slot: slot.due < math.inf, _LAST_PATIENCE_SECONDS)
+        self._await_stragglers()
+        tables: Tables = {}
+        for slot in self._slots:
+            if slot.busy_since is not None:
+                slot.complain("it does not answer")
+            elif slot not in unreached:
+                tables.update(slot.tables)
+        return tables
+
+    def _hand_out(self, is_due: Callable[[_Slot], bool], patience: float) -> list[_Slot]:
+        """Returns the slots for which no thread could be had."""
+        pending = [slot for slot in self._slots if slot.busy_since is None and is_due(slot)]
+        while pending and (worker := self._free_worker()):
+            pending = worker.take(pending, patience)
+        return pending
+
+    def _await_stragglers(self) -> None:
+        for worker in self._workers:
+            while not worker.is_free and time.monotonic() < worker.taken_at + _STALE_SECONDS:
+                time.sleep(0.005)
 
     def _free_worker(self) -> _Worker | None:
         worker = next((worker for worker in self._workers if worker.is_free), None)

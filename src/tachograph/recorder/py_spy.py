@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 from tachograph.units import MIB
 
 # As in the `stacks` event: a name, and frames of [file, line, function], innermost first.

@@ -10,17 +10,18 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.heap import preload
 from tachograph.record import create, layout, machine
 from tachograph.record.events import Event
-from tachograph.recorder import cgroups, linux, procfs
+from tachograph.recorder import cgroups, linux
 from tachograph.recorder.journal import Journal, Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Inheritance, fork_helper
 from tachograph.recorder.voice import say, speak_to
 
-_SAMPLER_EXIT_SECONDS = 4
+_LAST_SAMPLE_SECONDS, _SAMPLER_EXIT_SECONDS = 10, 1
 _STORE_SECONDS = 10
 
 
@@ -59,18 +60,16 @@ class Session:
         if not (folder := self.folder) or not self.plan.record:
             return
         orders, self._orders = os.pipe()
-        self._sampler_gone, still_here = os.pipe()
+        self._sampler_news, still_here = os.pipe()
 
         def sample() -> None:
-            os.setsid()  # out of reach of Ctrl-Z, and of a kill aimed at the job's group
-            linux.set_title("tacho-sampler")
-            linux.close_all_except(2, orders, still_here, self._alive_lock)
+            linux.leave_the_session("tacho-sampler", orders, still_here, self._alive_lock)
             speak_to(2)
-            for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
-                os.open(os.devnull, os.O_RDWR)
             from tachograph.recorder import sampler  # here, so that the job does not wait for it
 
             sampler.run(self.plan, folder, located, self.shared, orders)
+            with suppress(BrokenPipeError):  # the supervisor has died
+                os.write(still_here, b".")
 
         try:
             self.sampler_pid = fork_helper(sample)
@@ -118,7 +117,7 @@ class Session:
         if self.sampler_pid:
             self._order(b"\n")
             os.kill(self.sampler_pid, signal.SIGCONT)
-            if select.select([self._sampler_gone], [], [], _SAMPLER_EXIT_SECONDS)[0]:
+            if self._hears_sampler(_LAST_SAMPLE_SECONDS) and self._hears_sampler(_SAMPLER_EXIT_SECONDS):
                 os.waitpid(self.sampler_pid, 0)
             else:
                 os.kill(self.sampler_pid, signal.SIGKILL)  # not waited for: it may be stuck in the kernel
@@ -155,6 +154,12 @@ class Session:
             received = signal.sigwaitinfo([signal.SIGCHLD, signal.SIGINT, signal.SIGTERM])
             if received.si_signo != signal.SIGCHLD:
                 os.kill(pid, received.si_signo)
+
+    def _hears_sampler(self, seconds: float) -> bool:
+        """It writes a byte when it has finished the record, and the pipe closes when it has gone."""
+        if has_news := bool(select.select([self._sampler_news], [], [], seconds)[0]):
+            os.read(self._sampler_news, 1)
+        return has_news
 
     def _order(self, line: bytes) -> None:
         if self.sampler_pid:

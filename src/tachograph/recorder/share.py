@@ -16,10 +16,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.gpus.grant import Request
 from tachograph.gpus.ledger import Claim, now
-from tachograph.recorder import procfs
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Interrupted, fork_helper, raise_signal
 from tachograph.recorder.voice import say

@@ -23,7 +23,7 @@ _REQUEST = struct.Struct("Bii")
 _DID_YOU_GET, _CLOSE = range(2)
 # Slurm and systemd signal a cgroup's processes one after another.
 _SAME_BROADCAST_SECONDS = 0.03
-_ANSWER_SECONDS = 1
+_ANSWER_SECONDS = 3
 
 
 class Standby:
@@ -51,6 +51,11 @@ class Standby:
     def release(self, channel: Channel) -> None:
         with suppress(OSError):
             os.write(self._requests, _REQUEST.pack(_CLOSE, channel.source, 0))
+
+    def end(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
 
 
 def _stand_by(requests: int, answers: int, channels: list[Channel]) -> None:

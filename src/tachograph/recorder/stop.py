@@ -7,16 +7,16 @@ import signal
 import time
 from contextlib import closing, suppress
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.gpus import mps
 from tachograph.record import machine
 from tachograph.record.events import Event, EventWriter
 from tachograph.record.run import Recording
-from tachograph.recorder import procfs
 from tachograph.recorder.tree import ProcessTree
 
 _POLL_SECONDS = 0.05
-_AFTER_KILL_SECONDS = 30
+_FOLLOWING_SECONDS, _AFTER_KILL_SECONDS = 1, 30
 
 
 def stop(recording: Recording, grace: float) -> None:
@@ -52,39 +52,49 @@ def terminate(start: Event, alive: dict[int, int], grace: float, mps_pipe: str |
     )
     warned: set[int] = set()
     deadline = time.monotonic() + grace
-    while True:
-        alive = {pid: ticks for pid, ticks in alive.items() if procfs.is_alive(pid, ticks)}
-        tree.members = set(alive)
-        alive |= {pid: stat.start_ticks for pid, stat in tree.discover().items() if not stat.has_ended}
+    while alive := tree.living(alive):
         tree.adopter = None  # its next child will be the one that gives the verdict
-        if not alive:
-            return
+        ours = {pid: ticks for pid, ticks in alive.items() if may_signal(pid)}
+        # Another user's may yet follow one that we have signalled, as the command of `sudo` does.
+        if not ours and (not warned or time.monotonic() > deadline + _FOLLOWING_SECONDS):
+            raise TachoError(
+                "the job has processes of another user, which cannot be stopped from here: "
+                f"run `sudo kill {' '.join(map(str, sorted(alive)))}`"
+            )
         if time.monotonic() > deadline + _AFTER_KILL_SECONDS:
-            raise TachoError(f"pids {sorted(alive)} outlast SIGKILL: they are stuck in a driver or a mount")
+            raise TachoError(f"pids {sorted(ours)} outlast SIGKILL: they are stuck in a driver or a mount")
         # Workers are spared at first, so that the job can still use them to save its work.
-        due = {pid: alive[pid] for pid in ({top} if top in alive else alive.keys()) - warned}
+        due = {pid: ours[pid] for pid in ({top} if top in ours else ours.keys()) - warned}
         if mps_pipe and not warned:
-            mps.detach_clients(mps_pipe, [pid for pid in alive if not _handles_sigterm(pid)])
+            mps.detach_clients(mps_pipe, [pid for pid in ours if not _handles_sigterm(pid)])
             deadline = time.monotonic() + grace
         send(due, signal.SIGTERM, signal.SIGCONT)
         warned.update(due)
         if time.monotonic() >= deadline:
             if mps_pipe:
-                mps.detach_clients(mps_pipe, alive)
+                mps.detach_clients(mps_pipe, ours)
                 mps_pipe, deadline = None, time.monotonic()
-            send(alive, signal.SIGKILL)
+            send(ours, signal.SIGKILL)
         time.sleep(_POLL_SECONDS)
+
+
+def may_signal(pid: int) -> bool:
+    with suppress(ProcessLookupError):
+        try:
+            os.kill(pid, 0)
+        except PermissionError:
+            return False
+    return True
 
 
 def _handles_sigterm(pid: int) -> bool:
     """Then it may yet need its GPU, to save its work."""
-    status = procfs.KernelFile(f"/proc/{pid}/status", keep_open=False).read()
-    caught = (status.partition(b"\nSigCgt:")[2].split() or [b"0"])[0]
+    caught = (procfs.of_process(pid, "status").partition(b"\nSigCgt:")[2].split() or [b"0"])[0]
     return bool(int(caught, 16) >> signal.SIGTERM - 1 & 1)
 
 
 def send(processes: dict[int, int], *numbers: int) -> None:
     for pid, start_ticks in processes.items():
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):  # it has just ended, or changed its user
             for number in numbers if procfs.is_alive(pid, start_ticks) else ():
                 os.kill(pid, number)

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import os
 import signal
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.record.events import Event
 from tachograph.record.tables import Cgroup
-from tachograph.recorder import linux, private_shm, procfs
+from tachograph.recorder import linux, private_shm
 from tachograph.recorder.cgroup_reader import CgroupReader
-from tachograph.recorder.channel import Channel, open_channels
+from tachograph.recorder.job_output import JobOutput
 from tachograph.recorder.limits import Limits
 from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.probes.shm import read_shm
-from tachograph.recorder.relay import Relay
 from tachograph.recorder.session import Session
+from tachograph.recorder.signals import Signals
 from tachograph.recorder.spawn import WATCHED_SIGNALS, Interrupted, raise_signal
 from tachograph.recorder.standby import Standby
 from tachograph.recorder.voice import say
@@ -28,11 +28,6 @@ from tachograph.units import format_size
 if TYPE_CHECKING:
     from tachograph.recorder.share import JobShare
 
-_SENT_BY_KERNEL = 0x80
-_SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_UNREMARKABLE = (signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, *_SUSPENDING)
-_MOST_SIGNALS_RECORDED = 1000
-_SUSPEND_SECONDS = 10
 _TASKS_NEEDED = 10  # our own threads and processes, and a few for the job
 
 
@@ -41,17 +36,13 @@ class Supervisor:
         self._session = session
         self._journal = session.journal
         self._on_started = on_started
-        self._channels: list[Channel] = []
-        self._relays: list[Relay] = []
+        self._output = JobOutput(self._journal)
+        self._signals = Signals(self._journal, self._output, session.plan.is_followed)
         self._standby: Standby | None = None
         self._share = share
         self._job = 0
         self._status: int | None = None
         self._job_is_suspended = False
-        self._suspend_with: int | None = None
-        self._asked_to_suspend_at = 0.0
-        self._had_ctrl_c = False
-        self._signals_recorded = 0
 
     def run(self) -> int:
         """Returns the exit code that the job gave."""
@@ -74,7 +65,8 @@ class Supervisor:
         with self._harmlessly():
             self._session.stop_sampler()
         with self._harmlessly():
-            self._end_relays()
+            if self._output.end() and self._standby:
+                self._standby.end()
             if limits:
                 limits.remove()
             self._session.conclude(ending)
@@ -91,7 +83,7 @@ class Supervisor:
     def _fail_to_start(self, error: TachoError) -> Event:
         details: Event = {"reason": str(error)}
         if isinstance(error, Interrupted):
-            self._note(error.received)
+            self._signals.note(error.received)
             details["interrupted"] = True
         else:
             say(str(error))
@@ -108,7 +100,6 @@ class Supervisor:
         else:
             self._start_helpers(limits)
         self._warn_of_lower_limit(cgroup)
-        streams = {stream: channel.job_end for channel in self._channels for stream in channel.streams}
         share = self._share
 
         def prepare() -> None:
@@ -124,10 +115,10 @@ class Supervisor:
                 linux.adopt_orphans()  # only now, or we would adopt an MPS daemon
             readings = self._readings(cgroup)
             env = session.job_environment() | (share.variables if share else {})
+            streams = self._output.job_ends()
             self._job = session.inheritance.spawn(session.plan.launch_command, env, streams, prepare)
         finally:
-            for channel in self._channels:
-                os.close(channel.job_end)
+            self._output.close_job_ends()
         ours = (session.sampler_pid, self._standby and self._standby.pid, share and share.keeper_pid)
         with self._harmlessly():
             start = session.follow(self._job, [pid for pid in ours if pid], **readings)
@@ -138,21 +129,16 @@ class Supervisor:
     def _start_helpers(self, limits: Limits) -> None:
         """Forks come before threads. Whatever cannot be had, the job runs without."""
         session = self._session
-        streams = [stream for stream in (1, 2) if stream not in session.inheritance.closed_streams]
         if session.folder:
             with self._harmlessly():
-                self._channels = open_channels(streams, keep_apart=session.plan.detach)
+                self._output.open(session.inheritance.closed_streams, keep_apart=session.plan.detach)
         try:
-            self._standby = Standby(self._channels)
+            self._standby = Standby(self._output.channels)
             session.start_sampler(limits.located)
-            for channel in self._channels:
-                self._relays.append(Relay(channel, self._journal, self._standby.release))
+            self._output.start_relays(self._standby)
         except (OSError, RuntimeError) as error:
             self._journal.warn("helpers", f"cannot keep the job's output ({error}); the job goes on")
-            for channel in self._channels[len(self._relays) :]:
-                os.close(channel.job_end)
-                channel.close()
-            del self._channels[len(self._relays) :]
+            self._output.close_unrelayed()
         self._journal.start()
 
     def _warn_of_lower_limit(self, cgroup: Cgroup) -> None:
@@ -180,14 +166,11 @@ class Supervisor:
         while self._status is None:
             received = signal.sigwaitinfo(WATCHED_SIGNALS)
             with self._harmlessly():
-                if received.si_signo == signal.SIGCHLD:
-                    self._reap()
-                else:
-                    self._pass_on(received)
-                # A job that a debugger stops will be continued without us, so we follow only a recent Ctrl-Z.
-                was_asked = time.monotonic() - self._asked_to_suspend_at < _SUSPEND_SECONDS
-                if self._job_is_suspended and self._suspend_with and was_asked and self._status is None:
-                    self._suspend(self._suspend_with)
+                if received.si_signo != signal.SIGCHLD:
+                    self._signals.pass_on(received, self._job, self._standby)
+                self._reap()  # after any signal, since word that the job was continued can come late
+                if self._job_is_suspended and self._status is None:
+                    self._signals.suspend_with_the_job()
         return self._status
 
     def _reap(self) -> None:
@@ -198,9 +181,7 @@ class Supervisor:
                     if pid == self._job:
                         self._job_is_suspended = os.WIFSTOPPED(status)
                 elif pid == self._job:
-                    # The signal that ended it may have reached the whole group, and be waiting here.
-                    while received := signal.sigtimedwait(WATCHED_SIGNALS - {signal.SIGCHLD}, 0):
-                        self._note(received)
+                    self._signals.note_pending()  # the one that ended it may have reached the whole group
                     self._status = os.waitstatus_to_exitcode(status)
                     readings = self._readings(self._cgroup_now())
                     self._journal.event(
@@ -216,75 +197,8 @@ class Supervisor:
                         "gpu_keeper", "nothing watches the GPU share any more; the job goes on"
                     )
 
-    def _pass_on(self, received: signal.struct_siginfo) -> None:
-        number = received.si_signo
-        self._note(received)
-        if number in _SUSPENDING:
-            self._suspend_with, self._asked_to_suspend_at = number, time.monotonic()
-        elif number == signal.SIGCONT:
-            self._suspend_with = None
-        if number in (signal.SIGWINCH, signal.SIGCONT):
-            self._copy_terminal_size()
-        went_to_group = self._standby is not None and self._standby.also_got(number, received.si_pid)
-        with suppress(OSError):
-            if went_to_group and os.getpgid(self._job) == os.getpgrp():
-                signal.sigtimedwait([number], 0)  # `timeout` sends to us and then to the group
-            elif went_to_group:
-                os.killpg(os.getpgid(self._job), number)
-            elif self._is_ctrl_c_from_afar(number):
-                os.killpg(os.getpgid(self._job), number)
-                signal.sigtimedwait([number], 0)  # our own copy
-            else:
-                os.kill(self._job, number)
-
-    def _is_ctrl_c_from_afar(self, number: int) -> bool:
-        return number == signal.SIGINT and self._session.plan.is_followed
-
-    def _note(self, received: signal.struct_siginfo) -> None:
-        number, from_terminal = received.si_signo, received.si_code == _SENT_BY_KERNEL
-        self._had_ctrl_c |= number == signal.SIGINT and from_terminal
-        is_ending = number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        if number not in _UNREMARKABLE and (is_ending or self._signals_recorded < _MOST_SIGNALS_RECORDED):
-            self._signals_recorded += 1
-            sender = None
-            with suppress(OSError):
-                sender = procfs.stat_of(received.si_pid)
-            self._journal.event(
-                "signal",
-                number=number,
-                from_terminal=from_terminal or self._is_ctrl_c_from_afar(number),
-                sender_pid=received.si_pid or None,
-                sender_name=sender and sender.name,
-            )
-
-    def _copy_terminal_size(self) -> None:
-        for channel in self._channels:
-            if channel.is_open and channel.terminal and channel.terminal.copy_size():
-                os.killpg(0, signal.SIGWINCH)  # the job may have asked before we had the new size
-
-    def _suspend(self, number: int) -> None:
-        """Stop as the job did, because the shell is watching us and not it."""
-        self._suspend_with = None
-        for relay in self._relays:
-            relay.catch_up()
-            relay.caught_up.wait(1)
-        if signal.SIGCONT not in signal.sigpending():
-            raise_signal(number)
-
-    def _end_relays(self) -> None:
-        for relay in self._relays:
-            relay.catch_up(then_end=True)
-        for relay in self._relays:
-            # The job would have waited for a slow reader too, and a signal would have ended that.
-            while not relay.caught_up.wait(0.1):
-                if signal.sigtimedwait([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], 0):
-                    return
-        if self._standby and self._standby.pid and not any(channel.is_open for channel in self._channels):
-            os.kill(self._standby.pid, signal.SIGKILL)
-            os.waitpid(self._standby.pid, 0)
-
     def _exit_code(self) -> int:
-        if self._status in (None, -signal.SIGINT) and self._had_ctrl_c:
+        if self._status in (None, -signal.SIGINT) and self._signals.had_ctrl_c:
             # A shell breaks out of a loop only for a command that died of the Ctrl-C. It reports 130.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             raise_signal(signal.SIGINT)

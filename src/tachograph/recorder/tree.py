@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Collection, Iterable
 
-from tachograph.recorder import procfs
-from tachograph.recorder.procfs import Stat
+from tachograph import procfs
+from tachograph.procfs import Stat
 
 _MOST_PIDS_TO_TRY = 256
 _FULL_SCAN_SECONDS = 10
@@ -31,7 +31,8 @@ class ProcessTree:
         """The new members, parents first. The caller removes from `members` those that end."""
         # Listing /proc is slow on a big host, so as a rule only the pids given out since last time are tried.
         previous, self._last_pid = self._last_pid, int((self._load.read().split() or [b"0"])[-1])
-        if previous and 0 <= self._last_pid - previous <= _MOST_PIDS_TO_TRY and not self._is_scan_due():
+        is_scan_due = not previous or time.monotonic() >= self._next_full_scan
+        if not is_scan_due and 0 <= self._last_pid - previous <= _MOST_PIDS_TO_TRY:
             return self._admit(range(previous + 1, self._last_pid + 1))
         self._next_full_scan = time.monotonic() + _FULL_SCAN_SECONDS
         # A reused pid has a new inode.
@@ -40,11 +41,14 @@ class ProcessTree:
         self._strangers = {pid: inode for pid, inode in listed.items() if pid not in self.members}
         return admitted
 
+    def living(self, known: dict[int, int]) -> dict[int, int]:
+        """Start times by pid: of the `known` that are still alive, and of new members."""
+        alive = {pid: ticks for pid, ticks in known.items() if procfs.is_alive(pid, ticks)}
+        self.members = set(alive)
+        return alive | {pid: stat.start_ticks for pid, stat in self.discover().items() if not stat.has_ended}
+
     def is_top(self, pid: int, stat: Stat) -> bool:
         return (pid, stat.start_ticks) == (self._top, self._top_start_ticks)
-
-    def _is_scan_due(self) -> bool:
-        return time.monotonic() >= self._next_full_scan
 
     def _admit(self, pids: Iterable[int]) -> dict[int, Stat]:
         children: dict[int, list[tuple[int, Stat]]] = {}

@@ -7,8 +7,9 @@ import select
 import signal
 from collections.abc import Callable
 
+from tachograph import procfs
 from tachograph.record.events import Event
-from tachograph.recorder import cgroups, linux, procfs
+from tachograph.recorder import cgroups, linux
 from tachograph.recorder.session import Session
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

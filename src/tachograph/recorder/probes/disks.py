@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tachograph import procfs
 from tachograph.record.tables import Disk, Row, Tables
-from tachograph.recorder import procfs
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.processes import ProcessesProbe
 

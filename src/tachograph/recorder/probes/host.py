@@ -6,9 +6,9 @@ import os
 from functools import cached_property
 from glob import glob
 
+from tachograph.procfs import TICK_MS, KernelFile, field, read, stalled_usec
 from tachograph.record.tables import Host, Tables
 from tachograph.recorder.probes.base import Probe
-from tachograph.recorder.procfs import TICK_MS, KernelFile, field, read, stalled_usec
 
 _SECTOR = 512
 

@@ -6,9 +6,10 @@ import os
 import re
 from contextlib import suppress
 
+from tachograph import procfs
+from tachograph.procfs import PAGE, KernelFile, Stat, field
 from tachograph.record.tables import Process
-from tachograph.recorder import linux, procfs
-from tachograph.recorder.procfs import PAGE, KernelFile, Stat, field
+from tachograph.recorder import linux
 
 DESCRIPTORS_HELD = 5
 
@@ -109,7 +110,7 @@ class Member:
             rss_anon = (int(pages[1]) - int(pages[2])) * PAGE
             if int(pages[2]) != self._shared_pages:
                 self._shared_pages = int(pages[2])
-                status = self._read_once("status")
+                status = procfs.of_process(self.pid, "status")
                 rss_file, rss_shmem = field(status, b"RssFile:", 1024), field(status, b"RssShmem:", 1024)
         if self.anon_elsewhere is None:
             # Until the first sweep, what a fork began with is taken to be its parent's.
@@ -123,7 +124,7 @@ class Member:
             or (fds and fd_limit and fds > fd_limit / 2)
         ):
             self._next_limits = now + _LIMITS_REFRESH_SECONDS
-            fd_limit = field(self._read_once("limits"), b"Max open files")
+            fd_limit = field(procfs.of_process(self.pid, "limits"), b"Max open files")
         if detailed and fds is not None and fds <= _MOST_FDS_TO_INSPECT:
             fds_shm = sum(path.startswith("/dev/shm/") for path in self.open_paths().values())
         elif detailed:
@@ -148,6 +149,3 @@ class Member:
             return os.stat(folder).st_size or len(os.listdir(folder))  # the size is the count from Linux 6.2
         except OSError:
             return None
-
-    def _read_once(self, name: str) -> bytes:
-        return KernelFile(f"/proc/{self.pid}/{name}", keep_open=False).read()

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
+from tachograph import procfs
 from tachograph.record.tables import Neighbours, Tables
-from tachograph.recorder import cgroups, procfs
+from tachograph.recorder import cgroups
 from tachograph.recorder.probes.base import Probe
 from tachograph.recorder.probes.processes import ProcessesProbe
 
@@ -38,9 +39,8 @@ class NeighboursProbe(Probe):
         present = listed - job - self._ours
         for pid in present - self._present:
             stat = procfs.stat_of(pid)
-            if pid and (
-                stat is None or stat.parent in job or stat.parent in self._ours
-            ):  # born since the last look
+            is_newborn = stat is None or stat.parent in job or stat.parent in self._ours
+            if pid and is_newborn:  # 0 stands for those in another pid namespace
                 present.remove(pid)
         self._present = present
         return {Neighbours: {0: Neighbours(len(present), self._departed)}}

@@ -7,8 +7,8 @@ import resource
 import signal
 from contextlib import suppress
 
+from tachograph import procfs
 from tachograph.record.tables import JobTotals, Process, Tables
-from tachograph.recorder import procfs
 from tachograph.recorder.journal import Shared
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import DESCRIPTORS_HELD, Member

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 
+from tachograph import procfs
+from tachograph.procfs import field
 from tachograph.record.tables import Pss, Row, Tables
-from tachograph.recorder import procfs
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import Member
 from tachograph.recorder.probes.processes import ProcessesProbe
-from tachograph.recorder.procfs import field
 from tachograph.recorder.ration import Ration
 
 _CORE_SHARE = 0.002
@@ -52,10 +52,7 @@ class PssProbe(Probe):
         return {Pss: self._rows}
 
     def _sweep(self, members: list[Member]) -> None:
-        rollups = {
-            member: procfs.KernelFile(f"/proc/{member.pid}/smaps_rollup", keep_open=False).read()
-            for member in members
-        }
+        rollups = {member: procfs.of_process(member.pid, "smaps_rollup") for member in members}
         # A sharer that ended meanwhile has left its pages to the others, and they would count twice.
         if any(member.anon_pooled and not _has_memory(member) for member in members):
             return

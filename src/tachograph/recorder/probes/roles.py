@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from tachograph import procfs
 from tachograph.record.tables import Tables
-from tachograph.recorder import procfs
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import Member
 from tachograph.recorder.probes.processes import ProcessesProbe

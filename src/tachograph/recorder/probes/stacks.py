@@ -7,9 +7,11 @@ import resource
 import time
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
+from tachograph import procfs
 from tachograph.record.tables import Tables
-from tachograph.recorder import cgroups, procfs
+from tachograph.recorder import cgroups
 from tachograph.recorder.cgroup_reader import CgroupReader
 from tachograph.recorder.probes.base import Notebook, Probe
 from tachograph.recorder.probes.member import Member
@@ -22,7 +24,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 3.75, 4.5 * MINUTE
 _SHORTEST_SPIN = 8  # and under the 10 s of a possible one
 _WAIT_HALVES_IN = 10 * MINUTE
 
-_MOST_PROCESSES, _MOST_THREADS = 24, 16
+_MOST_PROCESSES, _MOST_THREADS, _MOST_TRIES = 24, 16, 4
 _INNER_FRAMES, _OUTER_FRAMES = 32, 8
 _OMITTED = ["", None, "…"]
 # Together under the 2 s after which a probe counts as stuck.
@@ -93,6 +95,7 @@ class StacksProbe(Probe):
         self._io = -1
         self._idle_since = 0.0
         self._pending: list[Member] = []
+        self._failed: list[int] = []
         self._captures_left = 0
         self._cgroup: CgroupReader | None = None
 
@@ -109,7 +112,7 @@ class StacksProbe(Probe):
             self._may_be_spinning = spins
             # Forked workers come last, as they mostly wait for their parents.
             self._pending = sorted(members, key=lambda member: (member.stat.is_plain_fork, member.key))
-            self._captures_left = _MOST_PROCESSES
+            self._captures_left, self._failed = _MOST_PROCESSES, []
         if self._pending:
             self._capture_some()
         return {}
@@ -126,17 +129,25 @@ class StacksProbe(Probe):
         program, deadline = py_spy.find(self._path), time.monotonic() + _TURN_SECONDS
         while self._pending and time.monotonic() < deadline:
             member = self._pending.pop(0)
-            with suppress(OSError, py_spy.Unreadable):
+            try:
                 if not program or not self._captures_left or not self._has_room(py_spy.MOST_MEMORY):
                     self._pending = []
                 elif py_spy.runs_python(member.pid):
                     self._captures_left -= 1
-                    threads = py_spy.dump(program, member.pid, _DUMP_SECONDS)[:_MOST_THREADS]
-                    for thread in threads:
-                        if len(thread["frames"]) > _INNER_FRAMES + _OUTER_FRAMES:
-                            thread["frames"][_INNER_FRAMES:-_OUTER_FRAMES] = [_OMITTED]
-                    if threads and procfs.is_alive(member.pid, member.stat.start_ticks):
-                        self._notebook.event("stacks", id=member.key, threads=threads)
+                    self._note(member, py_spy.dump(program, member.pid, _DUMP_SECONDS)[:_MOST_THREADS])
+            except py_spy.Unreadable:  # py-spy is slow on a busy machine, and trips on a stack that moves
+                self._failed.append(member.key)
+                if self._failed.count(member.key) < _MOST_TRIES:
+                    self._pending.append(member)
+            except OSError:
+                continue
+
+    def _note(self, member: Member, threads: list[dict[str, Any]]) -> None:
+        for thread in threads:
+            if len(thread["frames"]) > _INNER_FRAMES + _OUTER_FRAMES:
+                thread["frames"][_INNER_FRAMES:-_OUTER_FRAMES] = [_OMITTED]
+        if threads and procfs.is_alive(member.pid, member.stat.start_ticks):
+            self._notebook.event("stacks", id=member.key, threads=threads)
 
     def _has_room(self, memory: int) -> bool:
         """Under the limits that py-spy would share with the job."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 TICK_MS = 1000 // os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
-_FORKED_WITHOUT_EXEC = 0x40
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
 _OUR_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
@@ -67,6 +67,11 @@ class KernelFile:
             self._fd = None
 
 
+def of_process(pid: int, name: str) -> bytes:
+    """One of its short files. Empty if the process is gone or hidden."""
+    return KernelFile(f"/proc/{pid}/{name}", keep_open=False).read()
+
+
 def field(text: bytes, label: bytes, unit: int = 1) -> int | None:
     """The number on the line that starts with `label`, which includes its colon or space."""
     start = 0 if text.startswith(label) else text.find(b"\n" + label) + 1 or -1
@@ -92,13 +97,21 @@ class Stat(NamedTuple):
     start_ticks: int
     rss_pages: int
     is_thread: bool
-    is_plain_fork: bool
+    flags: int
     wait_status: int | None
 
     @property
     def has_ended(self) -> bool:
         # A process whose first thread has exited shows as a zombie while its other threads run.
         return self.state in b"ZX" and self.threads <= 1
+
+    @property
+    def is_exiting(self) -> bool:
+        return bool(self.flags & _EXITING)
+
+    @property
+    def is_plain_fork(self) -> bool:
+        return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
 
 def parse_stat(text: bytes) -> Stat | None:
@@ -116,14 +129,14 @@ def parse_stat(text: bytes) -> Stat | None:
         start_ticks=int(fields[19]),
         rss_pages=int(fields[21]),
         is_thread=fields[35] == b"-1",
-        is_plain_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        flags=int(fields[6]),
         # Without the right to look, the status reads 0, and so does the wait channel.
         wait_status=int(fields[49]) if fields[49] != b"0" or fields[32] != b"0" else None,
     )
 
 
 def stat_of(pid: int) -> Stat | None:
-    return parse_stat(KernelFile(f"/proc/{pid}/stat", keep_open=False).read())
+    return parse_stat(of_process(pid, "stat"))
 
 
 def is_alive(pid: int, start_ticks: int | None) -> bool:
