@@ -8,7 +8,6 @@ import pytest
 
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.export import frames
-from tachograph.record.events import EventWriter, read_events
 from tachograph.record.run import Run
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.sample_writer import SampleWriter
@@ -105,15 +104,6 @@ def test_the_outline_of_a_long_run_is_whole_where_it_matters(tmp_path):
     assert len(outline) < 3000 and times == sorted(times)
     assert {0, 1, 29_998, 30_000, 30_002, *range(59_850, 60_000)} <= set(times)
     assert all(sample.row(Shm).used == sample.time for sample in outline)
-
-
-def test_a_torn_event_counts_as_absent(tmp_path):
-    writer = EventWriter(str(tmp_path), "writer")
-    writer.queue(1, "first", text="line\nbreak")
-    writer.queue(2, "second")
-    writer.flush()
-    os.truncate(tmp_path / "writer.jsonl", (tmp_path / "writer.jsonl").stat().st_size - 4)
-    assert read_events(str(tmp_path)) == [{"time": 1, "event": "first", "text": "line\nbreak"}]
 
 
 def test_the_record_is_private_and_holds_no_environment_values(tacho):

@@ -31,15 +31,17 @@ class Link:
         self.is_up, self.sent, self.received, self.connections = True, 0, 0, 0
         self.cut_when = None  # asked before each piece from the server is passed on
         self._server_port, self._sockets = server_port, []
+        self._changing = threading.Lock()  # or a connection that is being made could survive a cut
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, stay_down=False):
-        self.is_up = not stay_down
-        while self._sockets:
-            with suppress(OSError, IndexError):
-                self._sockets.pop().shutdown(socket.SHUT_RDWR)
+        with self._changing:
+            self.is_up = not stay_down
+            while self._sockets:
+                with suppress(OSError):
+                    self._sockets.pop().shutdown(socket.SHUT_RDWR)
 
     def close(self):
         self.cut()
@@ -50,12 +52,13 @@ class Link:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                if not self.is_up:
-                    client.close()
-                    continue
-                server = socket.create_connection(("127.0.0.1", self._server_port))
-                self.connections += 1
-                self._sockets += [client, server]
+                with self._changing:
+                    if not self.is_up:
+                        client.close()
+                        continue
+                    server = socket.create_connection(("127.0.0.1", self._server_port))
+                    self.connections += 1
+                    self._sockets += [client, server]
                 for ends in ((client, server, True), (server, client, False)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()

@@ -23,23 +23,32 @@ AWKWARD = [
     "-x",
 ]
 
+# It paces itself by the sampler, which a busy machine may hold back.
 LEAK = """\
-import time
+import os, time
 kept = []
 def load():
     kept.append(b"x" * 2_000_000)
-for _ in range(200):
+def recorded():
+    samples = os.path.join(os.path.dirname(os.environ["TACHO_MARKS"]), "samples")
+    return os.path.exists(samples) and os.path.getsize(samples)
+deadline = time.monotonic() + 90
+for step in range(200):
+    before = recorded()
+    while step % 20 == 0 and recorded() == before and time.monotonic() < deadline:
+        time.sleep(0.02)
     load()
-    time.sleep(0.04)
+    time.sleep(0.03)
 """
 
+# A handler must not enter `print` a second time, and misses a signal that comes just before a long sleep.
 SERVER = """\
-import signal, sys, time
-signal.signal(signal.SIGUSR1, lambda *_: print("saving", flush=True))
+import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"saving\\n"))
 table = b"x" * 40_000_000
 def idle():
-    print("ready", flush=True)
-    time.sleep(90)
+    os.write(1, b"ready\\n")
+    for _ in range(1500): time.sleep(0.2)
 idle()
 """
 
@@ -88,11 +97,12 @@ def test_an_oom_kill_has_its_cause_and_line(tacho, site):
 
 def test_a_job_file_with_setup_outputs_limits_and_the_detailed_switch(tacho, site):
     code = """
-        import os, time
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         os.makedirs("results/deep")
         open("results/deep/model", "w").write(os.environ["FROM_SETUP"] + os.environ["RATE"])
-        print(os.environ["%s"], os.statvfs("/dev/shm").f_blocks * 4096)
-        time.sleep(1.5)
+        print(os.environ["%s"], os.statvfs("/dev/shm").f_blocks * 4096, flush=True)
+        signal.sigtimedwait([signal.SIGUSR1], 300)
     """
     (tacho.folder / "job.yaml").write_text(
         f"command: {json.dumps(script(tacho, site, code % DETAILED_VARIABLE))}\n"
@@ -102,10 +112,13 @@ def test_a_job_file_with_setup_outputs_limits_and_the_detailed_switch(tacho, sit
         "resources: {memory: 256Mi, cpus: 1.5, shm: 32Mi}\n"
         "plugins: {collectResourcesDetailed: true}\n"
     )
-    done = tacho("run", "-f", "job.yaml", *site.flags)
-    assert (done.returncode, done.stdout) == (0, f"true {32 << 20}\n"), done.stderr
+    run = tacho.start("run", "-f", "job.yaml", *site.flags)
+    assert run.stdout.readline() == f"true {32 << 20}\n"
+    until(lambda: len(containers_metrics(tacho)) == 22, 90)
+    run.send_signal(signal.SIGUSR1)
+    rest, said = run.communicate(timeout=90)
+    assert (run.returncode, rest) == (0, ""), said
     assert (tacho.folder / "results/deep/model").read_text() == "rate=1e-4"
-    assert len(containers_metrics(tacho)) == 22
     assert tacho.values("cgroup_cpu_quota_cpus")[-1] == 1.5
 
 
@@ -161,7 +174,7 @@ def test_a_command_that_does_not_exist(tacho, site):
 
 
 def test_a_gpu_share_is_held_for_as_long_as_the_job_runs(tacho, site):
-    code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(90)"
+    code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(300)"
     target = ["--target", site.target]
     run = tacho.start(
         "run", *site.flags, "--gpu-memory", "20Gi", "--name", "part", "--", site.python, "-c", code

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 
 import pytest
 
@@ -20,6 +19,7 @@ for number in range(3000):
         time.sleep(0.02)
 """
 COUNTED = "".join(f"{number} {'.' * (number % 200)}\n" for number in range(3000))
+AS_ANOTHER_NODE = ["unshare", "--uts", "sh", "-ec", 'hostname another; exec "$@"', "sh"]
 
 
 @pytest.fixture
@@ -47,8 +47,22 @@ def read_lines(process, count):
     return "".join(process.stdout.readline() for _ in range(count))
 
 
+def read_lines_until(stream, text):
+    return next(line for line in stream if text in line)
+
+
+def ending(tacho):
+    return until(lambda: (cause := tacho.why()["cause"]) != "running" and cause, 90)
+
+
+def replace_python(machine, script):
+    (machine.folder / "bin/python3").unlink()
+    write(machine.folder, {"bin/python3": f"#!/bin/sh\n{script}\n"})
+    (machine.folder / "bin/python3").chmod(0o755)
+
+
 def test_a_cut_link_loses_and_doubles_nothing(tacho, box):
-    run = tacho.start("run", *box.flags, "--", "timeout", "90", "python3", "-c", COUNTER)
+    run = tacho.start("run", *box.flags, "--", "timeout", "300", "python3", "-c", COUNTER)
     seen = read_lines(run, 1000)
     midway = box.link.received + 30_000  # through the next thousand lines
     box.link.cut_when = lambda received: received > midway
@@ -67,7 +81,7 @@ def test_a_cut_link_loses_and_doubles_nothing(tacho, box):
 def test_a_job_outlives_its_client_and_logs_picks_up_with_its_outputs(tacho, box):
     write(
         tacho.folder,
-        {"count.py": COUNTER, "job.yaml": "command: timeout 90 python3 count.py\noutputs: [go*]"},
+        {"count.py": COUNTER, "job.yaml": "command: timeout 300 python3 count.py\noutputs: [go*]"},
     )
     run = tacho.start("run", "-f", "job.yaml", *box.flags, "--on-exit", "cat > verdict.json")
     read_lines(run, 1000)
@@ -98,16 +112,19 @@ def test_a_launch_that_is_cut_off_or_repeated_starts_one_job(tacho, box, tmp_pat
 
 def test_ctrl_c_takes_a_job_out_of_the_queue(tacho, project, gpu_machine):
     flags = ["--target", gpu_machine.introduce(tacho), "--gpus", "1"]
-    assert tacho.run(["sleep", "90"], *flags, "--detach", "--name", "first").returncode == 0
-    run = tacho.start("run", *flags, "--wait", "80s", "--", "touch", "started")
+    assert tacho.run(["sleep", "300"], *flags, "--detach", "--name", "first").returncode == 0
+    run = tacho.start("run", *flags, "--wait", "5m", "--", "touch", "started")
     read_lines_until(run.stderr, "first")
     os.killpg(run.pid, signal.SIGINT)
     assert run.wait(60) == 130
-    assert tacho.why()["cause"] == "stopped" and not (work(gpu_machine) / "started").exists()
+    assert ending(tacho) == "stopped" and not (work(gpu_machine) / "started").exists()
 
 
-def read_lines_until(stream, text):
-    return next(line for line in stream if text in line)
+def test_a_retry_after_a_refusal_is_judged_by_itself(tacho, project, gpu_machine):
+    flags = ["--target", gpu_machine.introduce(tacho), "--run-id", "step"]
+    assert tacho.run(["true"], *flags, "--gpus", "9").returncode == 125
+    assert tacho.run(["true"], *flags, "--gpus", "1").returncode == 0
+    assert tacho.why()["cause"] == "ok"
 
 
 def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_library, tmp_path):
@@ -117,7 +134,8 @@ def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_lib
     targets = [word for name, box in boxes.items() for word in ("--target", box.introduce(tacho, name))]
     boxes["down"].link.cut(stay_down=True)
     flags = [*targets, "--gpus", "1", "--detach", "--on-exit", "touch ended"]
-    assert [tacho.run(["sleep", "90"], *flags, "--name", name).returncode for name in "123"] == [0, 0, 125]
+    launches = [tacho.run(["sleep", "300"], *flags, "--name", name) for name in "123"]
+    assert [done.returncode for done in launches] == [0, 0, 125], [done.stderr for done in launches]
     runs = {row["name"]: (row["target"], row["cause"]) for row in json.loads(tacho("ls", "--json").stdout)}
     assert runs == {"1": ("ssh://a", "running"), "2": ("ssh://b", "running")}
     assert [len(tacho.recordings(boxes[name].home / "hosted")) for name in "ab"] == [1, 1]
@@ -126,7 +144,7 @@ def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_lib
     holders = [(gpu["target"], gpu["shares"][0]["name"]) for gpu in json.loads(listed.stdout)]
     assert holders == [("ssh://a", "1"), ("ssh://b", "2")] and "ssh://down" in listed.stderr
 
-    waiting = tacho.start("run", *targets, "--gpus", "1", "--wait", "80s", "--", "echo", "my turn")
+    waiting = tacho.start("run", *targets, "--gpus", "1", "--wait", "5m", "--", "echo", "my turn")
     read_lines_until(waiting.stderr, "not on ssh://b")
     assert tacho.run(["true"], *targets, "--gpus", "9", "--wait", "1h").returncode == 125
     tacho("stop", "2")
@@ -163,9 +181,8 @@ def test_results_are_lost_at_neither_end(tacho, box):
     write(tacho.folder, {"out/model": "old", "out/notes": "old", "job.yaml": "outputs: [out, absent]"})
     flags = ["-f", "job.yaml", *box.flags]
     started = tacho.run(["sh", "-c", "echo trained | tee out/model out/notes"], *flags, "--detach")
-    until(lambda: tacho.why()["cause"] == "ok")
+    assert ending(tacho) == "ok"
     assert tacho.run(["cat", "out/model"], *box.flags).stdout == "trained\n"
-    time.sleep(0.02)  # past the grain of a file's time
     write(tacho.folder, {"out/notes": "edited meanwhile"})
     run_id = started.stdout.strip()
     assert "wrote no output 'absent'" in tacho("fetch", run_id).stderr
@@ -183,7 +200,7 @@ def test_only_what_this_run_wrote_comes_back_under_its_own_name(tacho, box):
     assert tree(tacho.folder) == [".gitignore", "a/b/deep.pt", "job.yaml", "top.pt"]
     write(tacho.folder, {"top.pt": "edited"})
     job = "echo early > ckpt; echo ready; until [ -e go ]; do sleep 0.05; done; echo final > ckpt"
-    run = tacho.start("run", *flags, "--", "timeout", "90", "sh", "-c", job)
+    run = tacho.start("run", *flags, "--", "timeout", "300", "sh", "-c", job)
     run.stdout.readline()
     assert tacho("fetch").returncode == 0 and (tacho.folder / "ckpt").read_text() == "early\n"
     (work(box) / "go").touch()
@@ -216,9 +233,7 @@ def test_the_repositorys_ignore_files_hold_in_a_subfolder_and_a_cut_upload_goes_
 
 def test_a_launch_that_is_still_logging_in_is_starting_and_ends_alone(tacho, box, machines):
     slow = machines()
-    (slow.folder / "bin/python3").unlink()
-    write(slow.folder, {"bin/python3": f"#!/bin/sh\ntouch {slow.folder}/asked; exec cat > /dev/null\n"})
-    (slow.folder / "bin/python3").chmod(0o755)
+    replace_python(slow, f"touch {slow.folder}/asked; exec cat > /dev/null")
     flags = ["--target", slow.introduce(tacho, "slow")]
 
     def launch(run_id):
@@ -230,7 +245,7 @@ def test_a_launch_that_is_still_logging_in_is_starting_and_ends_alone(tacho, box
     alone = launch("alone")
     assert tacho.why("alone")["cause"] == "running"
     assert "stopped" in tacho("stop", "alone").stderr and alone.wait() == 143
-    tacho.run(["sleep", "90"], *box.flags, "--detach", "--run-id", "pair")
+    tacho.run(["sleep", "300"], *box.flags, "--detach", "--run-id", "pair")
     second = launch("pair")
     second.send_signal(signal.SIGINT)
     assert second.wait() == 130 and tacho.why("pair")["cause"] == "running"
@@ -238,14 +253,56 @@ def test_a_launch_that_is_still_logging_in_is_starting_and_ends_alone(tacho, box
 
 
 def test_a_job_that_outlives_its_recorder_there_can_still_be_stopped(tacho, box):
-    run_id = tacho.run(["sleep", "90"], *box.flags, "--detach").stdout.strip()
+    run_id = tacho.run(["sleep", "300"], *box.flags, "--detach").stdout.strip()
     (recording,) = tacho.recordings(box.home / "hosted")
     start = until(lambda: tacho.recordings(box.home / "hosted")[0].first("start"))
-    for pid in (start["supervisor"], *start["helpers"]):
-        os.kill(pid, signal.SIGKILL)
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none of them acts on another's death
+        for pid in (*start["helpers"], start["supervisor"]):
+            os.kill(pid, number)
     until(lambda: not recording.is_being_written())
     assert tacho.why()["cause"] == "running" and tacho("rm", run_id).returncode == 1
     assert "stopped" in tacho("stop", run_id).stderr and not is_alive(start["pid"])
+
+
+def test_stop_does_not_call_a_job_ended_whose_record_there_is_gone(tacho, box):
+    run_id = tacho.run(["sleep", "300"], *box.flags, "--detach").stdout.strip()
+    start = until(lambda: tacho.why() and tacho.recordings()[0].first("start"))
+    hosted = box.home / "hosted"
+    (box.home / "moved").mkdir()
+    (hosted / "runs").rename(box.home / "moved/runs")
+    tacho.other_homes.append(box.home / "moved")
+    for _ in range(2):  # the second time, the run is closed here
+        done = tacho("stop", run_id)
+        assert done.returncode == 1 and f"still running there (pid {start['pid']})" in done.stderr
+
+
+def test_machines_with_one_home_each_have_their_own_output_signals_and_status(tacho, box, machines):
+    other = machines(within=AS_ANOTHER_NODE, env={"TACHO_HOME": box.home}).introduce(tacho, "other")
+    job = ["--run-id", "pair", "--", "sh", "-c"]
+    first = tacho.start("run", *box.flags, *job, "echo first; exec sleep 300")
+    assert first.stdout.readline() == "first\n"
+    second = tacho.start("run", "--target", other, *job, "echo second; exec sleep 300")
+    assert second.stdout.readline() == "second\n"
+    second.terminate()
+    assert (second.stdout.read(), second.wait()) == ("", 143)
+    first.send_signal(signal.SIGUSR1)
+    assert (first.stdout.read(), first.wait()) == ("", 128 + signal.SIGUSR1)
+    assert sorted(tacho("logs").stdout.split()) == ["first", "second"]
+    assert tacho("rm", "pair").returncode == 0
+    assert not [*box.home.glob("hosted/runs/*"), *box.home.glob("hosted/launches/*")]
+
+
+def test_nodes_that_share_a_store_each_start_and_a_refusal_costs_no_other_record(tacho, box):
+    replace_python(
+        box, f"touch {box.folder}/asked; timeout 300 sh -c 'until [ -e ~/go ]; do sleep 0.1; done'; exit 1"
+    )
+    late = tacho.start("run", *box.flags, "--target", "local", "--run-id", "pair", "--", "echo", "late")
+    until((box.folder / "asked").exists)
+    flags = ["--target", "local", *box.flags, "--run-id", "pair"]
+    assert tacho.run(["echo", "early"], *flags, within=AS_ANOTHER_NODE).stdout == "early\n"
+    (box.folder / "go").touch()
+    assert (late.stdout.read(), late.wait()) == ("late\n", 0)
+    assert tacho("logs").stdout == "early\nlate\n"
 
 
 def test_a_control_master_is_used_but_never_started(tacho, box, tmp_path_factory):
@@ -254,15 +311,17 @@ def test_a_control_master_is_used_but_never_started(tacho, box, tmp_path_factory
         config.write(f"ControlMaster auto\nControlPath {path}\n")
     assert tacho.run(["test", "-e", path], *box.flags).returncode == 1
     with subprocess.Popen(["ssh", "-N", sshd.HOST], env=tacho.env, stdin=subprocess.DEVNULL) as master:
-        until(path.exists)
-        box.link.connections = 0
-        done = tacho.run(["echo", "through"], *box.flags)
-        assert (done.stdout, box.link.connections, master.poll()) == ("through\n", 0, None)
-        master.terminate()
+        try:
+            until(path.exists)
+            box.link.connections = 0
+            done = tacho.run(["echo", "through"], *box.flags)
+            assert (done.stdout, box.link.connections, master.poll()) == ("through\n", 0, None)
+        finally:
+            master.terminate()
 
 
 def test_the_target_of_a_run_outside_the_store_is_not_contacted(tacho, box):
-    run_id = tacho.run(["sleep", "90"], *box.flags, "--detach").stdout.strip()
+    run_id = tacho.run(["sleep", "300"], *box.flags, "--detach").stdout.strip()
     tacho.why()
     received = shutil.copytree(tacho.home / "runs" / run_id, tacho.folder / "received")
     box.link.connections = 0
@@ -301,9 +360,7 @@ def test_a_machine_that_cannot_be_used_says_why_and_leaves_no_run(tacho, box, fa
 
 
 def test_a_chatty_login_and_a_failing_setup(tacho, box):
-    (box.folder / "bin/python3").unlink()
-    write(box.folder, {"bin/python3": '#!/bin/sh\nprintf "Welcome!"\nexec /usr/bin/python3 "$@"\n'})
-    (box.folder / "bin/python3").chmod(0o755)
+    replace_python(box, 'printf "Welcome!"; exec /usr/bin/python3 "$@"')
     write(tacho.folder, {"job.yaml": "setup: |\n  source missing.sh\n  true\ncommand: echo ran"})
     done = tacho("run", "-f", "job.yaml", *box.flags)
     assert (done.returncode, done.stdout) == (125, "") and "setup failed" in done.stderr

@@ -6,12 +6,10 @@ import signal
 import sys
 from collections import deque
 from dataclasses import replace
-from pathlib import Path
 
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job
-from tachograph.record.home import runs_folder
-from tachograph.record.placement import Placement, placements_in
+from tachograph.record.placement import Placement
 from tachograph.record.run import Run
 from tachograph.recorder.detach import announce_run
 from tachograph.recorder.plan import START_FAILED
@@ -24,6 +22,21 @@ _STATUS_UNKNOWN = 255  # as ssh has it
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
+class _Signals:
+    """From now on, they are kept for the job."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[int] = deque()
+        self.last = 0
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._receive)
+
+    def _receive(self, number: int, _: object) -> None:
+        self.last = number
+        self.waiting.append(number)
+
+
 def launch(job: Job, options: Options) -> int:
     """Returns the exit code."""
     job, options = start.named(job, replace(options, is_followed=True))
@@ -32,58 +45,47 @@ def launch(job: Job, options: Options) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that a target can clear up after itself
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _leave)
-    folder = Path(runs_folder(), options.run_id or "")
-    earlier = [placement.target for placement in placements_in(folder)]
+    tried: list[Placement] = []
     try:
-        placement = start.launch(job, options)
+        placement = start.launch(job, options, on_trying=tried.append)
+        signals = None if options.detach else _Signals()
     except (KeyboardInterrupt, SystemExit) as reason:
-        if getattr(reason, "code", None) != 128 + signal.SIGHUP:
-            _withdraw(folder, earlier)
+        if getattr(reason, "code", None) != 128 + signal.SIGHUP and tried and tried[-1].path.exists():
+            _withdraw(tried[-1])
         raise
     except NotStarted as error:
         if str(error):
             say(str(error))
         return START_FAILED
-    if options.detach:
+    if signals is None:
         announce_run(job.name or "", placement.run_id)
         return 0
-    return _attend(placement)
+    return _attend(placement, signals, options.on_exit)
 
 
 def _leave(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-def _withdraw(folder: Path, earlier: list[str]) -> None:
+def _withdraw(placement: Placement) -> None:
     from tachograph.targets import runs
 
     try:
-        if ours := [placement for placement in placements_in(folder) if placement.target not in earlier]:
-            runs.withdraw(Run.open(folder), ours)
+        runs.withdraw(Run.open(placement.run_folder), [placement])
     except TachoError as error:
-        say(f"the job may have started ({error}): see `tacho why {folder.name}`")
+        say(f"the job may have started ({error}): see `tacho why {placement.run_id}`")
 
 
-def _attend(placement: Placement) -> int:
-    received: deque[int] = deque()
-    last_signal = 0
-
-    def receive(number: int, _: object) -> None:
-        nonlocal last_signal
-        last_signal = number
-        received.append(number)
-
-    for number in _PASSED_ON:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, receive)
-    from tachograph.cli import verdict_text
+def _attend(placement: Placement, signals: _Signals, on_exit: str | None) -> int:
+    from tachograph.cli import conclusion, verdict_text
     from tachograph.cli.following import Follower
     from tachograph.diagnosis.diagnose import diagnose
+    from tachograph.recorder import post_mortem
     from tachograph.targets import runs
 
     run = Run.open(placement.run_folder)
     try:
-        Follower(run, [placement]).follow(received)
+        Follower(run, only=[placement]).follow(signals.waiting)
     except (TachoError, OSError) as error:
         say(
             f"cannot follow {run.name} any further ({error}). "
@@ -94,12 +96,14 @@ def _attend(placement: Placement) -> int:
         return _STATUS_UNKNOWN
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, _leave)
-    verdict = diagnose(run, runs.recordings_of(run, refresh=False))
+    verdict = diagnose(run, [post_mortem.examine(found) for found in run.recordings(of=[placement])])
     try:
         runs.target_of(placement).fetch_outputs(placement)
     except (TachoError, OSError) as error:
         say(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
     print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
-    if last_signal and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED):  # while it was queued
-        return 128 + last_signal
+    if on_exit and not runs.target_of(placement).runs_on_exit:
+        conclusion.notify(on_exit, verdict_text.as_json(verdict) + "\n")
+    if signals.last and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED):
+        return 128 + signals.last  # it was still queued
     return _STATUS_UNKNOWN if verdict.exit_code is None else verdict.exit_code

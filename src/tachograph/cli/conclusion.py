@@ -32,10 +32,10 @@ def main() -> None:
         with suppress(OSError):
             print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
     if outcome["on_exit"]:
-        _notify(outcome["on_exit"], verdict_text.as_json(verdict) + "\n")
+        notify(outcome["on_exit"], verdict_text.as_json(verdict) + "\n")
 
 
-def _notify(command: str, verdict: str) -> None:
+def notify(command: str, verdict: str) -> None:
     try:
         # Stdout is the job's alone.
         subprocess.run(

@@ -15,28 +15,29 @@ from tachograph.errors import TachoError
 from tachograph.record.output import Chunk
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
+from tachograph.record.tail import Tail
 from tachograph.recorder.voice import say
 from tachograph.targets import runs
 from tachograph.targets.base import Unreachable
 from tachograph.units import format_size
 
 _POLL_SECONDS = 0.2
-_WARNINGS_SECONDS = 2
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 30
+_DETACHINGS, _WARNINGS = ("gpu_wait", "start"), ("warning", "gpu_share")
 
 
 class Follower:
     """Each byte is printed once, since it is read from the copy here and never from a connection."""
 
-    def __init__(self, run: Run, placements: list[Placement]) -> None:
-        self._run, self._placements = run, placements
+    def __init__(self, run: Run, only: list[Placement] | None = None) -> None:
+        """A `tacho run` follows `only` its own part of a run that several have launched."""
+        self._run, self._only = run, only
+        self._placements = only or runs.unfinished(run)
         self._cursors: dict[Path, _Cursor] = {}
         self._retry_seconds = 0.0
 
-    def print_news(self, recordings: list[Recording]) -> None:
-        for recording in recordings:
-            if recording.folder not in self._cursors:
-                self._cursors[recording.folder] = _Cursor(recording)
+    def print_news(self) -> None:
+        self._find_recordings()
         news = (cursor.news() for cursor in self._cursors.values())
         for _, missing, chunk in heapq.merge(*news, key=lambda item: item[0]):
             if missing:
@@ -51,30 +52,33 @@ class Follower:
 
     def follow(self, signals: deque[int] | None = None) -> None:
         """Until the job has ended. Whoever stands in for it gives the `signals` to pass on."""
-        warnings_at, warned = 0.0, set()
+        warned = set()
         while True:
             self._pull(signals)
-            recordings = self._run.recordings()
-            goes_on = any(not placement.is_complete for placement in self._placements)
-            if not self._placements:
-                goes_on = any(recording.is_running for recording in recordings)
-            self.print_news(recordings)
-            if signals is not None and (not goes_on or time.monotonic() - warnings_at > _WARNINGS_SECONDS):
-                warnings_at = time.monotonic()
-                for warning in _live_warnings(recordings):
-                    if warning not in warned:
-                        warned.add(warning)
-                        say(printable(warning))
+            self._find_recordings()
+            recordings = [cursor.tail.now() for cursor in self._cursors.values()]
+            is_pulling = any(not placement.is_complete for placement in self._placements)
+            goes_on = is_pulling or any(recording.is_running for recording in recordings)
+            self.print_news()
+            for warning in _live_warnings(recordings) if signals is not None else ():
+                if warning not in warned:
+                    warned.add(warning)
+                    say(printable(warning))
             if not goes_on:
                 return
-            if not self._placements:
+            if not is_pulling:
                 time.sleep(_POLL_SECONDS)
+
+    def _find_recordings(self) -> None:
+        for recording in self._run.recordings(of=self._only):
+            if recording.folder not in self._cursors:
+                self._cursors[recording.folder] = _Cursor(recording)
 
     def _pull(self, signals: deque[int] | None) -> None:
         unfinished = [placement for placement in self._placements if not placement.is_complete]
         try:
             while signals:
-                runs.signal_run(self._run, signals[0])
+                runs.signal_run(self._run, signals[0], self._only)
                 signals.popleft()
             for placement in unfinished:
                 runs.pull(placement, _POLL_SECONDS / len(unfinished))
@@ -104,14 +108,15 @@ class Follower:
 def _live_warnings(recordings: list[Recording]) -> Iterator[str]:
     """What the recorder would have said, had anyone been listening."""
     for recording in recordings:
-        detached = recording.first("gpu_wait", "start")
+        detached = recording.first(*_DETACHINGS)
         for event in recording.events[recording.events.index(detached) + 1 :] if detached else ():
-            if event["event"] in ("warning", "gpu_share"):
+            if event["event"] in _WARNINGS:
                 yield event["text"]
 
 
 class _Cursor:
     def __init__(self, recording: Recording) -> None:
+        self.tail = Tail(recording, *_DETACHINGS, *_WARNINGS)
         self._reader = recording.output()
         self._started_at = recording.started_at
         self._offset = 0

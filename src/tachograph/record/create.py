@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 import zlib
 from contextlib import suppress
 from typing import Any
 
-from tachograph.record import layout, machine
+from tachograph.record import layout, locks, machine
 
-LENT_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # the host has made the recorder's folder already
+LENT_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # a target has chosen the recorder's folder
 
 _RESERVE_BYTES = 512 * 1024
 _MOODS = (
@@ -28,6 +27,10 @@ _ANIMALS = (
 
 def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+def new_recorder_name() -> str:
+    return os.urandom(6).hex()
 
 
 def default_name(run_id: str) -> str:
@@ -50,20 +53,18 @@ def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
 
 
 def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:
-    if not (folder := os.environ.get(LENT_FOLDER_VARIABLE)):
+    # Popped, or a `tacho run` in the --on-exit command would record there too.
+    if not (folder := os.environ.pop(LENT_FOLDER_VARIABLE, None)):
         create_run_folder(run_folder, name, about["started_at"])
-        folder = os.path.join(run_folder, layout.RECORDERS, os.urandom(6).hex())
-        os.mkdir(folder, 0o700)
+        folder = os.path.join(run_folder, layout.RECORDERS, new_recorder_name())
+    os.makedirs(folder, 0o700, exist_ok=True)
     layout.write_json(os.path.join(folder, layout.ABOUT), about)
     return folder
 
 
 def hold_alive_lock(folder: str) -> int:
     """Readers take the run for live while any copy of the returned descriptor is open."""
-    fd = layout.open_private(os.path.join(folder, layout.ALIVE))
-    with suppress(OSError):  # a file system without locks: readers go by the latest sample
-        fcntl.flock(fd, fcntl.LOCK_EX)
-    return fd
+    return locks.hold(os.path.join(folder, layout.ALIVE))
 
 
 def reserve_space(folder: str) -> None:

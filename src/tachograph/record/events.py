@@ -48,22 +48,36 @@ class EventWriter(LineWriter):
         self.queue_line({"time": round(time, 3), "event": kind, **fields})
 
 
+class EventReader:
+    """Each call of `read` continues where the last one ended."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._offsets: dict[str, int] = {}
+
+    def read(self) -> list[Event]:
+        """Every writer's events in order of time. A torn or damaged line counts as absent."""
+        names = sorted(name for name in os.listdir(self._folder) if name.endswith(layout.EVENTS_SUFFIX))
+        events = [event for name in names for event in self._events_in(name)]
+        return sorted(events, key=lambda event: event["time"])
+
+    def _events_in(self, name: str) -> Iterator[Event]:
+        is_damaged = False
+        with open(os.path.join(self._folder, name), "rb") as lines:
+            offset = lines.seek(self._offsets.get(name, 0))
+            for line in lines:
+                if event := shapes.parse_line(line, shapes.is_event):
+                    yield event
+                elif not line.endswith(b"\n"):  # it may be half written
+                    break
+                elif line.strip() and b"\0" not in line:  # a copy has zeros where a stretch never arrived
+                    is_damaged = True
+                offset += len(line)
+        self._offsets[name] = offset
+        if is_damaged:
+            reason = f"{name} has damaged lines"
+            yield {"time": 0, "event": "blind", "subject": "some events", "reason": reason}
+
+
 def read_events(folder: str) -> list[Event]:
-    """Every writer's events in order of time. A torn or damaged line counts as absent."""
-    names = sorted(name for name in os.listdir(folder) if name.endswith(layout.EVENTS_SUFFIX))
-    events = [event for name in names for event in _events_in(os.path.join(folder, name))]
-    return sorted(events, key=lambda event: event["time"])
-
-
-def _events_in(path: str) -> Iterator[Event]:
-    is_damaged = False
-    with open(path, "rb") as lines:
-        for line in lines:
-            if event := shapes.parse_line(line, shapes.is_event):
-                yield event
-            # The last line may be half written, and a copy has blanks where a stretch never arrived.
-            elif line.endswith(b"\n") and line.strip() and b"\0" not in line:
-                is_damaged = True
-    if is_damaged:
-        reason = f"{os.path.basename(path)} has damaged lines"
-        yield {"time": 0, "event": "blind", "subject": "some events", "reason": reason}
+    return EventReader(folder).read()

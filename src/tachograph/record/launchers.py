@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from tachograph.record import layout, machine
+from tachograph.record import layout, locks, machine
 
 _SUFFIX = ".launcher"
 
@@ -17,9 +16,7 @@ _SUFFIX = ".launcher"
 def launching(run_folder: Path) -> Iterator[None]:
     path = run_folder / layout.TARGETS / f"{os.getpid()}@{machine.here().node}{_SUFFIX}"
     path.parent.mkdir(0o700, exist_ok=True)
-    with open(layout.open_private(str(path)), "ab") as lock:
-        with suppress(OSError):  # a file system without locks
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with open(locks.hold(str(path)), "ab"):
         try:
             yield
         finally:
@@ -28,14 +25,6 @@ def launching(run_folder: Path) -> Iterator[None]:
 
 def pids(run_folder: Path) -> list[int]:
     """Of those on this machine."""
-    found = []
-    for path in run_folder.glob(f"{layout.TARGETS}/*{_SUFFIX}"):
-        pid, _, node = path.stem.partition("@")
-        try:
-            with path.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            found += [int(pid)] * (node == machine.here().node)
-        except OSError:
-            continue
-    return found
+    paths, here = run_folder.glob(f"{layout.TARGETS}/*{_SUFFIX}"), machine.here().node
+    launchers = (path.stem.partition("@") for path in paths if locks.is_held(path))
+    return [int(pid) for pid, _, node in launchers if node == here]

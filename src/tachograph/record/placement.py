@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.record import layout, shapes
+from tachograph.record import layout, machine, shapes
 
 
 @dataclass
@@ -18,6 +18,15 @@ class Placement:
     target: str
     state: dict[str, Any] = field(default_factory=dict)  # the target's own
     is_complete: bool = False  # the job has ended, and all its record is here
+    node: str | None = None  # whose `local` or `docker` it is, since machines may share a store
+
+    @classmethod
+    def new(cls, run_folder: Path, target: str) -> Placement:
+        return cls(run_folder, target, node=None if "://" in target else machine.here().node)
+
+    @property
+    def is_another_nodes(self) -> bool:
+        return self.node not in (None, machine.here().node)
 
     @property
     def run_id(self) -> str:
@@ -25,16 +34,28 @@ class Placement:
 
     @property
     def key(self) -> str:
-        """Tells apart the targets of one run."""
-        return f"{zlib.crc32(self.target.encode()):08x}"
+        """Tells apart the placements of one run."""
+        where = f"{self.target}@{self.node}" if self.node else self.target
+        return f"{zlib.crc32(os.fsencode(where)):08x}"
 
     @property
     def path(self) -> Path:
         return self.run_folder / layout.TARGETS / f"{self.key}.json"
 
+    def recorder_folders(self) -> list[Path]:
+        """Its own among the run's: the one that `state["recorder"]` names, or the copies from its target."""
+        recorders = self.run_folder / layout.RECORDERS
+        if "recorder" in self.state:
+            return [folder for folder in recorders.glob("*") if folder.name == self.state["recorder"]]
+        return [
+            path.parent
+            for path in recorders.glob(f"*/{layout.MIRROR}")
+            if (shapes.parse(path.read_bytes(), shapes.is_mirror) or {}).get("target") == self.target
+        ]
+
     def save(self) -> None:
         os.makedirs(self.path.parent, 0o700, exist_ok=True)
-        content = {"target": self.target, "state": self.state, "is_complete": self.is_complete}
+        content = {name: getattr(self, name) for name in ("target", "state", "is_complete", "node")}
         layout.write_json(str(self.path), content)
 
 
@@ -46,4 +67,6 @@ def _read(run_folder: Path, path: Path) -> Placement:
     content = shapes.parse(path.read_bytes(), shapes.is_placement)
     if content is None:
         raise TachoError(f"{path} is damaged: delete it to read the part of the run that is here")
-    return Placement(run_folder, content["target"], content["state"], content["is_complete"])
+    return Placement(
+        run_folder, content["target"], content["state"], content["is_complete"], content.get("node")
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tachograph.errors import TachoError
-from tachograph.record import launchers, layout, machine, shapes
+from tachograph.record import launchers, layout, locks, machine, shapes
 from tachograph.record.events import Event, read_events
 from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
@@ -18,6 +17,7 @@ from tachograph.record.placement import Placement, placements_in
 from tachograph.record.sample_reader import SampleFile
 
 ENDINGS = ("exit", "start_failed", "watch_ended")
+PROOFS_OF_END = (*ENDINGS, "container_exit", "post_mortem")
 
 _HEARTBEAT_GRACE_SECONDS = 15
 
@@ -125,7 +125,7 @@ class Recording:
         if locked is False:
             self.__dict__.pop("events", None)
             return False
-        if self.first(*ENDINGS, "container_exit", "post_mortem"):
+        if self.first(*PROOFS_OF_END):
             return False
         if locked:
             return True
@@ -142,16 +142,7 @@ class Recording:
 
     def _is_locked(self) -> bool | None:
         """Whether the recorder still holds its lock; None where only its heartbeat can tell."""
-        if not self.is_on_this_boot:
-            return None
-        try:
-            with (self.folder / layout.ALIVE).open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except OSError:
-            return None
-        return False
+        return locks.is_held(self.folder / layout.ALIVE) if self.is_on_this_boot else None
 
 
 @dataclass
@@ -179,15 +170,18 @@ class Run:
 
     @property
     def target(self) -> str:
-        return ", ".join(placement.target for placement in self.placements()) or "local"
+        return ", ".join(sorted({placement.target for placement in self.placements()})) or "local"
 
     @property
     def is_starting(self) -> bool:
         """For a run with no recording: whether one may still come."""
         return bool(launchers.pids(self.folder)) or any(not found.is_complete for found in self.placements())
 
-    def recordings(self) -> list[Recording]:
-        abouts = self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}")
+    def recordings(self, of: list[Placement] | None = None) -> list[Recording]:
+        abouts = list(self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}"))
+        if of is not None:
+            folders = {folder for placement in of for folder in placement.recorder_folders()}
+            abouts = [about for about in abouts if about.parent in folders]
         found = [Recording(about.parent, _read_json(about, shapes.is_about)) for about in abouts]
         return sorted(found, key=lambda recording: recording.started_at)
 

@@ -161,7 +161,7 @@ has_format = _fields(format=_SMALL)
 is_manifest = _fields(id=_TEXT, name=_TEXT, created_at=_CLOCK)
 has_uptime = _fields(boot_id=_TEXT, uptime=_OFFSET)
 is_mirror = _fields(target=_TEXT, is_running=_FLAG)
-is_placement = _fields(target=_TEXT, state=_is(dict), is_complete=_FLAG)
+is_placement = _fields(target=_TEXT, state=_is(dict), is_complete=_FLAG, node=_ANY_TEXT)
 is_about = _fields(
     place=_fields(node=_TEXT, boot_id=_or_null(_TEXT), pid_namespace=_or_null(_AMOUNT)),
     **dict.fromkeys(("started_at", "uptime_origin", "monotonic_origin"), _CLOCK),

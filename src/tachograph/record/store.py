@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tachograph.errors import TachoError
@@ -15,12 +16,16 @@ from tachograph.record.run import Run
 
 def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[Run]:
     """Oldest first."""
+    return _opened(lambda _, error: on_unreadable(error))
+
+
+def _opened(on_unreadable: Callable[[Path, Exception], None]) -> list[Run]:
     runs = []
     for manifest in Path(runs_folder()).glob(f"*/{layout.MANIFEST}"):
         try:
             runs.append(Run.open(manifest.parent))
         except (TachoError, OSError) as error:
-            on_unreadable(error)
+            on_unreadable(manifest.parent, error)
     return sorted(runs, key=_creation_time())
 
 
@@ -38,16 +43,32 @@ def _creation_time() -> Callable[[Run], float]:
 
 def find(reference: str | None) -> Run:
     """A run by id, name or folder. Of several with one name, and with no reference, the latest."""
+    if reference is None:
+        return _latest()
     if reference and "/" not in reference and Path(runs_folder(), reference, layout.MANIFEST).is_file():
         return Run.open(Path(runs_folder(), reference))
-    matching = [run for run in all_runs() if reference in (None, run.name)]
-    if matching:
+    if matching := [run for run in all_runs() if run.name == reference]:
         return matching[-1]
-    if reference is None:
-        raise TachoError(f"there are no runs in {runs_folder()}: start one with `tacho run -- COMMAND`")
     if reference and Path(reference, layout.MANIFEST).is_file():
         return Run.open(Path(reference))
     raise TachoError(f"no run has the id, name or folder {reference!r}: `tacho ls` lists the runs")
+
+
+def _latest() -> Run:
+    unreadable: dict[Path, Exception] = {}
+    runs = _opened(unreadable.__setitem__)
+    for folder, error in unreadable.items():
+        with suppress(OSError):  # it is being removed, or is another user's
+            if not runs or _oldest_change(folder) >= _oldest_change(runs[-1].folder):
+                raise TachoError(f"{error}. It may be the latest run: to see another, name it")
+    if not runs:
+        raise TachoError(f"there are no runs in {runs_folder()}: start one with `tacho run -- COMMAND`")
+    return runs[-1]
+
+
+def _oldest_change(run_folder: Path) -> float:
+    """Near enough to when it was made, where its manifest cannot tell."""
+    return min(path.lstat().st_mtime for path in (run_folder, *run_folder.iterdir()))
 
 
 def remove(run: Run) -> None:

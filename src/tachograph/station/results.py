@@ -9,21 +9,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tachograph.station import launching, working_folder
+from tachograph.station import working_folder
+from tachograph.station.launching import Launch
 from tachograph.targets import transfer
 from tachograph.targets.transfer import Entry
 from tachograph.targets.wire import Message
 
 
-def list_outputs(run: str, folder: str, outputs: list[str]) -> Iterator[Message]:
+def list_outputs(launch: Launch, folder: str, outputs: list[str]) -> Iterator[Message]:
     """Not what earlier runs left, which the user may since have changed or deleted."""
-    folder, launched = launching.origin(run) or (folder, 0)
-    top, entries = working_folder.path_of(folder), {}
+    origin = launch.origin()
+    top, entries = working_folder.path_of(origin.folder or folder), {}
     for path in sorted({path for output in outputs for path in _matching(top, output)} - {top}):
         with suppress(FileNotFoundError):
             status = path.lstat()
             is_plain = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-            if is_plain and status.st_ctime_ns >= launched:
+            if is_plain and status.st_ctime_ns >= origin.launched:
                 entries[str(path.relative_to(top))] = Entry.of(status)
     yield Message({"entries": entries})
 
@@ -40,6 +41,5 @@ def _matching(top: Path, output: str) -> Iterator[Path]:
             yield from (Path(parent, name) for name in inner + names)
 
 
-def load(run: str, folder: str, names: list[str]) -> Iterator[Message]:
-    folder, _ = launching.origin(run) or (folder, 0)
-    return transfer.contents(working_folder.path_of(folder), names)
+def load(launch: Launch, folder: str, names: list[str]) -> Iterator[Message]:
+    return transfer.contents(working_folder.path_of(launch.origin().folder or folder), names)

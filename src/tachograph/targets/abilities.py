@@ -9,9 +9,10 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+from tachograph import procfs
 from tachograph.record import machine
 from tachograph.record.home import runs_folder
-from tachograph.recorder import cgroups, limits, linux, private_shm, procfs
+from tachograph.recorder import cgroups, limits, linux, private_shm
 from tachograph.recorder.cgroup_reader import CgroupReader
 from tachograph.recorder.kernel_log import KernelLog
 from tachograph.recorder.probes.shm import read_shm

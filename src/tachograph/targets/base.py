@@ -53,6 +53,8 @@ class Options:
 class Target(ABC):
     """Contacts nothing until asked. One object serves a whole process, on any thread, until `close`."""
 
+    runs_on_exit = True  # otherwise the attached tacho runs it, here
+
     def __init__(self, url: str) -> None:
         self.url = url
 

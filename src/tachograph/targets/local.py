@@ -9,11 +9,12 @@ import sys
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job, check_name
 from tachograph.record import create
 from tachograph.record.home import runs_folder
-from tachograph.recorder import cgroups, limits, linux, procfs
+from tachograph.recorder import cgroups, limits, linux
 from tachograph.recorder.plan import Plan
 from tachograph.targets import systemd
 from tachograph.targets.base import Options
@@ -22,7 +23,7 @@ _SLURM_INTERACTIVE_STEP = "4294967290"
 
 
 def become_recorder(job: Job, options: Options) -> NoReturn:
-    _require_linux()
+    require_linux()
     env, resources = job.environment(_inherited_environment()), job.resources
     if options.detach:
         for risk in systemd.logout_risks(os.getuid(), has_own_shm=resources.shm is not None):
@@ -52,7 +53,7 @@ def become_recorder(job: Job, options: Options) -> NoReturn:
 
 
 def become_watcher(pid: int, name: str | None, detailed: bool, options: Options) -> NoReturn:
-    _require_linux()
+    require_linux()
     check_name("name", name)
     stat = procfs.stat_of(pid)
     if stat is None or stat.has_ended:
@@ -73,7 +74,7 @@ def gpu_request(job: Job, options: Options) -> dict[str, Any] | None:
     return {**amounts, "mps": job.mps, "wait": options.wait}
 
 
-def _require_linux() -> None:
+def require_linux() -> None:
     if sys.platform != "linux":
         raise TachoError("recording needs Linux: send the job to a Linux machine with --target ssh://HOST")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -89,8 +88,7 @@ def _write_at(path: Path, offset: int, data: bytes) -> None:
 
 def folders_of(placement: Placement) -> list[Path]:
     """The recorders' folders that are copies from this target."""
-    marks = placement.run_folder.glob(f"{layout.RECORDERS}/*/{layout.MIRROR}")
-    return [mark.parent for mark in marks if json.loads(mark.read_bytes())["target"] == placement.target]
+    return [folder for folder in placement.recorder_folders() if (folder / layout.MIRROR).exists()]
 
 
 def close(placement: Placement) -> None:

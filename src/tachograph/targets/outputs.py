@@ -26,7 +26,7 @@ from tachograph.units import counted, format_size
 def fetch(call: Callable[[Request], Iterator[Message]], placement: Placement) -> None:
     """A file that was changed here during the run is kept, and the job's is put beside it."""
     state, top = placement.state, Path(placement.state["source"])
-    which = {"run": placement.run_id, "folder": state["folder"]}
+    which = {"run": placement.run_id, "key": placement.key, "folder": state["folder"]}
     (reply,) = call({"verb": "outputs", **which, "outputs": state["outputs"]})
     there = {name: Entry(*entry) for name, entry in reply.fields["entries"].items()}
     for output in state["outputs"]:

@@ -13,14 +13,16 @@ from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.record import launchers, store
+from tachograph.record.events import Event
 from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import PROOFS_OF_END, Recording, Run
 from tachograph.recorder import post_mortem, stop
 from tachograph.targets import mirror
 from tachograph.targets.addresses import open_target
 from tachograph.targets.base import Request, Target, Unreachable
 
+_POLL_SECONDS = 0.02
 _CLOSING_SECONDS = 5
 _RETRY_SECONDS = 20
 _WITHDRAWAL_SECONDS = 10
@@ -58,6 +60,10 @@ def unfinished(run: Run) -> list[Placement]:
     return [placement for placement in run.placements() if not placement.is_complete]
 
 
+def _within_reach(run: Run) -> list[Placement]:
+    return [placement for placement in unfinished(run) if not placement.is_another_nodes]
+
+
 def pull(placement: Placement, patience: float = 0) -> None:
     # While it is being launched, the target may not have heard of it yet.
     is_starting = bool(launchers.pids(placement.run_folder))
@@ -91,41 +97,71 @@ def ask(run: Run, request: Request, only: list[Placement] | None = None) -> list
         return [answer for answers in each for answer in answers]
 
 
-def signal_run(run: Run, number: int) -> None:
+def signal_run(run: Run, number: int, only: list[Placement] | None = None) -> None:
     """As if it had been sent to a `tacho run` beside the job."""
-    for recording in run.recordings():
-        if recording.is_here and (start := recording.first("start") or recording.first("gpu_wait")):
+    for recording in run.recordings(of=only):
+        if recording.is_here and (start := _await_start(recording)):
             stop.send({start["supervisor"]: start["supervisor_start_ticks"]}, number)
-    ask(run, {"kind": "signal", "number": number})
+    ask(run, {"kind": "signal", "number": number}, _within_reach(run) if only is None else only)
+
+
+def _await_start(recording: Recording) -> Event | None:
+    """A job runs, and may have been announced, a moment before its start is on disk."""
+    deadline = time.monotonic() + _CLOSING_SECONDS
+    while not (start := recording.first("start") or recording.first("gpu_wait")):
+        if not recording.is_being_written() or time.monotonic() > deadline:
+            break
+        time.sleep(_POLL_SECONDS)
+        del recording.events
+    return start
+
+
+def _stop_here(recording: Recording, grace: float) -> None:
+    _await_start(recording)
+    stop.stop(recording, grace)
 
 
 def stop_run(run: Run, grace: float) -> bool:
     """Whether there was anything to stop."""
     was_starting = _end_launches(run)
     has_targets = bool(unfinished(run))
-    stopped_there = any(ask(run, {"kind": "stop", "grace": grace}))
+    stopped_there = any(ask(run, {"kind": "stop", "grace": grace}, _within_reach(run)))
     live = [
         found
         for found in recordings_of(run)
         if (found.is_running or found.first("still_alive")) and (found.is_here or not has_targets)
     ]
     with ThreadPoolExecutor(max(1, len(live))) as pool:
-        list(pool.map(lambda recording: stop.stop(recording, grace), live))
+        list(pool.map(lambda recording: _stop_here(recording, grace), live))
     deadline = time.monotonic() + _CLOSING_SECONDS
     while time.monotonic() < deadline and any(recording.is_being_written() for recording in live):
-        time.sleep(0.02)
+        time.sleep(_POLL_SECONDS)
     with suppress(TachoError):
-        while stopped_there and time.monotonic() < deadline and (placements := unfinished(run)):
+        while stopped_there and time.monotonic() < deadline and (placements := _within_reach(run)):
             pull(placements[0], 0.2)
     return was_starting or stopped_there or bool(live)
+
+
+def check_none_is_left(run: Run) -> None:
+    """For the parts of a run that `stop_run` has no way to reach."""
+    for placement in run.placements():
+        recordings = run.recordings(of=[placement])
+        if placement.is_another_nodes and any(it.is_running for it in recordings):
+            raise TachoError(f"{run.name} is still running on {placement.node}: run `tacho stop` there")
+        if placement.state.get("has_no_record") and not any(it.first(*PROOFS_OF_END) for it in recordings):
+            pids = "".join(f" (pid {start['pid']})" for it in recordings if (start := it.first("start")))
+            raise TachoError(
+                f"{placement.target} has no record of {run.name}, and so cannot stop it: "
+                f"if it is still running there{pids}, end it by hand"
+            )
 
 
 def withdraw(run: Run, placements: list[Placement]) -> None:
     """Stop what a launch that was interrupted may have started, and leave the run's other nodes alone."""
     ask(run, {"kind": "stop", "grace": _WITHDRAWAL_SECONDS}, placements)
-    if any(placement.target == "local" for placement in placements):
-        for recording in [found for found in run.recordings() if found.is_here and found.is_running][-1:]:
-            stop.stop(recording, _WITHDRAWAL_SECONDS)
+    for recording in run.recordings(of=placements):
+        if recording.is_here and recording.is_running:
+            _stop_here(recording, _WITHDRAWAL_SECONDS)
 
 
 def _end_launches(run: Run) -> bool:
@@ -135,7 +171,7 @@ def _end_launches(run: Run) -> bool:
             os.kill(pid, signal.SIGTERM)
     deadline = time.monotonic() + _WITHDRAWAL_SECONDS
     while pids and launchers.pids(run.folder) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(_POLL_SECONDS)
     return bool(pids)
 
 
@@ -157,8 +193,7 @@ def _ended_at(recording: Recording) -> float:
 
 
 def is_under_way(run: Run) -> bool:
-    is_sent = bool(launchers.pids(run.folder) or unfinished(run))
-    return is_sent or any(recording.is_running for recording in run.recordings())
+    return run.is_starting or any(recording.is_running for recording in run.recordings())
 
 
 def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:

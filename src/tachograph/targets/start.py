@@ -9,8 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,8 @@ from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Run
 from tachograph.recorder.voice import say
-from tachograph.targets import addresses, mirror
-from tachograph.targets.base import NoRoom, NotStarted, Options
+from tachograph.targets import addresses
+from tachograph.targets.base import NoRoom, NotStarted, Options, Unreachable
 
 _ROUND_SECONDS = 5
 
@@ -33,32 +33,48 @@ def named(job: Job, options: Options) -> tuple[Job, Options]:
     return replace(job, name=job.name or create.default_name(run_id)), replace(options, run_id=run_id)
 
 
-def launch(job: Job, options: Options) -> Placement:
+def launch(job: Job, options: Options, on_trying: Callable[[Placement], None] = lambda _: None) -> Placement:
     """Returns once it runs. A run that is already on one of the targets is not started again."""
     assert job.name and options.run_id
     folder = Path(runs_folder(), options.run_id)
     urls = [url for given in addresses.of_job(job) for url in addresses.open_target(given).candidates()]
     create.create_run_folder(str(folder), job.name, time.time())
+
+    def fresh(url: str) -> Placement:
+        on_trying(placement := Placement.new(folder, url))
+        for copy in Run.open(folder).recordings(of=[placement]):
+            if copy.first("start_failed"):  # an earlier refusal would speak for this attempt too
+                shutil.rmtree(copy.folder)
+        return placement
+
     try:
         with launchers.launching(folder):
             for earlier in Run.open(folder).placements():
-                if earlier.target in urls:
+                if earlier.target in urls and not earlier.is_another_nodes:
                     return _launch_again(earlier, job, options)
             if len(urls) == 1:
-                return _launch_on(Placement(folder, urls[0]), job, options)
-            return _launch_on_any(folder, urls, job, options)
+                return _launch_on(fresh(urls[0]), job, options)
+            return _launch_on_any(urls, fresh, job, options)
     except BaseException:
-        if not any(folder.glob(f"{layout.TARGETS}/*")) and not any(folder.glob(f"{layout.RECORDERS}/*")):
-            shutil.rmtree(folder)
+        _remove_if_empty(folder)
         raise
 
 
+def _remove_if_empty(folder: Path) -> None:
+    """By steps that fail if another node has begun to use it."""
+    with suppress(OSError):
+        for name in (layout.TARGETS, layout.RECORDERS):
+            (folder / name).rmdir()
+        (folder / layout.MANIFEST).unlink()
+        folder.rmdir()
+
+
 def _launch_again(placement: Placement, job: Job, options: Options) -> Placement:
-    if Run.open(placement.run_folder).recordings():
+    if Run.open(placement.run_folder).recordings(of=[placement]):
         say(f"{options.run_id} was already sent to {placement.target}, and is not started again")
     else:
         say(f"{options.run_id} was already sent to {placement.target}: it starts only if that never arrived")
-    if placement.is_complete and not mirror.folders_of(placement) and placement.target != "local":
+    if placement.is_complete and not placement.recorder_folders():
         placement.is_complete = False
         placement.save()
     return _launch_on(placement, job, options)
@@ -70,17 +86,26 @@ def _launch_on(placement: Placement, job: Job, options: Options) -> Placement:
     except NotStarted:
         placement.path.unlink(missing_ok=True)
         raise
+    except Unreachable as error:
+        if not placement.path.exists():
+            raise
+        raise Unreachable(
+            f"{error}. The job may have started: run this again with --run-id {placement.run_id}, "
+            "which cannot start it twice"
+        ) from None
     return placement
 
 
-def _launch_on_any(folder: Path, urls: list[str], job: Job, options: Options) -> Placement:
+def _launch_on_any(
+    urls: list[str], fresh: Callable[[str], Placement], job: Job, options: Options
+) -> Placement:
     """Each is asked in turn and none is queued at, or the job would wait at one while another is free."""
     deadline = time.monotonic() + (options.wait or 0)
     refused: set[str] = set()
     while True:
         is_worth_waiting = False
         for url in urls:
-            placement, recorders = Placement(folder, url), set(folder.glob(f"{layout.RECORDERS}/*"))
+            placement = fresh(url)
             try:
                 with _heard_only_on_success() if url in refused else nullcontext():
                     _launch_on(placement, job, replace(options, wait=None, is_one_of_several=True))
@@ -91,7 +116,7 @@ def _launch_on_any(folder: Path, urls: list[str], job: Job, options: Options) ->
                 if url not in refused:
                     say(f"not on {url}: {str(error) or 'see above'}")
                 refused.add(url)
-                for left in set(folder.glob(f"{layout.RECORDERS}/*")) - recorders:
+                for left in placement.recorder_folders():
                     shutil.rmtree(left)
             else:
                 say(f"{job.name} runs on {url}")

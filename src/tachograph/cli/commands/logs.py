@@ -22,20 +22,20 @@ def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
     while arguments.follow and launchers.pids(run.folder) and not run.recordings():
         time.sleep(0.1)
-    recordings, placements = run.recordings(), runs.unfinished(run)
+    recordings = run.recordings()
     if recordings and all(recording.about["watching"] for recording in recordings):
         raise TachoError(f"{run.name} has no output: `tacho watch` leaves a process's output where it is")
-    follower = Follower(run, placements)
-    follower.print_news(recordings)
+    follower = Follower(run)
+    follower.print_news()
     if arguments.follow:
         follower.follow()
         for placement in run.placements():
             if placement.state.get("outputs") and not placement.state.get("has_last_outputs"):
                 runs.target_of(placement).fetch_outputs(placement)
         return
-    for placement in placements:
+    for placement in runs.unfinished(run):
         try:
             runs.pull(placement)
         except TachoError as error:
             say(f"there may be more, but {error}")
-    follower.print_news(run.recordings())
+    follower.print_news()

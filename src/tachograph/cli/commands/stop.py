@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from tachograph.cli.arguments import duration
 from tachograph.record import store
-from tachograph.targets.runs import stop_run
+from tachograph.targets.runs import check_none_is_left, stop_run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,4 +20,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
     outcome = "stopped" if stop_run(run, arguments.grace) else "had already ended"
+    check_none_is_left(run)
     print(f"tacho: {run.name} {outcome}", file=sys.stderr)

@@ -82,13 +82,7 @@ class SshTarget(Target):
                 heard += len(said)
                 os.write(2, said)
 
-        try:
-            self._insist(listen)
-        except Unreachable as error:
-            raise Unreachable(
-                f"{error}. The job may have started: run this again with "
-                f"--run-id {placement.run_id}, which cannot start it twice"
-            ) from None
+        self._insist(listen)
 
     def _insist(self, step: Callable[[Connection], None]) -> None:
         for pause in (*_LAUNCH_RETRY_SECONDS, None):
@@ -107,9 +101,10 @@ class SshTarget(Target):
         request = {**_about(placement, "pull"), "known": mirror.sizes(placement.run_folder)}
         with self._connection() as connection:
             messages = connection.call({**request, "patience": patience}, is_quick=True)
-            goes_on: bool = next(messages).fields["goes_on"]
+            status = next(messages).fields
             mirror.apply(placement, messages)
-        return goes_on
+        placement.state["has_no_record"] = not status["has_record"]
+        return bool(status["goes_on"])
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
         with self._connection() as connection:
@@ -151,7 +146,7 @@ class SshTarget(Target):
 
 
 def _about(placement: Placement, verb: str) -> Request:
-    return {"verb": verb, "run": placement.run_id}
+    return {"verb": verb, "run": placement.run_id, "key": placement.key}
 
 
 def _route_of(url: str) -> Route:
