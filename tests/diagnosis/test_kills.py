@@ -45,6 +45,16 @@ def test_a_victim_that_dies_between_the_reading_of_its_cgroup_and_its_own(record
     assert (verdict.cause, verdict.victim.pid) == ("oom_kill", TOP_PID)
 
 
+def test_what_a_dying_victim_has_yet_to_give_back_is_no_neighbours(record):
+    record.process(1)
+    record.sample(0, workers={1: 4 * GIB})
+    record.sample(1, others=15 * GIB)
+    record.process_ended(2, 1, -9)
+    record.sample(2, cgroup=COUNTED)
+    [finding] = record.ends(3, 0).findings
+    assert finding.evidence["victim"] == f"pid {TOP_PID + 1}, python, last seen holding 4.0 GiB"
+
+
 @pytest.mark.parametrize("killed_at", [5, 10])
 def test_a_neighbours_kill_is_not_the_jobs(record, killed_at):
     for time in range(11):

@@ -75,7 +75,6 @@ def _kills_in(evidence: Evidence, rise: _Rise, taken: list[ProcessInfo | None]) 
 def _suspects(evidence: Evidence, rise: _Rise) -> list[_Suspect]:
     """The processes that ended around then, and not of their own accord. The likeliest come first."""
     reported = [death.process for death in reported_deaths(evidence) if death.signal == signal.SIGKILL]
-    recent = evidence.between(rise.start - 0.3, rise.end)
     suspects = []
     for process in evidence.processes.values():
         if process.status in (None, -signal.SIGKILL) and not is_wrapper(process):
@@ -83,6 +82,7 @@ def _suspects(evidence: Evidence, rise: _Rise) -> list[_Suspect]:
             at_once = _ended_in(evidence, process, rise.start, rise.end)
             lately = _ended_in(evidence, process, rise.start - _LAG_SECONDS, rise.end + _LAG_SECONDS)
             if process.started <= rise.end and (at_once or (was_killed and lately)):
+                recent = evidence.between(_last_whole(evidence, process, rise).time - 0.3, rise.end)
                 resident = max((sample.row(Process, process.id).resident for sample in recent), default=0)
                 suspects.append(_Suspect(at_once, was_killed, resident, process))
     return sorted(suspects, key=lambda suspect: suspect[:3], reverse=True)
@@ -93,6 +93,12 @@ def _ended_in(evidence: Evidence, process: ProcessInfo, start: float, end: float
     later = evidence.after(end + _DYING_SECONDS)
     has_let_go = later is None or not later.row(Process, process.id).resident
     return process.ended is not None and process.ended > start and has_let_go
+
+
+def _last_whole(evidence: Evidence, process: ProcessInfo, rise: _Rise) -> Sample:
+    """The last sample before the kill. In a later one, a dying process's memory looks like a neighbour's."""
+    recent = reversed(evidence.between(rise.start - _LAG_SECONDS, rise.start))
+    return next((it for it in recent if it.row(Process, process.id).resident), evidence.at(rise.start))
 
 
 def _is_likely_victim(
@@ -106,7 +112,7 @@ def _is_likely_victim(
     if is_top and _was_never_large_enough(evidence, rise):
         return False
     later = evidence.after(rise.end + _DYING_SECONDS) or evidence.at(rise.end + _DYING_SECONDS)
-    earlier = evidence.at(rise.start)
+    earlier = _last_whole(evidence, process, rise)
     outside = _held_outside(earlier)
     # Something larger went away at that moment. Neighbours in another pid namespace show only like this.
     if outside is not None and outside - (_held_outside(later) or 0) > resident + RECORDER_BYTES:
