@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
+from tachograph import procfs
 from tachograph.record import layout
 
 HOST_WRITER = "target"  # of the events that are added from outside the container
@@ -14,8 +14,8 @@ def see_out(folder: str | None, now: float) -> None:
     """After `tacho stop`, it gets SIGTERM and the rest of the grace, as it would outside a container."""
     if os.getpid() != 1 or folder is None:
         return
-    hosts_events = Path(folder, HOST_WRITER + layout.EVENTS_SUFFIX)
-    if not hosts_events.exists() or b'"event":"stop"' not in hosts_events.read_bytes():
+    hosts_events = os.path.join(folder, HOST_WRITER + layout.EVENTS_SUFFIX)
+    if not os.path.exists(hosts_events) or b'"event":"stop"' not in procfs.read(hosts_events):
         return
     from tachograph.record.events import read_events
     from tachograph.recorder import stop

@@ -12,7 +12,7 @@ from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.record.events import Event
 from tachograph.record.tables import Cgroup
-from tachograph.recorder import linux, private_shm
+from tachograph.recorder import leftovers, linux, private_shm
 from tachograph.recorder.cgroup_reader import CgroupReader
 from tachograph.recorder.job_output import JobOutput
 from tachograph.recorder.limits import Limits
@@ -59,6 +59,8 @@ class Supervisor:
             ending = self._fail_to_start(error)
         else:
             ending = {"event": "exit", "status": self._wait()}
+            with self._harmlessly():
+                leftovers.see_out(self._session.folder, self._session.shared.now())
         with self._harmlessly():
             if self._share:
                 self._share.release()
