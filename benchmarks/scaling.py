@@ -8,6 +8,7 @@ measurements. It exits with 1 if a target is missed.
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -131,15 +132,26 @@ def output():
 
 
 def children():
-    def costs_at(count):
-        # Fifty at a time, each long enough to be seen.
-        job = f"seq {count} | xargs -r -P 50 -I _ sleep 0.3; touch done; read line"
-        with store() as tacho, recording(tacho, ["sh", "-c", job]) as ours:
-            until((tacho.folder / "done").exists, 300)
-            tacho.sampled()
-            return {"the recorder": (cpu_seconds(ours), memory(ours, b"Pss:"))}
+    """At one pace, and counted from the first child, since the cost of the recorder's start is noisy."""
+    usual = 1000
 
-    return compare("short-lived children", 500, costs_at)
+    def costs_of_a_run(count):
+        # A hundred at a time, each long enough to be seen.
+        job = f"echo > go; seq {count} | xargs -r -P 100 -I _ sleep 0.3; touch done; read line"
+        with store() as tacho:
+            os.mkfifo(tacho.folder / "go")
+            with recording(tacho, ["--interval", "0.1s", "sh", "-c", job]) as ours:
+                tacho.sampled(5)
+                before = cpu_seconds(ours)
+                (tacho.folder / "go").read_text()
+                until((tacho.folder / "done").exists, 300)
+                return cpu_seconds(ours) - before, memory(ours, b"Pss:")
+
+    def costs_at(count):
+        runs = [costs_of_a_run(count) for _ in range(3 if count == usual else 1)]
+        return {"the recorder": tuple(map(statistics.median, zip(*runs)))}
+
+    return compare("short-lived children", usual, costs_at)
 
 
 def generated_children():
