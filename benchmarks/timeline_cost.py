@@ -16,8 +16,8 @@ from urllib.request import Request, urlopen
 import polars as pl
 
 from benchmarks.recorder_cost import cpu_seconds, report
+from tachograph import procfs
 from tachograph.record.run import Run
-from tachograph.recorder import procfs
 from tachograph.targets.runs import recordings_of
 from tachograph.timeline import signals
 from tachograph.timeline.decode import Samples
@@ -107,7 +107,7 @@ def many_gpus(folder):
 
         def get(path):
             before = cpu_seconds([server.pid])
-            request = Request(f"{address}/api/runs{path}", headers={"Authorization": f"Bearer {token}"})
+            request = Request(f"{address}/page/runs{path}", headers={"Authorization": f"Bearer {token}"})
             with urlopen(request) as response:
                 content = response.read()
             print(

@@ -9,10 +9,11 @@ import httpx
 from playwright.sync_api import expect
 
 from tachograph.record import create, layout
-from tests.records import Record
+from tests.records import TOP_PID, Record
 from tests.rigs.command import Tacho
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>$data</b>"
+GPU_WAIT = {"text": "waiting for 1 whole GPU", "supervisor": 99, "supervisor_start_ticks": 1}
 
 
 class Server:
@@ -33,7 +34,7 @@ class Server:
         )
 
     def answer(self, path, **parameters):
-        response = self.request(f"/api/runs{path}", params=parameters)
+        response = self.request(f"/page/runs{path}", params=parameters)
         assert response.status_code == 200, response.text
         return response.json()
 
@@ -61,6 +62,10 @@ class Unstarted(Record):
     def event(self, time, kind, **fields):
         if kind not in ("start", "process"):
             super().event(time, kind, **fields)
+
+    def starts(self, time):
+        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
+        super().event(time, "start", pid=TOP_PID, name="python", start_ticks=1, **ours)
 
 
 def view_of(page):

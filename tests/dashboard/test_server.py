@@ -1,5 +1,6 @@
 """Who the server answers, and what it says to requests that it cannot meet."""
 
+import json
 import shutil
 import signal
 import socket
@@ -25,7 +26,7 @@ def server(tmp_path_factory):
 def test_every_route_wants_the_token(server):
     schema = server.request("/openapi.json").json()
     routes = [(method, path) for path, methods in schema["paths"].items() for method in methods]
-    assert {("get", "/metrics"), ("post", "/api/runs/{run}/profile")} < set(routes)
+    assert {("get", "/metrics"), ("post", "/page/runs/{run}/profile")} < set(routes)
     assert "markers" in schema["components"]["schemas"]["Timeline"]["properties"]
     for method, path in [*routes, ("get", "/"), ("get", "/openapi.json")]:
         assert server.request(path.format(run="done", capture="1"), method, {}).status_code == 401
@@ -34,6 +35,16 @@ def test_every_route_wants_the_token(server):
     page = server.request("/", headers={}, params={"token": server.token})
     assert (page.status_code, page.headers["referrer-policy"], page.cookies) == (200, "no-referrer", {})
     assert server.request("/metrics").headers["content-type"].startswith("text/plain")
+
+
+def test_the_stable_routes_are_few_and_answer_as_the_commands_do(server):
+    paths = server.request("/openapi.json").json()["paths"]
+    stable = {path for path in paths if any("stable" in route["tags"] for route in paths[path].values())}
+    assert stable == {"/api/runs", "/api/runs/{run}/verdict", "/metrics"}
+    assert all(path.startswith("/page/") for path in paths.keys() - stable)
+    [row] = [row for row in json.loads(server.tacho("ls", "--json").stdout) if row["id"] == "done"]
+    assert row in server.request("/api/runs").json()
+    assert server.request("/api/runs/done/verdict").json() == server.tacho.why("done")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +82,7 @@ def test_it_listens_on_one_loopback_address(server):
     ],
 )
 def test_refusals_say_why(server, path, body, status, words):
-    response = server.request(f"/api/runs{path}", "POST" if body else "GET", json=body)
+    response = server.request(f"/page/runs{path}", "POST" if body else "GET", json=body)
     assert (response.status_code, words in response.text) == (status, True), response.text
 
 

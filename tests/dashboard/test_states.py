@@ -9,12 +9,10 @@ from tachograph.errors import TachoError
 from tachograph.record.placement import Placement
 from tachograph.record.run import Run
 from tachograph.targets import runs as on_targets
-from tests.dashboard.rig import Unstarted, run_folder
+from tests.dashboard.rig import GPU_WAIT, Unstarted, run_folder
 from tests.rigs import sshd
 from tests.rigs.command import until
 from tests.rigs.network import loopback_only
-
-GPU_WAIT = {"text": "waiting for 1 whole GPU", "supervisor": 99, "supervisor_start_ticks": 1}
 
 
 @pytest.mark.parametrize(("event", "fields"), [("gpu_wait", GPU_WAIT), ("pending", {"text": "no node fits"})])

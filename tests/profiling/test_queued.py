@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.dashboard.rig import Unstarted, run_folder
-
-GPU_WAIT = {"text": "waiting for 1 whole GPU", "supervisor": 99, "supervisor_start_ticks": 1}
+from tests.dashboard.rig import GPU_WAIT, Unstarted, run_folder
 
 
 @pytest.mark.parametrize(

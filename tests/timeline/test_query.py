@@ -7,7 +7,9 @@ import pytest
 from tachograph.errors import TachoError
 from tachograph.record.metrics import CORE
 from tachograph.record.tables import Gpu, Host
+from tachograph.timeline.model import Stretch
 from tachograph.units import GIB, MIB
+from tests.dashboard.rig import GPU_WAIT, Unstarted
 from tests.long_records import gpu_node
 from tests.records import Record
 from tests.rigs.command import python
@@ -60,12 +62,9 @@ def test_a_thinned_stack_is_one_that_really_stood_so(spiky, pixels):
         return {sum(point) for point in zip(*layers) if None not in point}
 
     assert max(totals("processes")) == 10 * GIB
-    assert (
-        totals("container_memory")
-        == {16 * GIB}
-        == set(row(answer, "container_memory")["Limit"].values) - {None}
-    )
-    assert max(filter(None, row(answer, "container_memory")["Anonymous"].values)) == 10 * GIB
+    container = row(answer, "container_memory")
+    assert totals("container_memory") == {16 * GIB} == set(container["Limit"].values) - {None}
+    assert max(filter(None, container["Anonymous"].values)) == 10 * GIB
 
 
 def test_any_zoom_keeps_the_peaks_within_it_and_invents_none(spiky):
@@ -79,7 +78,8 @@ def test_any_zoom_keeps_the_peaks_within_it_and_invents_none(spiky):
 
 def test_a_close_zoom_gives_the_samples_themselves(spiky):
     answer = query(spiky, 4999.5, 5001.5)
-    assert answer.nodes[0].times == [4999, 5000, 5001, 5002] and not answer.nodes[0].is_thinned
+    assert answer.nodes[0].times == [4999, 5000, 5001, 5002]
+    assert row(answer, "host_memory")["Used"].high is None
     assert row(answer, "processes")["pid 100, python"].values == [GIB, 9 * GIB, GIB, GIB]
 
 
@@ -109,6 +109,26 @@ def test_a_long_interval_is_no_gap_but_a_dead_sampler_is(tmp_path):
     assert None not in row(answer, "host_memory")["Used"].values
 
 
+@pytest.mark.parametrize(("first_sample", "gaps"), [(601, []), (700, [Stretch(600, 700)])])
+def test_a_wait_in_the_queue_is_no_gap(tmp_path, first_sample, gaps):
+    record = Unstarted(tmp_path)
+    record.event(0, "gpu_wait", **GPU_WAIT)
+    record.starts(600)
+    for time in range(first_sample, 900):
+        record.sample(time)
+    for pixels in (10, 1000):
+        [node] = query(tmp_path, pixels=pixels).nodes
+        assert (node.queue, node.gaps) == (Stretch(0, 600), gaps)
+    [waiting], [working] = query(tmp_path, 100, 200).nodes, query(tmp_path, 800, 850).nodes
+    assert (waiting.queue, waiting.gaps, working.queue) == (Stretch(100, 200), [], None)
+
+
+def test_nor_is_a_pod_that_waits_for_a_node(tmp_path):
+    Unstarted(tmp_path).event(90, "pending", text="no node fits")
+    [node] = query(tmp_path).nodes
+    assert (node.queue, node.gaps) == (Stretch(0, 90), [])
+
+
 def test_many_short_lived_workers_still_add_up(tmp_path):
     record = Record(tmp_path)
     for key in range(1, 301):
@@ -129,11 +149,7 @@ def test_only_published_metrics_get_rows(tmp_path):
 
     assert tuple(published("core")) == CORE
     detailed = published("detailed", detailed=True)
-    assert (detailed["shm_used"], detailed["shm_percent"], detailed["proc_threads"]) == (
-        "bytes",
-        "percent",
-        "count",
-    )
+    assert detailed.items() > {"shm_used": "bytes", "shm_percent": "percent", "proc_threads": "count"}.items()
     assert published("off", collect=False) == {}
     assert row(query(tmp_path / "off"), "container_memory")
 
@@ -178,6 +194,18 @@ def test_a_real_kill_is_marked_where_memory_met_the_limit(tacho, confine):
     assert 0 < mark.time < kill.time <= answer.duration
     container = row(answer, "container_memory")
     assert 0 < peak(container["Anonymous"]) <= peak(container["Limit"]) == 200 * MIB
+
+
+def test_a_kill_by_a_frameworks_monitor_is_marked_as_its_own(tmp_path):
+    record = Record(tmp_path)
+    record.process(1)
+    for time in range(20):
+        record.sample(time, workers={1: GIB} if time < 10 else {})
+    record.prints(9.5, "Worker tcp://127.0.0.1:1 (pid=101) exceeded 95% memory budget. Restarting...\n")
+    record.process_ended(10, 1, None)
+    [kill] = [marker for marker in query(tmp_path).markers if marker.is_fault]
+    assert (kill.kind, kill.pid, kill.time) == ("kill", 101, 9.5)
+    assert kill.text.startswith("Dask's memory monitor killed")
 
 
 def test_a_run_without_samples_has_an_empty_timeline(tmp_path):

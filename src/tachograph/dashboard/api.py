@@ -1,4 +1,4 @@
-"""The JSON API. The page asks nothing else."""
+"""The JSON API. Later releases keep what `stable` answers; `page` changes with the page that asks it."""
 
 from typing import Annotated, Optional
 
@@ -7,10 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tachograph.dashboard import captures, flames
 from tachograph.dashboard.log import Log, read_log
-from tachograph.dashboard.overview import Explained, Overview, explained, overview
+from tachograph.dashboard.overview import Explained, Overview, RunRow, explained, overview
 from tachograph.dashboard.processes import ProcessTable, process_table
 from tachograph.dashboard.runs import RunList, Runs
 from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.verdict import Verdict
 from tachograph.errors import TachoError
 from tachograph.profiling.flame_graph import FlameGraph
 from tachograph.profiling.html_page import to_json
@@ -21,7 +22,8 @@ from tachograph.timeline.query import timeline
 
 _LONGEST_WINDOW_SECONDS = 300
 
-router = APIRouter(prefix="/api/runs")
+stable = APIRouter(prefix="/api/runs", tags=["stable"])
+page = APIRouter(prefix="/page/runs", tags=["for the page: may change in any release"])
 
 
 class Answer(Response):
@@ -73,22 +75,34 @@ class ProfileRequest(WhichProcess):
     native: bool = False
 
 
-@router.get("", response_model=RunList)
+@stable.get("", response_model=list[RunRow])
 def list_runs(runs: Shown) -> Answer:
+    """What `tacho ls --json` prints."""
+    return Answer(runs.listed().runs)
+
+
+@stable.get("/{run}/verdict", response_model=Verdict)
+def get_verdict(runs: Shown, run: TheRun, recordings: Recordings) -> Answer:
+    """What `tacho why --json` prints."""
+    return Answer(runs.remembered(diagnose, run, recordings))
+
+
+@page.get("", response_model=RunList)
+def get_run_list(runs: Shown) -> Answer:
     return Answer(runs.listed())
 
 
-@router.get("/{run}", response_model=Overview)
+@page.get("/{run}", response_model=Overview)
 def get_run(runs: Shown, run: TheRun, recordings: Recordings) -> Answer:
     return Answer(runs.remembered(overview, run, recordings))
 
 
-@router.get("/{run}/verdict", response_model=Explained)
-def get_verdict(runs: Shown, run: TheRun, recordings: Recordings) -> Answer:
+@page.get("/{run}/verdict", response_model=Explained)
+def get_explained_verdict(runs: Shown, run: TheRun, recordings: Recordings) -> Answer:
     return Answer(explained(runs.remembered(diagnose, run, recordings)))
 
 
-@router.get("/{run}/timeline", response_model=Timeline)
+@page.get("/{run}/timeline", response_model=Timeline)
 def get_timeline(
     runs: Shown,
     run: TheRun,
@@ -104,12 +118,12 @@ def get_timeline(
     return Answer(timeline(run, recordings, start, end, pixels, findings=found, nodes=node, measure=measure))
 
 
-@router.get("/{run}/held", response_model=FlameGraph)
+@page.get("/{run}/held", response_model=FlameGraph)
 def get_held(run: TheRun, recordings: Recordings, at: flames.HeldAt = "peak", node: NodeId = None) -> Answer:
     return Answer(flames.held(run, recordings, node, at))
 
 
-@router.get("/{run}/growth", response_model=FlameGraph)
+@page.get("/{run}/growth", response_model=FlameGraph)
 def get_growth(
     run: TheRun,
     recordings: Recordings,
@@ -120,12 +134,12 @@ def get_growth(
     return Answer(flames.growth(run, recordings, node, start, end))
 
 
-@router.get("/{run}/processes", response_model=ProcessTable)
+@page.get("/{run}/processes", response_model=ProcessTable)
 def get_processes(recordings: Recordings, node: NodeId = None) -> Answer:
     return Answer(process_table(recordings, node))
 
 
-@router.get("/{run}/log", response_model=Log)
+@page.get("/{run}/log", response_model=Log)
 def get_log(
     recordings: Recordings,
     node: NodeId = None,
@@ -136,7 +150,7 @@ def get_log(
     return Answer(read_log(recordings, node, search, last, limit))
 
 
-@router.post("/{run}/profile", response_model=captures.Capture)
+@page.post("/{run}/profile", response_model=captures.Capture)
 def take_profile(run: TheRun, recordings: Recordings, wanted: ProfileRequest) -> Answer:
     if wanted.native and not wanted.exact:
         raise TachoError("native frames need an exact profile: ask for both")
@@ -144,16 +158,16 @@ def take_profile(run: TheRun, recordings: Recordings, wanted: ProfileRequest) ->
     return Answer(captures.take(run, recordings, wanted.node, wanted.pid, window))
 
 
-@router.post("/{run}/stacks", response_model=captures.Capture)
+@page.post("/{run}/stacks", response_model=captures.Capture)
 def take_stacks(run: TheRun, recordings: Recordings, wanted: WhichProcess) -> Answer:
     return Answer(captures.take(run, recordings, wanted.node, wanted.pid, None))
 
 
-@router.get("/{run}/captures", response_model=list[captures.CaptureNote])
+@page.get("/{run}/captures", response_model=list[captures.CaptureNote])
 def list_captures(run: TheRun) -> Answer:
     return Answer(captures.notes(run))
 
 
-@router.get("/{run}/captures/{capture}", response_model=captures.Capture)
+@page.get("/{run}/captures/{capture}", response_model=captures.Capture)
 def get_capture(run: TheRun, capture: str) -> Answer:
     return Answer(captures.read(run, capture))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tachograph.diagnosis import gpus
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.verdict import Peak, Verdict
 from tachograph.errors import TachoError
+from tachograph.profiling.selection import is_waiting
 from tachograph.record.run import Recording, Run
 
 
@@ -59,7 +59,7 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
         started_at=run.created_at,
         duration=verdict.duration,
         cause=verdict.cause,
-        queued=any(_is_queued(found) for found in recordings if found.place.node == verdict.node),
+        queued=any(is_waiting(Evidence(it)) for it in recordings if it.place.node == verdict.node),
         out_of_reach=any(found.first("out_of_reach") for found in recordings),
         exit_code=verdict.exit_code,
         peak=verdict.peak,
@@ -70,11 +70,6 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
     return Overview(
         row, verdict.summary, sorted(nodes, key=lambda node: (node.name != verdict.node, node.name))
     )
-
-
-def _is_queued(recording: Recording) -> bool:
-    evidence = Evidence(recording)
-    return evidence.is_running and (gpus.is_queued(evidence) or bool(evidence.events("pending")))
 
 
 def explained(verdict: Verdict) -> Explained:

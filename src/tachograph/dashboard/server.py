@@ -44,7 +44,8 @@ def _application(runs: Runs) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the schema; `Guard` does the checking
     )
     app.state.runs = runs
-    app.include_router(api.router)
+    app.include_router(api.stable)
+    app.include_router(api.page)
     app.add_middleware(GZipMiddleware, compresslevel=1)  # it is often reached through a tunnel
 
     @app.get("/", include_in_schema=False)
@@ -55,7 +56,7 @@ def _application(runs: Runs) -> FastAPI:
     def plotly() -> Response:
         return Response(get_plotlyjs(), 200, {"cache-control": "private, max-age=86400"}, "text/javascript")
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=Response, tags=api.stable.tags)
     def metrics() -> Response:
         return Response(prometheus.exposition(runs.all()), media_type=prometheus.CONTENT_TYPE)
 

@@ -37,6 +37,8 @@ def write_perfetto(run: Run, recordings: list[Recording], destination: BinaryIO,
         slices: list[_Slice] = [(each.kind, each.label, each.time, each.end, each.text) for each in own]
         points = track.points(0, track.end, max(1, track.end * _GAP_RESOLUTION), is_detailed=False)
         slices += [("gap", "no samples", gap.start, gap.end, "") for gap in track.gaps(points, 0, track.end)]
+        if queue := track.queue(0, track.end):
+            slices.append(("wait", "queued", queue.start, queue.end, ""))
         for event in chain(_events(number, track.name, slices), _endings(number, track)):
             destination.write(separator + json.dumps(event).encode())
             separator = b",\n"

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from tachograph import procfs
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.gpus import is_queued
 from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.record.run import ProcessInfo, Recording, Run
-from tachograph.recorder import procfs, py_spy
+from tachograph.recorder import py_spy
 from tachograph.recorder.probes.roles import role_of, script_of
 from tachograph.targets.runs import recordings_of
 
@@ -96,7 +97,7 @@ def select(
     else:
         run = store.find(reference)
     groups = [_everything(found) for found in recordings_of(run) if node in (None, found.place.node)]
-    if all(_is_waiting(group.evidence) for group in groups) and (groups or run.is_starting):
+    if all(is_waiting(group.evidence) for group in groups) and (groups or run.is_starting):
         raise TachoError(f"{run.name} has not started yet: `tacho why {run.id}` tells what it waits for")
     if pid is None and pattern is None:
         return Selection(run, groups, is_whole_job=True)
@@ -166,7 +167,8 @@ def _everything(recording: Recording) -> Chosen:
     return chosen
 
 
-def _is_waiting(evidence: Evidence) -> bool:
+def is_waiting(evidence: Evidence) -> bool:
+    """For a GPU, or in a cluster for a node."""
     return is_queued(evidence) or (evidence.is_running and bool(evidence.events("pending")))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tachograph.diagnosis.evidence import Evidence, signal_name
-from tachograph.diagnosis.kills import Kill, oom_kills
+from tachograph.diagnosis.kills import Kill, monitors, oom_kills
 from tachograph.diagnosis.verdict import Finding
 from tachograph.record.marks import read_marks
 from tachograph.record.metrics import TOP_PROCESS
@@ -38,11 +38,11 @@ def routine(track: Track, start: float, end: float) -> Iterator[Marker]:
 
 
 def of_findings(tracks: list[Track], findings: Sequence[Finding]) -> Iterator[Marker]:
-    """One that is about the run as a whole spans its node's time."""
+    """One that is about the run as a whole spans the job's time on its node."""
     by_name = {track.name: track for track in reversed(tracks)}
     for finding in findings:
         if track := by_name.get(finding.node):
-            start, end = track.offset, round(track.end, 3)
+            start, end = round(track.left_queue_at, 3), round(track.end, 3)
             if finding.start is not None and finding.end is not None:
                 start, end = finding.start, finding.end
             label = finding.kind.replace("_", " ")
@@ -67,18 +67,25 @@ def _kills(track: Track) -> list[Kill]:
     counts = {
         ((recording.first(kind) or {}).get("cgroup") or {}).get("oom_kill") for kind in ("start", "exit")
     }
-    if not signs and len(counts - {None}) < 2:
+    has_kernel_kills = bool(signs) or len(counts - {None}) > 1
+    signs += [
+        event["time"]
+        for event in recording.events
+        if event["event"] == "process_ended" and event["id"] != TOP_PROCESS and event.get("status") != 0
+    ]
+    if not signs and not has_kernel_kills:
         return []
     state = len(recording.events), min(track.index.last_time, max(signs, default=0) + _SETTLING_SECONDS)
     known = _kills_found.get(recording.folder)
     if not known or known[0] != state:
-        known = _kills_found[recording.folder] = state, oom_kills(Evidence(recording))
+        find = oom_kills if has_kernel_kills else monitors.kills  # which spares reading the samples
+        known = _kills_found[recording.folder] = state, find(Evidence(recording))
     return known[1]
 
 
 def _of_kill(track: Track, kill: Kill) -> Marker:
     label, pid = "OOM kill", kill.process.pid if kill.process else None
-    text = f"The kernel killed {kill.victim_text}, for want of memory."
+    text = f"{kill.killer_text} killed {kill.victim_text}, for want of memory."
     if not kill.is_job:
         label, text = "OOM kill nearby", "The kernel killed a process that is not known to be the job's."
     return Marker("kill", _on_axis(track, kill.time), None, track.id, label, text, pid, kill.is_job)

@@ -45,9 +45,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Gap:
-    """A stretch without samples."""
-
+class Stretch:
     start: float
     end: float
 
@@ -58,11 +56,10 @@ class Node:
 
     id: str
     name: str
-    offset: float  # when its recorder started
     times: list[float]  # with a point of unknown values in each gap that is wide enough to see
-    is_thinned: bool
     rows: list[Row]
-    gaps: list[Gap]
+    gaps: list[Stretch]  # where samples are missing
+    queue: Stretch | None  # the part in view of its wait for a GPU or a node, in which none were due
 
 
 @dataclass(frozen=True)
@@ -102,13 +99,9 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class Timeline:
-    run: str
-    name: str
     started_at: float  # Unix seconds
     duration: float
     is_running: bool
-    start: float
-    end: float
     gpu_count: int
     nodes: list[Node]  # beside a heat map, only those asked for, or else its first
     markers: list[Marker]  # in order of time; of a node without rows, only faults and findings

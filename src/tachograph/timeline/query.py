@@ -51,13 +51,9 @@ def timeline(
     shown = _chosen(tracks, nodes) if nodes else tracks
     routine = [marker for track in shown for marker in markers.routine(track, start, end)]
     return Timeline(
-        run=run.id,
-        name=run.name,
         started_at=origin,
         duration=duration,
         is_running=any(track.is_running for track in tracks),
-        start=start,
-        end=end,
         gpu_count=gpu_count,
         nodes=[rows.node(track, start, end, pixels) for track in shown],
         markers=markers.within(

@@ -42,13 +42,14 @@ def node(track: Track, start: float, end: float, pixels: int) -> Node:
         Row("processes", "processes", "Memory by process", "bytes", _by_process(track, drawing, shown)),
         *_published_rows(drawing),
     ]
-    return Node(track.id, track.name, track.offset, times.round(3).tolist(), drawing.is_thinned, rows, gaps)
+    queue = track.queue(start, end)
+    return Node(track.id, track.name, times.round(3).tolist(), rows, gaps, queue)
 
 
 class _Drawing:
     def __init__(self, points: Points, breaks: NDArray[np.intp]) -> None:
         self.points = points
-        self.is_thinned = bool((points.spans[COUNT] > 1).any())
+        self._is_thinned = bool((points.spans[COUNT] > 1).any())
         self._breaks = breaks
 
     def series(
@@ -65,8 +66,8 @@ class _Drawing:
             return []
         is_level = style == "limit" or name in COUNTERS
         values = self.listed(found[HIGH if is_level else VALUE], unit)
-        low = self.listed(found[LOW], unit) if self.is_thinned and style == "line" else None
-        high = self.listed(found[HIGH], unit) if self.is_thinned and style != "limit" else None
+        low = self.listed(found[LOW], unit) if self._is_thinned and style == "line" else None
+        high = self.listed(found[HIGH], unit) if self._is_thinned and style != "limit" else None
         return [Series(name, label, style, values, low, high, pid)]
 
     def listed(self, values: NDArray[np.floating], unit: Unit) -> Values:

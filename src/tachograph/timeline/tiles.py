@@ -87,9 +87,8 @@ def save(path: Path, tile: Tile) -> None:
 def _write(path: Path, content: bytes) -> bool:
     index, draft = path.parent.parent, path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
-        if (
-            index.parent.stat().st_uid != os.geteuid()
-        ):  # the run's owner could not delete another user's files
+        # The run's owner could not delete another user's files.
+        if index.parent.stat().st_uid != os.geteuid():
             return False
         for folder in (index, path.parent):
             folder.mkdir(0o700, exist_ok=True)

@@ -9,7 +9,7 @@ import numpy as np
 from tachograph.record.events import Event
 from tachograph.record.run import ENDINGS, Recording, Run
 from tachograph.timeline.index import Index
-from tachograph.timeline.model import Gap
+from tachograph.timeline.model import Stretch
 from tachograph.timeline.points import LAST, WAIT, WAIT_END, Points
 
 
@@ -31,6 +31,14 @@ class Track:
         return self.offset + max([self.index.last_time, *(event["time"] for event in latest)])
 
     @cached_property
+    def left_queue_at(self) -> float:
+        """Its `offset` if it never waited, and its `end` if it has done nothing else."""
+        if not self.recording.first("gpu_wait", "pending"):
+            return self.offset
+        granted = self.recording.first("gpu_share", "start")
+        return min(self.offset + granted["time"], self.end) if granted else self.end
+
+    @cached_property
     def gpus(self) -> dict[int, Event]:
         return {event["id"]: event for event in self.recording.events if event["event"] == "gpu"}
 
@@ -38,7 +46,7 @@ class Track:
         """Their times are the recorder's own."""
         return self.index.points(start - self.offset, end - self.offset, step, is_detailed)
 
-    def gaps(self, points: Points, start: float, end: float) -> list[Gap]:
+    def gaps(self, points: Points, start: float, end: float) -> list[Stretch]:
         """Within one point, only the longest is known."""
         waits, ends = points.spans[[WAIT, WAIT_END]][:, points.spans[WAIT] > self.longest_wait]
         found = list(zip((ends - waits + self.offset).tolist(), (ends + self.offset).tolist()))
@@ -46,5 +54,18 @@ class Track:
         last = last if last > -np.inf else max(start, self.offset)
         if min(end, self.end) - last > self.longest_wait or not points.names:
             found.append((last, self.end))
-        clipped = [Gap(round(max(start, since), 3), round(min(end, until), 3)) for since, until in found]
-        return [gap for gap in clipped if gap.start < gap.end]
+        due = self.left_queue_at
+        missing = [
+            (max(since, due), until)
+            for since, until in found
+            if since >= due or until > due + self.longest_wait
+        ]
+        return [gap for stretch in missing if (gap := _clipped(*stretch, start, end))]
+
+    def queue(self, start: float, end: float) -> Stretch | None:
+        return _clipped(self.offset, self.left_queue_at, start, end)
+
+
+def _clipped(since: float, until: float, start: float, end: float) -> Stretch | None:
+    since, until = round(max(start, since), 3), round(min(end, until), 3)
+    return Stretch(since, until) if since < until else None

@@ -42,6 +42,7 @@ export class NodeRows {
     for (const [key, rows] of groups) this.rows.get(key).draw(rows.map((row) => this.coloured(row)), node.times, axis);
     fill(this.over,
       node.gaps.map((gap) => h(".gap", { style: axis.across(gap.start, gap.end) }, h("span", "no samples"))),
+      node.queue && h(".queue", { style: axis.across(node.queue.start, node.queue.end) }, h("span", "queued")),
       markers.filter((marker) => marker.node === node.id && axis.has(marker.time) && marker.kind !== "finding")
         .map((marker) => h(`.moment.${marker.kind}.${marker.is_fault ? "fault" : ""}`, { style: axis.at(marker.time) })));
   }

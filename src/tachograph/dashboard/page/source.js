@@ -10,7 +10,7 @@ export function useReport(given) {
   report = given;
 }
 
-/** `path` is below /api/runs. Throws an Error whose message is for the user. */
+/** `path` is below /page/runs. Throws an Error whose message is for the user. */
 export async function get(path, parameters = {}, signal = undefined) {
   if (report) return kept(path, parameters);
   const query = Object.entries(parameters).flatMap(([name, values]) =>
@@ -40,7 +40,7 @@ export const pathOf = (run) => `/${encodeURIComponent(run)}`;
 
 async function request(path, options) {
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-  const response = await fetch(`api/runs${path}`, { ...options, headers }).catch(() => {
+  const response = await fetch(`page/runs${path}`, { ...options, headers }).catch(() => {
     throw new Error(NO_SERVER);
   });
   if (response.ok) return response.json();

@@ -83,6 +83,7 @@ export class Timeline {
     arrange(this.sections, [data.heat_map && this.heat.element, ...[...this.nodes.values()].map((rows) => rows.element), nothing].filter(Boolean));
     if (data.heat_map) this.heat.draw(data, [...this.nodes.keys()], this.axis);
     for (const node of shown) this.nodes.get(node.id)?.draw(node, data.markers, this.axis);
+    this.element.classList.toggle("blank", !hasSamples);
     this.ruler.draw(data.markers, this.axis);
     this.shade(this.dragged);
     this.point(this.cursor !== null && this.axis.has(this.cursor) ? this.cursor : null, this.marker);
