@@ -24,7 +24,7 @@ from tests.profiling.rig import (
     script,
     start,
 )
-from tests.rigs.command import until
+from tests.rigs.command import python, until
 
 ASLEEP = "import sys; print('ready', flush=True); sys.stdin.readline(); print(bytearray(1000).count(0))"
 
@@ -41,10 +41,10 @@ def tools():
 def stranger(tmp_path):
     """Starts a process without tacho."""
 
-    def launch(code=LEAKY, python=sys.executable, within=(), **options):
+    def launch(code=LEAKY, python=sys.executable, within=()):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [*within, python, script(tmp_path, code)]
-        process = cleanup.enter_context(subprocess.Popen(command, text=True, **pipes, **options))
+        process = cleanup.enter_context(subprocess.Popen(command, text=True, **pipes))
         cleanup.callback(process.kill)
         assert process.stdout.readline()
         return process
@@ -67,17 +67,20 @@ def test_leaks_of_a_process_that_tacho_did_not_start(tacho, stranger):
     assert line["source"] == 'def leak(): kept.append(b"l" * size)'
     block = sys.getsizeof(b"l" * (256 << 10))
     assert any(stack["bytes"] % block < 4096 < stack["bytes"] for stack in profile["stacks"])
-    assert not any(line["file"] == "<string>" for line in profile["lines"])
+    assert {Path(line["file"]).name for line in profile["lines"]} == {"job.py"}  # and nothing of memray's
+    assert (profile["seconds"], profile["notes"]) == (1, [])
     assert not is_traced(process.pid)
     assert not list((tacho.folder / "scratch").iterdir())
     assert finish(process) == 0
 
 
 def test_native_frames_in_a_run_whose_sampler_goes_on(tacho):
-    job = start(tacho, LEAKY)
+    job = tacho.start("run", "--", *python(LEAKY))
+    assert job.stdout.readline()
+    until(lambda: tacho.recordings()[-1].processes)
     profile = answer(tacho, "profile", "--exact", "--native", "--duration", "1s")
     line = profile["lines"][0]
-    assert line["function"] == "churn"
+    assert (line["file"], line["function"]) == ("<string>", "churn")
     assert not line["stack"][0]["file"].endswith(".py")
     assert not line["stack"][0]["own"]
     after = answer(tacho, "profile")
@@ -124,7 +127,7 @@ def test_giving_up_on_a_process_leaves_no_breakpoint_in_it(stranger, tmp_path, m
     """It can fall asleep just after the check that it is awake."""
     process = stranger(ASLEEP)
     monkeypatch.setattr(memray_attach, "_require_awake", lambda pid: None)
-    monkeypatch.setattr(memray_attach, "_ATTACHING_SECONDS", 4)
+    monkeypatch.setattr(memray_attach, "_ATTACHING_SECONDS", 0.1)  # before gdb has even started
     with pytest.raises(TachoError, match="try again when it is busy"):
         memray_attach.Memray(process.pid).attach(tmp_path / "capture", 1, native=False)
     assert tracing.status_of(process.pid)["TracerPid"] == "0"
@@ -156,6 +159,7 @@ def test_each_missing_precondition_is_named(tacho, stranger, confine):
     assert "has slept" in reason(stranger(ASLEEP))
     suspended = stranger()
     suspended.send_signal(signal.SIGSTOP)
+    until(lambda: tracing.status_of(suspended.pid)["State"].startswith("T"))
     assert "suspended" in reason(suspended)
 
 

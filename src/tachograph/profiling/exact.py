@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.heap import model
 from tachograph.profiling import tracing
@@ -24,7 +25,6 @@ from tachograph.profiling.selection import Selection, listing, running_python
 from tachograph.record import machine
 from tachograph.record.heap import Frame, Holding
 from tachograph.record.run import ProcessInfo
-from tachograph.recorder import procfs
 from tachograph.units import GIB, MINUTE, format_duration, format_size
 
 _CAPTURE_NAME = "tacho-exact.memray"
@@ -38,7 +38,7 @@ def exact_profile(
     seconds: float,
     leaks: bool,
     native: bool,
-    on_attached: Callable[[ProcessInfo], None] = lambda process: None,
+    on_attached: Callable[[ProcessInfo], None],
 ) -> Profile:
     if seconds > _LONGEST_SECONDS:
         raise TachoError(
@@ -53,16 +53,17 @@ def exact_profile(
     with _capture_folder(process.pid) as folder:
         capture = folder / _CAPTURE_NAME
         try:
+            asked = time.monotonic()
             memray.attach(capture, whole_seconds, native)
-            began = time.monotonic()
+            began = time.monotonic()  # or, on a busy machine, seconds before this
             on_attached(process)
-            notes = _wait(memray, process, folder, began + whole_seconds)
+            notes = _wait(memray, process, folder, asked + whole_seconds, began + whole_seconds)
         except KeyboardInterrupt:
             if _is_tracing(process.pid):
                 with suppress(TachoError):  # it stops by itself in the end
                     memray.detach()
             raise
-        elapsed = min(whole_seconds, time.monotonic() - began)
+        elapsed = min(whole_seconds, time.monotonic() - began) if notes else whole_seconds
         holdings = _read(memray, process, capture, leaks)
     part = Part(machine.here().node, holdings, {process.pid: process.label})
     return Profile(selection.name, "leaks" if leaks else "allocated", [part], elapsed, True, notes)
@@ -112,22 +113,20 @@ def _is_tracing(pid: int) -> bool:
     return False
 
 
-def _wait(memray: Memray, process: ProcessInfo, folder: Path, until: float) -> list[str]:
+def _wait(memray: Memray, process: ProcessInfo, folder: Path, earliest: float, latest: float) -> list[str]:
     """Until the process closes the capture. Returns the notes on how that came about."""
     while _is_tracing(process.pid):
         if shutil.disk_usage(folder).free < _DISK_NEEDED:
             memray.detach()
             return ["Tracing was stopped early, because the capture was filling the disk."]
-        if time.monotonic() > until + _CLOSING_SECONDS:
+        if time.monotonic() > latest + _CLOSING_SECONDS:
             return [
                 f"The process was still being traced {format_duration(_CLOSING_SECONDS)} after the window. "
                 "It stops once it lets another Python thread run."
             ]
         time.sleep(0.05)
-    is_alive = procfs.is_alive(process.pid, process.start_ticks)
-    return (
-        [] if is_alive and time.monotonic() > until - 1 else ["The process ended or stopped tracing early."]
-    )
+    is_whole = procfs.is_alive(process.pid, process.start_ticks) and time.monotonic() >= earliest
+    return [] if is_whole else ["The process ended or stopped tracing early."]
 
 
 def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> list[Holding]:
@@ -144,9 +143,8 @@ def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> l
         raw = model.Frame(file, line or None, function)
         return Frame(*raw) if is_native else frames.describe(raw)
 
-    holdings = [
-        Holding(process.pid, tuple(frame(*raw) for raw in stack["frames"]), None, False, size, size)
-        for stack in json.loads(done.stdout.splitlines()[-1])
-        if (size := stack["bytes"])
+    return [
+        Holding(process.pid, tuple(frame(*raw) for raw in stack), None, False, size, size)
+        for stack, size in json.loads(done.stdout.splitlines()[-1])
+        if size
     ]
-    return sorted(holdings, key=lambda holding: -holding.size)

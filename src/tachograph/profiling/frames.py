@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
+from tachograph import procfs
 from tachograph.heap import model
 from tachograph.record import machine
 from tachograph.record.heap import Frame
-from tachograph.recorder import procfs
 from tachograph.recorder.source import Sources
 
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from tachograph import procfs
 from tachograph.errors import TachoError
-from tachograph.recorder import procfs, py_spy
+from tachograph.recorder import py_spy
 
 _AT_EXECFN = 31
 _DECIDING_IMPORTS = (

@@ -42,7 +42,7 @@ def current_profile(selection: Selection) -> Profile:
 
 
 def window_profile(
-    selection: Selection, seconds: float, leaks: bool, on_begun: Callable[[], None] = lambda: None
+    selection: Selection, seconds: float, leaks: bool, on_begun: Callable[[], None]
 ) -> Profile:
     """Watches all the chosen processes together, at a finer rate."""
     require_heap(selection)

@@ -17,15 +17,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tachograph import procfs
 from tachograph.errors import TachoError
 from tachograph.profiling import tracing
 from tachograph.profiling.interpreter import Interpreter, interpreter_of
-from tachograph.recorder import cgroups, procfs
+from tachograph.recorder import cgroups
 from tachograph.recorder.cgroup_reader import CgroupReader
 from tachograph.units import MIB, format_size
 
 _MEMORY_NEEDED, _PIDS_NEEDED = 64 * MIB, 4
-_WAKING_SECONDS, _ATTACHING_SECONDS, _RELEASING_SECONDS = 3, 20, 5
+_WAKING_SECONDS, _ATTACHING_SECONDS, _RELEASING_SECONDS = 3, 45, 30
 _INQUIRY = "import memray, sys; print(hasattr(sys, 'remote_exec'))"
 
 
@@ -71,18 +72,30 @@ class Memray:
                 raise TachoError(f"`{shlex.join(command)}` failed: {' '.join(output.read()[-400:].split())}")
 
     def _release(self, child: subprocess.Popen[bytes]) -> str:
-        status = tracing.status_of(self.pid)
-        debugger = int(status.get("TracerPid", 0))
-        # gdb interrupts the process with a SIGINT, which it can take back only if that is not blocked.
-        is_blocked = int(status.get("SigBlk", "0"), 16) >> signal.SIGINT - 1 & 1
         with suppress(OSError, subprocess.TimeoutExpired):
-            if debugger and os.getsid(debugger) == child.pid and self._method == "gdb" and not is_blocked:
-                os.kill(debugger, signal.SIGINT)
-            child.wait(_RELEASING_SECONDS)
-        outcome = f"process {self.pid} ran no Python for {_ATTACHING_SECONDS} s, so memray could not get in"
-        if child.returncode is None:
-            return f"{outcome}. It waits on until then: killing its debugger would kill the process."
+            if self._method == "gdb" and (gdb := self._waiting_debugger(child)):
+                os.kill(gdb, signal.SIGINT)
+                child.wait(_RELEASING_SECONDS)
+        outcome = f"memray did not get into process {self.pid} in {_ATTACHING_SECONDS} s"
+        if child.poll() is None:
+            return f"{outcome}. It waits until that runs Python: killing its debugger would kill the process."
         return f"{outcome}: try again when it is busy, or see where it waits with `tacho stacks`"
+
+    def _waiting_debugger(self, child: subprocess.Popen[bytes]) -> int | None:
+        """Its pid, once it only waits for a breakpoint. Until then it stops the process and calls into it."""
+        deadline, calm_polls = time.monotonic() + _RELEASING_SECONDS, 0
+        while child.poll() is None and time.monotonic() < deadline:
+            status = tracing.status_of(self.pid)
+            # gdb interrupts the process with a SIGINT, which it can take back only if that is not blocked.
+            if not status or int(status["SigBlk"], 16) >> signal.SIGINT - 1 & 1:
+                return None
+            debugger = int(status["TracerPid"])
+            is_ours = debugger and os.getsid(debugger) == child.pid
+            calm_polls = calm_polls + 1 if is_ours and not status["State"].startswith("t") else 0
+            if calm_polls == 10:
+                return debugger
+            time.sleep(0.1)
+        return None
 
 
 @contextmanager
