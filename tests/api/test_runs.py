@@ -20,8 +20,10 @@ def own_store(tacho, monkeypatch):
 
 def test_a_failing_job_gives_a_run_that_says_why(tacho):
     code = """
-        import os, tachograph
+        import os, pathlib, time, tachograph
         tachograph.mark("epoch " + os.environ["EPOCH"])
+        marks = pathlib.Path(os.environ["TACHO_MARKS"])  # a busy machine may write it after `mark` returns
+        while not marks.exists() or not marks.read_text(): time.sleep(0.01)
         raise KeyError("label")
     """
     wait = """until grep -qs '"event":"process"' "${TACHO_MARKS%/*}"/*.jsonl; do sleep 0.05; done"""

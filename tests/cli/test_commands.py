@@ -71,20 +71,8 @@ def test_errors_name_a_remedy(tacho, arguments):
 
 def test_the_verdict_has_the_contracts_fields(tacho):
     verdict = tacho.verdict_of(["false"])
-    contract = {
-        "run",
-        "cause",
-        "exit_code",
-        "summary",
-        "victim",
-        "killer",
-        "findings",
-        "holders",
-        "culprits",
-        "peak",
-        "suggested",
-    }
-    assert contract <= verdict.keys()
+    contract = "run cause exit_code summary victim killer findings holders culprits peak suggested"
+    assert set(contract.split()) <= verdict.keys()
     assert verdict["suggested"].keys() == {"memory", "cpus", "shm", "gpu_memory"}
 
 
@@ -158,15 +146,18 @@ def test_detach_reports_a_failed_start(tacho):
     assert (done.returncode, done.stdout) == (125, "") and "no-such-command" in done.stderr
 
 
-@pytest.mark.parametrize(("trap", "code"), [("", 143), ("trap '' TERM;", 137), ("trap 'exit 0' TERM;", 0)])
-def test_stop_ends_every_process(tacho, trap, code):
+@pytest.mark.parametrize(
+    ("trap", "grace", "code"),
+    [("", "60s", 143), ("trap '' TERM;", "500ms", 137), ("trap 'exit 0' TERM;", "60s", 0)],
+)
+def test_stop_ends_every_process(tacho, trap, grace, code):
     process = tacho.start(
-        "run", "--name", "long", "sh", "-c", trap + "(setsid sleep 60 & echo $!); sleep 60 & wait"
+        "run", "--name", "long", "sh", "-c", trap + "(setsid sleep 300 & echo $!); sleep 300 & wait"
     )
     orphan = int(process.stdout.readline())
     tacho.started()
-    assert tacho("stop", "long", "--grace", "500ms").returncode == 0
-    assert (tacho.why()["cause"], process.wait()) == ("stopped", code)
+    assert tacho("stop", "long", "--grace", grace).returncode == 0
+    assert (process.wait(), tacho.why()["cause"]) == (code, "stopped")
     assert not is_alive(orphan)
     assert "already ended" in tacho("stop", "long").stderr
 

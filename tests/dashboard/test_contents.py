@@ -11,7 +11,7 @@ from tachograph.errors import TachoError
 from tachograph.record.run import Run
 from tachograph.units import MIB
 from tests.dashboard.rig import Unstarted, run_folder
-from tests.profiling.rig import finish, refusal, start
+from tests.profiling.rig import finish, refusal, snapshot_with, start, step
 from tests.records import Record
 from tests.rigs.command import until
 
@@ -47,6 +47,7 @@ def test_the_log_splits_an_endless_line_and_says_what_is_missing(tacho):
 
 def test_growth_is_that_of_the_stretch_and_of_its_node(tacho):
     code = """
+        import os
         def early(): return b"e" * (64 << 20)
         def late(): return b"l" * (96 << 20)
         first = early()
@@ -54,17 +55,12 @@ def test_growth_is_that_of_the_stretch_and_of_its_node(tacho):
         input()
         second = late()
         input()
+        os._exit(0)  # or a last snapshot could see Python free both
     """
-
-    def snapshot_with(function):
-        state = tacho.recordings()[0].heap.last()
-        sizes = [held.size for held in state.holdings if held.stack and held.stack[0].function == function]
-        return sum(sizes) > 60 * MIB and state.time
-
     job = start(tacho, code)
-    between = until(lambda: snapshot_with("early"))
-    print(file=job.stdin, flush=True)
-    until(lambda: snapshot_with("late"))
+    between = snapshot_with(tacho, "early", 60).time
+    step(job)
+    snapshot_with(tacho, "late", 60)
     assert finish(job) == 0
     [real] = tacho.recordings()
     run = Run.open(real.folder.parents[1])
@@ -94,19 +90,11 @@ def test_growth_names_a_worker_that_ended_within_the_stretch(tacho):
         later = b"l" * (96 << 20)  # a new high, which brings a snapshot
         input()
     """
-
-    def workers():
-        return [
-            held
-            for held in tacho.recordings()[0].heap.last().holdings
-            if held.stack and held.stack[0].function == "work" and held.size > 40 * MIB
-        ]
-
     job = start(tacho, code)
-    print(file=job.stdin, flush=True)
-    pid = until(workers)[0].pid
-    snapshot = tacho.recordings()[0].heap.last().time
-    print(file=job.stdin, flush=True)
+    step(job)
+    snapshot = snapshot_with(tacho, "work", 40)
+    pid = until(lambda: tacho.recordings()[0].processes.get(1)).pid
+    step(job)
     until(lambda: any(process.ended for process in tacho.recordings()[0].processes.values()))
     until(lambda: not tacho.recordings()[0].heap.last().is_alive(pid))
     assert finish(job) == 0
@@ -117,7 +105,7 @@ def test_growth_names_a_worker_that_ended_within_the_stretch(tacho):
 
     [remark] = left_out(9999)
     assert f"pid {pid}, " in remark and "MiB of that at" in remark and remark.endswith("in work.")
-    assert not left_out(snapshot + 0.001)
+    assert not left_out(snapshot.time + 0.001)
 
 
 def assert_only_logs_tell(record, cause):
@@ -170,4 +158,4 @@ def test_a_report_without_logs_has_no_output_and_no_command_line(tacho, command)
 
 def test_a_report_that_cannot_be_written_is_refused(tacho):
     Record(run_folder(tacho, "done")).ends(1, 0)
-    assert "give -o another file" in refusal(tacho, "report", "-o", "no/such/folder.html")
+    assert "give -o a file" in refusal(tacho, "report", "-o", "no/such/folder.html")

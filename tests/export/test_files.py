@@ -86,6 +86,7 @@ def test_a_trace_has_counters_marks_and_gaps(tacho, folder):
         (["--to", "abc"], "--format mlflow"),
         (["--format", "wandb", "--to", "abc", "-o", "kept"], "leave out -o"),
         (["nope", "-o", "kept"], "tacho ls"),
+        (["-o", "kept/metrics.csv"], "give -o a file"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused_and_overwrite_nothing(tacho, flags, remedy):

@@ -29,6 +29,7 @@ def offline(tacho):
         "MLFLOW_ALLOW_FILE_STORE": "true",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "WANDB_MODE": "offline",
+        "WANDB__SERVICE_WAIT": "100",
         "WANDB_ERROR_REPORTING": "false",
     }
     with loopback_only():

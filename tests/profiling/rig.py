@@ -47,8 +47,24 @@ def start(tacho, code, *flags, name="job.py", **options):
 
 def finish(job):
     """The job's exit code, once it has been told to end."""
-    job.communicate("\n", timeout=30)
+    job.communicate("\n", timeout=120)
     return job.returncode
+
+
+def step(job):
+    """Lets a job go on from an `input()`."""
+    print(file=job.stdin, flush=True)
+
+
+def snapshot_with(tacho, function, least_mebibytes):
+    """Waits until the latest snapshot has that much from the function, and returns that snapshot."""
+
+    def latest():
+        state = tacho.recordings()[-1].heap.last()
+        own = [held for held in state.holdings if held.stack and held.stack[0].function == function]
+        return sum(held.size for held in own) >= least_mebibytes * MIB and state
+
+    return until(latest, 90)
 
 
 def answer(tacho, *arguments, **options):

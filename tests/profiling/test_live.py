@@ -1,11 +1,17 @@
 """Profiles from the sampler of a job that is running."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 
+from tachograph.heap import layout
+from tachograph.heap.file import HeapFile
+from tachograph.units import MIB
 from tests import needs
 from tests.profiling.rig import LEAKY, answer, finish, mebibytes, refusal, start
+from tests.rigs.command import until
 from tests.rigs.confinement import OWN_PIDS
 
 
@@ -34,13 +40,30 @@ def test_a_pid_finds_its_run_though_that_is_not_the_latest(tacho):
     assert answer(tacho, "profile", "--pid", pid)["run"] == "earlier"
 
 
-def test_a_window_is_exclusive_and_ends_with_its_process(tacho):
-    job = start(tacho, LEAKY)
-    first = tacho.start("profile", "--duration", "1h", "--json")
+def is_watched(tacho):
+    [path] = Path(tacho.started()["heap_folder"]).glob(f"*{layout.SUFFIX}")
+    with HeapFile(str(path), os.O_RDONLY) as file:
+        return file.header().window_until > 0
+
+
+def test_a_window_is_exclusive_ends_with_its_process_and_has_all_that_leaked(tacho):
+    code = """
+        import os
+        def leak(size): return [b"l" * size for _ in range(1600)]
+        table = bytearray(64 << 20)
+        print("ready", flush=True)
+        input()
+        kept = leak(32 << 10)
+        os._exit(0)
+    """
+    job = start(tacho, code)
+    first = tacho.start("profile", "--duration", "1h", "--leaks", "--json")
     assert "watching" in first.stderr.readline()
+    until(lambda: is_watched(tacho))
     assert "being profiled already" in refusal(tacho, "profile", "--duration", "1s")
     assert finish(job) == 0
     profile = json.loads(first.communicate()[0])
+    assert profile["bytes"] == pytest.approx(50 * MIB, rel=0.1)
     assert profile["seconds"] < 3600
     assert "ended after" in profile["notes"][0]
 

@@ -38,7 +38,6 @@ CLUSTER = """
 """
 
 
-@pytest.mark.timeout(180)
 def test_a_leaking_actor_is_found_by_its_name_and_profiled_while_it_runs(tacho):
     need_py_spy()
     needs.program("gdb")

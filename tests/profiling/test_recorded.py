@@ -1,6 +1,5 @@
 """Profiles of runs that have ended."""
 
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -8,40 +7,54 @@ import pytest
 from tachograph.diagnosis import heap
 from tachograph.profiling.recorded import recorded_profile
 from tachograph.profiling.selection import select
-from tests.profiling.rig import answer, mebibytes, refusal, script
-from tests.rigs.command import Tacho
+from tests.profiling.rig import answer, finish, mebibytes, refusal, script, snapshot_with, start, step
+from tests.rigs.command import Tacho, until
 
+# Each phase lasts until it is told to go on, and is busy meanwhile, so that snapshots keep coming.
 PHASES = """
-    import os, subprocess, sys, time
-    def work(seconds):
-        end = time.monotonic() + seconds
-        while time.monotonic() < end: sum(range(20000)); time.sleep(0.01)
+    import os, select, subprocess, sys
+    def work():
+        while not select.select([0], [], [], 0.01)[0]: sum(range(20000))
+        os.read(0, 1)
     def steady(): return b"s" * (40 * mebibyte)
     def spike(): return b"p" * (200 * mebibyte)
     def late(): return b"l" * (80 * mebibyte)
     mebibyte = 1 << 20
     table = steady()
+    print("ready", flush=True)
     subprocess.run([sys.executable, "helper.py"], env={**os.environ, "RANK": "1"})
-    subprocess.run([sys.executable, "-c", "import time; time.sleep(0.6)"], env={**os.environ, "RANK": "10"})
-    block = spike(); work(1.5); del block
-    kept = late(); work(2.5)
+    subprocess.run([sys.executable, "-c", "input()"], env={**os.environ, "RANK": "10"})
+    block = spike(); work(); del block
+    kept = late(); work()
     os._exit(0)
 """
 HELPER = """
-    import os, time
+    import os
     def helper(size): return b"h" * size
     block = helper(60 << 20)
-    time.sleep(1.5)
+    input()
     os._exit(0)
 """
 
 
 @pytest.fixture(scope="module")
 def ended(tmp_path_factory):
+    def has_role(role):
+        return any(process.role == role for process in tacho.recordings()[0].processes.values())
+
     with ExitStack() as cleanup:
         tacho = Tacho(tmp_path_factory.mktemp("ended"), cleanup)
         script(tacho.folder, HELPER, "helper.py")
-        assert tacho.run([sys.executable, script(tacho.folder, PHASES)], "--name", "phases").returncode == 0
+        job = start(tacho, PHASES, "--name", "phases")
+        snapshot_with(tacho, "helper", 54)
+        until(lambda: has_role("rank 1"))
+        step(job)
+        until(lambda: has_role("rank 10"))
+        step(job)
+        snapshot_with(tacho, "spike", 190)
+        step(job)
+        snapshot_with(tacho, "late", 72)
+        assert finish(job) == 0
         yield tacho
 
 
@@ -134,13 +147,15 @@ def test_a_run_with_no_python_has_an_empty_profile_in_every_format(tacho):
 
 
 def test_a_killed_process_is_shown_as_it_was_at_the_kill(tacho, confine):
-    job = """
-        import time
+    code = """
         def fatal(size): return b"f" * size
-        time.sleep(0.5)
+        print("ready", flush=True)
+        input()
         fatal(600 << 20)
     """
-    assert tacho.run([sys.executable, script(tacho.folder, job)], within=confine(memory="250Mi")).returncode
+    job = start(tacho, code, within=confine(memory="250Mi"))
+    tacho.sampled()
+    assert finish(job) == 137
     for choice in ([], ["--name", "job.py"]):
         line = answer(tacho, "profile", "--at", "end", *choice)["lines"][0]
         assert line["function"] == "fatal"

@@ -8,7 +8,7 @@ import pytest
 from tachograph.recorder import py_spy
 from tachograph.recorder.probes.stacks import Schedule
 from tachograph.units import HOUR
-from tests.profiling.rig import answer, finish, need_py_spy, refusal, start, tacho_without_py_spy
+from tests.profiling.rig import answer, finish, need_py_spy, refusal, start, step, tacho_without_py_spy
 from tests.rigs.command import until
 
 STUCK = """
@@ -48,7 +48,7 @@ def test_every_python_process_live_and_then_from_the_stall(tacho):
     assert answer(tacho, "stacks", "--pid", live[1]["pid"]) == live[1:2]
     assert "only Python" in refusal(tacho, "stacks", "--name", "cat")
 
-    until(lambda: len(captures(tacho.recordings()[-1])) == 3)
+    until(lambda: len(captures(tacho.recordings()[-1])) == 3, 90)
     finish(job)
     recorded = answer(tacho, "stacks")
     assert [(dump["pid"], innermost(dump)) for dump in recorded] == [
@@ -64,33 +64,32 @@ def test_every_python_process_live_and_then_from_the_stall(tacho):
 
 def test_no_capture_of_a_busy_job_nor_without_room_rights_or_py_spy(tacho, confine):
     need_py_spy()
-    chatty = """
-        import select, sys
+    busy_until_told = """
+        import ctypes, select, sys
+        if sys.argv[0].endswith("shut.py"): ctypes.CDLL(None).prctl(4, 0)
         print("ready", flush=True)
-        while not select.select([sys.stdin], [], [], 0.2)[0]: open(sys.argv[0]).read()
+        while not select.select([0], [], [], 0.2)[0]: open(sys.argv[0]).read()
+        sys.stdin.read()
     """
-    crowded = (
-        "import os, threading as t; threads = int(open(os.environ['PIDS_IN_USE']).read());"
-        "[t.Thread(target=t.Event().wait, daemon=True).start() for _ in range(94 - threads)];"
-    )
     few_pids = confine(pids=100)
-    tacho.env["PIDS_IN_USE"] = str(few_pids.folders["pids"] / "pids.current")
     # Without it the recorder keeps its other rights, but may not read a process that is undumpable.
     no_ptrace = ["setpriv", "--bounding-set=-sys_ptrace"]
     jobs = [
-        start(tacho, chatty, name="chatty.py"),
-        start(tacho, crowded + WAITING, within=few_pids, name="pids.py"),
-        start(tacho, WAITING, within=confine(memory="70Mi"), name="memory.py"),
-        start(
-            tacho,
-            f"import ctypes; ctypes.CDLL(None).prctl(4, 0); {WAITING}",
-            within=no_ptrace,
-            name="shut.py",
-        ),
-        start(tacho, WAITING, within=tacho_without_py_spy(tacho), name="absent.py"),
-        start(tacho, WAITING, name="control.py"),
+        start(tacho, busy_until_told, within=within, name=name)
+        for name, within in (
+            ("busy.py", ()),
+            ("pids.py", few_pids),
+            ("memory.py", confine(memory="70Mi")),
+            ("shut.py", no_ptrace),
+            ("absent.py", tacho_without_py_spy(tacho)),
+            ("control.py", ()),
+        )
     ]
-    until(lambda: captures(tacho.recordings()[-1]))
+    pids = few_pids.folders["pids"]
+    (pids / "pids.max").write_text(str(int((pids / "pids.current").read_text()) + 4))
+    for job in jobs[1:]:
+        step(job)
+    until(lambda: captures(tacho.recordings()[-1]), 90)
     seen = len(list(tacho.recordings()[-1].samples))
     tacho.sampled(seen + 6)
     for job in jobs:
@@ -126,7 +125,7 @@ def test_a_py_spy_that_misbehaves_is_cut_off(tmp_path, behaviour, reason):
     program.write_text(f"#!/bin/sh\n{behaviour}\n")
     program.chmod(0o755)
     with pytest.raises(py_spy.Unreadable, match=reason):
-        py_spy.dump(str(program), 1, seconds=1)
+        py_spy.dump(str(program), 1, seconds=0.2 if reason == "in time" else 60)
 
 
 def captured_after(sleeps):

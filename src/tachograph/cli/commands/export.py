@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
 from pathlib import Path
 
+from tachograph.cli import output_file
 from tachograph.cli.arguments import add_run
 from tachograph.errors import TachoError
+from tachograph.export.csv_file import write_csv
+from tachograph.export.parquet_file import write_parquet
+from tachograph.export.perfetto import write_perfetto
+from tachograph.export.trackers import to_mlflow, to_wandb
 from tachograph.record import store
 from tachograph.recorder.voice import say
 from tachograph.targets.runs import recordings_of
@@ -40,26 +44,20 @@ def _send(tracker: str, arguments: Namespace) -> None:
         raise TachoError(f"say which run of {tracker} to add to: --to {_TRACKERS[tracker]}")
     if arguments.output or arguments.all:
         raise TachoError(f"{tracker} gets the published metrics, and no file: leave out -o and --all")
-    from tachograph.export.trackers import to_mlflow, to_wandb
-
     run = store.find(arguments.run)
     say((to_mlflow if tracker == "mlflow" else to_wandb)(run, recordings_of(run), arguments.to))
 
 
 def _write(kind: str, arguments: Namespace) -> None:
-    to_stdout = arguments.output in (None, "-")
+    file = output_file.checked(arguments.output)
     if arguments.to:
         raise TachoError("--to names a run of another tool: add --format mlflow or --format wandb")
-    if kind == "parquet" and to_stdout and sys.stdout.isatty():
+    if kind == "parquet" and not file and sys.stdout.isatty():
         raise TachoError("Parquet is not text: name a file with -o")
     run = store.find(arguments.run)
     recordings = recordings_of(run)
-    from tachograph.export import csv_file, parquet_file, perfetto
-
-    with nullcontext(sys.stdout.buffer) if to_stdout else open(arguments.output, "wb") as file:
+    with output_file.opened(file) as output:
         if kind == "perfetto":
-            perfetto.write_perfetto(run, recordings, file, arguments.all)
+            write_perfetto(run, recordings, output, arguments.all)
         else:
-            (csv_file.write_csv if kind == "csv" else parquet_file.write_parquet)(
-                recordings, file, arguments.all
-            )
+            (write_csv if kind == "csv" else write_parquet)(recordings, output, arguments.all)

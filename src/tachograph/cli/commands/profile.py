@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from tachograph.cli import output_file
 from tachograph.cli.arguments import add_json, duration
 from tachograph.cli.commands.stacks import add_processes
 from tachograph.cli.verdict_text import printable
-from tachograph.errors import TachoError
 from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
 from tachograph.profiling.json_file import as_json
@@ -19,6 +18,7 @@ from tachograph.profiling.model import Profile
 from tachograph.profiling.on_demand import Which, Window, take_profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.profiling.recorded import Moment, recorded_profile
+from tachograph.recorder.voice import say
 from tachograph.units import DAY
 
 _FORMATS: dict[str, Callable[[Profile], str | bytes]] = {
@@ -54,34 +54,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     # All that can be refused is refused first, so that no time spent watching is lost.
     watches = arguments.duration is not None or arguments.leaks or arguments.exact
+    reads_record = arguments.at is not None or arguments.since is not None
     if arguments.native and not arguments.exact:
         arguments.refuse("--native needs --exact")
-    if watches and (arguments.at is not None or arguments.since is not None):
+    if watches and reads_record:
         arguments.refuse(
             "--at and --since read the record, so they can't go with --duration, --leaks or --exact"
         )
-    file = None if arguments.output in (None, "-") else Path(arguments.output)
+    file = output_file.checked(arguments.output)
     render = _FORMATS[_format(arguments, file)]
-    if file and (file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK)):
-        raise TachoError(f"cannot write {str(file)!r}: give -o a file in a folder that you may write to")
 
     which = Which(arguments.run, arguments.pid, arguments.name)
-    if arguments.at is not None or arguments.since is not None:
-        profile = recorded_profile(
-            which.select(), "end" if arguments.at is None else arguments.at, arguments.since
-        )
+    if reads_record:
+        at: Moment = "end" if arguments.at is None else arguments.at
+        profile = recorded_profile(which.select(), at, arguments.since)
     else:
-        window = Window(
-            arguments.duration or Window.seconds, arguments.leaks, arguments.exact, arguments.native
-        )
+        seconds = arguments.duration or Window.seconds
+        window = Window(seconds, arguments.leaks, arguments.exact, arguments.native)
         profile = take_profile(which, window if watches else None, _say)
     content = render(profile)
-    encoded = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+    with output_file.opened(file) as output:
+        output.write(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
     if file:
-        file.write_bytes(encoded)
         _say(f"wrote {file}: {profile.summary}")
-    else:
-        sys.stdout.buffer.write(encoded)
 
 
 def _format(arguments: Namespace, file: Path | None) -> str:
@@ -115,4 +110,4 @@ def _window(text: str) -> float:
 
 
 def _say(text: str) -> None:
-    print(printable(f"tacho: {text}"), file=sys.stderr)
+    say(printable(text))

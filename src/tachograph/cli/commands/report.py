@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
+from tachograph.cli import output_file
 from tachograph.cli.arguments import add_run
 from tachograph.cli.verdict_text import printable
 from tachograph.dashboard.report import report_html
-from tachograph.errors import TachoError
 from tachograph.record import store
+from tachograph.recorder.voice import say
 from tachograph.units import format_size
 
 
@@ -23,15 +22,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    file = output_file.checked(arguments.output)
     page = report_html(store.find(arguments.run), logs=not arguments.no_logs).encode(errors="replace")
-    if arguments.output == "-":
-        sys.stdout.buffer.write(page)
-        return
-    try:
-        Path(arguments.output).write_bytes(page)
-    except OSError as error:
-        raise TachoError(
-            f"cannot write {arguments.output!r} ({error.strerror}): give -o another file"
-        ) from None
-    caution = "" if arguments.no_logs else " It has the job's output and command: --no-logs leaves them out."
-    print(printable(f"tacho: wrote {arguments.output} ({format_size(len(page))}).{caution}"), file=sys.stderr)
+    with output_file.opened(file) as output:
+        output.write(page)
+    if file:
+        caution = " It has the job's output and command: --no-logs leaves them out." * (not arguments.no_logs)
+        say(printable(f"wrote {file} ({format_size(len(page))}).{caution}"))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import secrets
 import socket
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from urllib.parse import quote
 
+from tachograph.dashboard.runs import Runs
+from tachograph.dashboard.server import serve
 from tachograph.errors import TachoError
 from tachograph.record import store
+from tachograph.recorder.voice import say
 
 _SHORTEST_TOKEN = 16
 
@@ -33,17 +35,11 @@ def execute(arguments: Namespace) -> None:
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise TachoError(f"cannot use port {arguments.port} ({reason}): give another --port") from None
-
-    from tachograph.dashboard.runs import Runs
-    from tachograph.dashboard.server import serve
-
     port = listener.getsockname()[1]
     view = f"#run={quote(run.id, safe='')}" if run else ""
     print(f"http://127.0.0.1:{port}/?token={quote(token, safe='')}{view}", flush=True)
     tunnel = f"ssh -L {port}:127.0.0.1:{port} {socket.gethostname()}"
-    print(
-        f"tacho: open that address; from another machine, after `{tunnel}`. Ctrl-C ends it.", file=sys.stderr
-    )
+    say(f"open that address; from another machine, after `{tunnel}`. Ctrl-C ends it.")
     serve(listener, Runs(run), token)
 
 
