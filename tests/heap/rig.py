@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 from tachograph.heap import preload
+from tachograph.heap.file import HeapFile
 from tachograph.heap.watcher import read_heaps
 from tests import needs
+from tests.rigs.command import until
 
 MIB = 1 << 20
 HERE = Path(__file__).parent
@@ -19,7 +21,8 @@ RIGS = HERE.parents[1] / ".rigs"
 PACKAGE = Path(preload.__file__).parent
 VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 
-# Every job starts with this. pause() tells the test that the job is ready, and waits for it.
+# Every job starts with this. pause() tells the test that the job is ready, and waits for it. Once it has
+# spoken it allocates and frees nothing, so the test reads a heap that stands still.
 PRELUDE = """\
 import ctypes, os, sys
 MIB = 1 << 20
@@ -33,8 +36,10 @@ for name, arguments in dict(
 ).items():
     getattr(libc, name).argtypes, getattr(libc, name).restype = arguments, pointer
 def pause(*words):
-    print(*words or ["ready"], flush=True)
-    sys.stdin.readline()
+    line = " ".join(map(str, words or ["ready"])).encode() + os.linesep.encode()
+    wait, answer = sys.stdin.buffer.raw.readinto, bytearray(1)
+    os.write(1, line)
+    wait(answer)
 """
 
 
@@ -78,23 +83,28 @@ class Job:
         assert words, f"the job ended with {self.process.wait()}: {self._errors.read_text()}"
         return words
 
-    def resume(self):
+    def step(self):
         self.process.stdin.write("\n")
         self.process.stdin.flush()
-
-    def step(self):
-        self.resume()
         return self.paused()
 
     def finish(self):
         """Let the job end, check that it did so cleanly, and return the rest of its output."""
         output, _ = self.process.communicate()
-        assert (self.process.returncode, self._errors.read_text()) == (0, "")
+        assert (self.wait(), self._errors.read_text()) == (0, "")
         return output
 
     def kill(self):
         self.process.kill()
+        self.wait()
+
+    def wait(self):
+        """Until its heap file is free too: whoever is reading its /proc entry keeps its mappings alive."""
         self.process.wait()
+        for path in glob.glob(f"{self.folder}/{self.pid}-*.heap"):
+            with HeapFile(path) as file:
+                until(lambda: not file.in_use())
+        return self.process.returncode
 
     def heap(self, pid=None):
         [heap] = [heap for heap in read_heaps(self.folder) if heap.pid == int(pid or self.pid)]

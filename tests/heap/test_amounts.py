@@ -142,6 +142,10 @@ def test_memory_shared_with_a_forked_child_is_still_resident(jobs):
     assert resident(job, "here") == about(100 * MIB)
 
 
+def latest_to_allocate(heap):
+    return max((site for site in heap.sites if site.newest), key=lambda site: site.newest.time)
+
+
 def test_residency_follows_touching_and_outlasts_the_process(jobs):
     job = jobs.ready("""
         block = libc.malloc(200 * MIB)  # steady
@@ -160,7 +164,7 @@ def test_residency_follows_touching_and_outlasts_the_process(jobs):
     job.kill()
     [final] = watcher.poll()
     assert resident(job, "steady", final.sites) == about(200 * MIB)
-    spike = final.recent()[0]
+    spike = latest_to_allocate(final)
     assert spike in job.sites("spike", final.sites)
     assert (spike.resident, spike.newest.size) == (None, 300 * MIB)
     assert before < spike.newest.time < time.clock_gettime(time.CLOCK_BOOTTIME)
@@ -179,8 +183,8 @@ def test_an_allocation_that_never_returned_is_recorded(jobs, tmp_path):
     """)
     fatal = rig.compile_c(tmp_path / "fatal.so", "-shared", "-fPIC", source)
     job = jobs.start("libc.calloc(333, MIB)  # here", env={"LD_PRELOAD": f"{jobs.library}:{fatal}"})
-    assert job.process.wait() == -9
-    assert job.heap().recent()[0] in job.sites("here")
+    assert job.wait() == -9
+    assert latest_to_allocate(job.heap()) in job.sites("here")
     assert job.held("here") == about(333 * MIB)
 
 
@@ -206,7 +210,7 @@ def test_memory_that_glibc_keeps_after_free(jobs, awkward, where):
 
 def test_every_site_is_measured_in_turn_while_large_ones_keep_changing(jobs):
     small = "\n".join(["libc.malloc(2 * MIB)"] * 10)
-    job = jobs.ready(f"{small}\nwhile True:\n" + "    libc.malloc(500 * MIB)\n" * 4 + "    pause()")
+    job = jobs.ready(f"{small}\nfor _ in range(11):\n" + "    libc.malloc(500 * MIB)\n" * 4 + "    pause()")
     watcher = HeapWatcher(jobs.folder, min_bytes=2 * MIB, probes=4)
     unmeasured = []
     for _ in range(10):

@@ -40,7 +40,6 @@ def test_random_damage_to_a_live_processs_file(job, tmp_path):
             for heap in read_heaps(str(folder)):
                 outcomes.add(any(note.kind == "damaged" for note in heap.notes))
                 assert all(0 <= (site.resident or 0) <= site.bytes for site in heap.sites)
-                assert len(heap.recent()) <= len(heap.sites)
             assert (allocator_retention(str(folder), job.pid) or 0) >= 0
             for spot in spots:
                 os.pwrite(file.fd, intact[spot : spot + 8], spot)

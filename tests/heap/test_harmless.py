@@ -16,7 +16,7 @@ from tests.heap import rig
 from tests.heap.rig import MIB, about
 
 STRESS = """
-    import threading, warnings
+    import threading, time, warnings
     warnings.simplefilter("ignore")
     awkward = ctypes.CDLL({awkward!r})
     def work(seed):
@@ -33,6 +33,8 @@ STRESS = """
         assert os.wait()[1] == 0
     for thread in threads:
         thread.join()
+        while os.path.exists(f"/proc/self/task/{{thread.native_id}}"):  # it still frees after the join
+            time.sleep(0.001)
     awkward.map_in_signal_handlers(0)
     pause()
 """
@@ -82,13 +84,13 @@ def test_an_allocator_put_ahead_of_the_sampler(jobs, allocator):
 @pytest.mark.parametrize("name", rig.VERSIONS)
 def test_shutdown_while_daemon_threads_allocate(jobs, awkward, name):
     source = f"""
-        import threading, time
-        awkward = ctypes.CDLL({awkward!r})
+        import threading
+        awkward, deep = ctypes.CDLL({awkward!r}), threading.Semaphore(0)
         def descend(depth):
-            descend(depth - 1) if depth else awkward.churn(1, 10**9)
+            descend(depth - 1) if depth else (deep.release(), awkward.churn(1, 10**9))
         for _ in range(4):
             threading.Thread(target=descend, args=(800,), daemon=True).start()
-        time.sleep(0.02)
+            deep.acquire()
         print("done")
     """
     for _ in range(8):
@@ -97,13 +99,15 @@ def test_shutdown_while_daemon_threads_allocate(jobs, awkward, name):
 
 def test_a_kill_at_any_instant_leaves_a_readable_file(jobs, awkward):
     source = f"""
-        import threading
+        import signal, threading
+        signal.alarm(300)
         awkward = ctypes.CDLL({awkward!r})
         libc.malloc(100 * MIB)  # steady
         threading.Thread(target=awkward.churn, args=(1, 10**9)).start()
         print("ready", flush=True)
         for number in range(10**9):
-            exec(compile("bytearray(MIB)", str(number), "exec"))
+            name = str(number % 3000)  # too few to fill a table, however late the kill
+            exec(compile("bytearray(MIB)", name, "exec"))
     """
     chance, watcher = random.Random(1), HeapWatcher(jobs.folder)
     for _ in range(40):

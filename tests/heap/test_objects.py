@@ -11,7 +11,7 @@ BESIDE_SCRATCH = """
     for _ in range(150):
         scratch = [b"s" * size for size in [400] * 20_000]  # scratch
         del scratch
-        kept.extend(b"k" * size for size in [400] * 1000)  # keeps
+        kept.extend(b"k" * size for size in [400] * 2500)  # keeps
     pause()
     kept.clear()
     pause()
@@ -21,7 +21,7 @@ BESIDE_SCRATCH = """
 @pytest.mark.parametrize("version", rig.VERSIONS)
 def test_the_line_whose_objects_stay_is_charged(jobs, version):
     job = jobs.ready(BESIDE_SCRATCH, rig.python(version))
-    assert job.held("keeps") == about(150_000 * 448)
+    assert job.held("keeps") == about(150 * 2500 * 448)
     assert job.held("scratch") < 2 * MIB
     assert sum(site.small_objects for site in job.sites("keeps")) < MIB
     job.step()
@@ -39,6 +39,7 @@ def test_kinds_that_the_interpreter_reuses_are_marked(jobs, version):
             lists[at] = []  # lists
             dicts[at] = {"key": count}  # dicts
             strings[at] = str(at)  # strings
+        later = [str(at) for at in range(100_000)]  # a sample is sorted when the next is taken
         pause()
     """
     job = jobs.ready(source, rig.python(version))
@@ -85,7 +86,7 @@ def test_an_object_counts_once_however_it_came_by_its_size(jobs, allocator):
         api = ctypes.pythonapi
         api.PyMem_Malloc.restype = api.PyMem_Calloc.restype = api.PyMem_Realloc.restype = pointer
         api.PyMem_Realloc.argtypes = pointer, size_t
-        for _ in range(120_000):
+        for _ in range(280_000):
             api.PyMem_Calloc(5, 100)  # zeroed
             api.PyMem_Realloc(api.PyMem_Malloc(20), 500)  # grown
             api.PyMem_Realloc(api.PyMem_Malloc(600), 500)  # shrunk
@@ -93,7 +94,7 @@ def test_an_object_counts_once_however_it_came_by_its_size(jobs, allocator):
         pause()
     """
     job = jobs.ready(source, env={"PYTHONMALLOC": allocator})
-    assert [job.held(mark) for mark in ("zeroed", "grown", "shrunk", "large")] == [about(120_000 * 510)] * 4
+    assert [job.held(mark) for mark in ("zeroed", "grown", "shrunk", "large")] == [about(280_000 * 510)] * 4
 
 
 def test_where_the_hooks_are_replaced_arenas_count_and_are_marked(jobs):

@@ -176,6 +176,24 @@ def test_code_at_a_reused_address_is_not_mistaken_for_its_predecessor(jobs, name
     assert found == {number: number for number in range(100, 400)}
 
 
+@pytest.mark.parametrize("name", rig.VERSIONS)
+def test_lines_of_long_code_are_right_in_any_order(jobs, name):
+    """Each pass goes back up the code, and each version of it may take the address of the one before."""
+    source = """
+        for version in range(4):
+            lines = ["for turn in range(3):"]
+            for at in range(300):
+                lines += [""] * (at * version % 7) + [""] * 300 * (at == 150)
+                lines += [f" if turn == {at % 3}: libc.malloc(MIB + {len(lines) + 1})"]
+            exec(compile("\\n".join(lines), "long.py", "exec"))
+        pause()
+    """
+    sites = jobs.ready(source, rig.python(name)).heap().sites
+    found = [site for site in sites if site.newest and site.library.startswith("libffi")]
+    assert sum(site.bytes // MIB for site in found) == 1200
+    assert [site.stack[0].line for site in found] == [site.newest.size - MIB for site in found]
+
+
 def test_greenlets(jobs):
     job = jobs.ready("""
         import greenlet

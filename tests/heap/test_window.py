@@ -11,7 +11,9 @@ import pytest
 from tachograph.heap import window
 from tachograph.heap.file import HeapFile
 from tests.heap.rig import MIB, about
+from tests.rigs.command import until
 
+LONG = 200
 SOURCE = """
     before = bytearray(100 * MIB)  # before
     pause()
@@ -33,17 +35,18 @@ def is_open(job):
     return header(job).window_until > time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
-def wait_until(condition):
-    while not condition():
-        time.sleep(0.01)
+@pytest.fixture
+def long_lease(monkeypatch):
+    """So that the window stays open, however late its thread comes to renew it."""
+    monkeypatch.setattr(window, "_LEASE_SECONDS", LONG)
 
 
-def test_reports_what_the_window_allocated_and_what_it_leaked(jobs):
+def test_reports_what_the_window_allocated_and_what_it_leaked(jobs, long_lease):
     job = jobs.ready(SOURCE)
     with ThreadPoolExecutor() as pool:
-        watching = pool.submit(window.watch, jobs.folder, job.pid, 100)
+        watching = pool.submit(window.watch, jobs.folder, job.pid, LONG)
         try:
-            wait_until(lambda: is_open(job))
+            until(lambda: is_open(job))
             with pytest.raises(OSError, match="being profiled already"):
                 window.watch(jobs.folder, job.pid, 1)
             job.step()
@@ -59,12 +62,13 @@ def test_reports_what_the_window_allocated_and_what_it_leaked(jobs):
     assert not seen.alive
 
 
-def test_a_later_window_leaves_out_an_earlier_ones_leaks(jobs):
-    job = jobs.ready("while True: pause(); libc.malloc(50 * MIB)  # here")
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(window.watch, jobs.folder, job.pid, 2)
-        wait_until(lambda: is_open(job))
+def test_a_later_window_leaves_out_an_earlier_ones_leaks(jobs, long_lease, monkeypatch):
+    job = jobs.ready("pause()\nlibc.malloc(50 * MIB)  # here\npause()")
+    with monkeypatch.context() as clock, ThreadPoolExecutor() as pool:
+        first = pool.submit(window.watch, jobs.folder, job.pid, LONG)
+        until(lambda: is_open(job))
         job.step()
+        clock.setattr(window, "_now", lambda: time.clock_gettime(time.CLOCK_BOOTTIME) + LONG)
     second = window.watch(jobs.folder, job.pid, 0.1)
     assert job.held("here", first.result().leaked) == about(50 * MIB)
     assert (second.seconds, second.alive, second.allocated, second.leaked) == (0.1, True, (), ())
@@ -72,13 +76,13 @@ def test_a_later_window_leaves_out_an_earlier_ones_leaks(jobs):
 
 def test_the_rate_reverts_when_the_profiler_is_killed(jobs):
     job = jobs.ready(SOURCE)
-    code = f"from tachograph.heap.window import watch; watch({jobs.folder!r}, {job.pid}, 3600)"
+    code = f"from tachograph.heap.window import watch; watch({jobs.folder!r}, {job.pid}, {LONG})"
     with subprocess.Popen([sys.executable, "-c", code]) as profiler:
         try:
-            wait_until(lambda: is_open(job))
+            until(lambda: is_open(job))
         finally:
             profiler.kill()
-    wait_until(lambda: not is_open(job))
+    until(lambda: not is_open(job))
     job.step()
     assert header(job).samples_used < 200
 
