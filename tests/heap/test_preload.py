@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tachograph import procfs
 from tachograph.heap import places, preload
 from tests import needs
 from tests.heap import rig
@@ -82,16 +83,17 @@ def test_passes_over_noexec_small_and_memory_backed_mounts(tmp_path):
 
 def test_sweeps_only_folders_that_are_ownerless_idle_and_unused(scratch, jobs):
     root = Path(jobs.folder).parent
-    ended = subprocess.Popen(["true"])
-    ended.wait()
-    idle, used = root / f"{ended.pid}-idle", root / f"{ended.pid}-used"
+    no_such_pid = 1 << 22
+    idle, used = root / f"{no_such_pid}-idle", root / f"{no_such_pid}-used"
     for folder in idle, used:
         folder.mkdir()
     jobs.start("", env={preload.FOLDER_VARIABLE: str(idle)}).finish()
     jobs.ready("pause()", env={preload.FOLDER_VARIABLE: str(used)})
     preload.sweep()
     assert set(root.iterdir()) == {Path(jobs.folder), idle, used}
-    preload.sweep(keep_seconds=0)
+    for path in root.rglob("*"):
+        os.utime(path, (0, 0))
+    preload.sweep()
     assert set(root.iterdir()) == {Path(jobs.folder), used}
 
 
@@ -99,9 +101,11 @@ def test_works_from_a_zipapp_on_python_3_9_with_light_imports(tmp_path):
     shutil.copytree(
         rig.PACKAGE, tmp_path / "app/tachograph/heap", ignore=shutil.ignore_patterns("__pycache__")
     )
+    shutil.copy(procfs.__file__, tmp_path / "app/tachograph")
     (tmp_path / "app/tachograph/__init__.py").touch()
     (tmp_path / "app/__main__.py").write_text("""if True:
         import os, sys
+        import tachograph.procfs  # the recorder has it already
         before = set(sys.modules)
         from tachograph.heap import preload
         env, folder = preload.prepare(dict(os.environ))
@@ -115,5 +119,5 @@ def test_works_from_a_zipapp_on_python_3_9_with_light_imports(tmp_path):
     zipapp.create_archive(tmp_path / "app", tmp_path / "app.pyz")
     output = subprocess.check_output([rig.python("3.9"), tmp_path / "app.pyz", rig.python("3.14")], text=True)
     imported, stack = output.splitlines()
-    assert set(ast.literal_eval(imported)) <= {"__future__", "binascii"}
+    assert set(ast.literal_eval(imported)) <= {"binascii"}
     assert stack == "(Frame(file='<string>', line=1, function='<module>'),)"

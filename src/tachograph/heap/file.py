@@ -96,6 +96,11 @@ def identity(name: str) -> tuple[int, int] | None:
     return (int(pid), int(start_time)) if ours else None
 
 
+def path_of(folder: str, pid: int) -> str:
+    """Where a running process has its heap file."""
+    return os.path.join(folder, f"{pid}-{proc.start_time(pid)}{layout.SUFFIX}")
+
+
 class HeapFile:
     def __init__(self, path: str, mode: int = os.O_RDONLY) -> None:
         self.fd = os.open(path, mode | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -118,10 +123,8 @@ class HeapFile:
             return True
         fcntl.flock(self.fd, fcntl.LOCK_UN)
         # On overlayfs, as in most containers, the mapping does not keep the lock.
-        owner, address = (
-            identity(self._name),
-            int.from_bytes(os.pread(self.fd, 8, layout.MAPPED_AT), "little"),
-        )
+        owner = identity(self._name)
+        address = int.from_bytes(os.pread(self.fd, 8, layout.MAPPED_AT), "little")
         return owner is not None and proc.has_mapped(*owner, address, layout.FILE_SIZE, self._name)
 
     def header(self) -> Header | None:
@@ -164,14 +167,8 @@ class HeapFile:
                 stack.append(OMITTED)
         library = sys.intern(self._text(library_at).removesuffix(" (deleted)")) if library_at else None
         arena = kind == layout.KIND_LIBRARY_MAPPING and not (library or "").startswith(_MAPS_ON_REQUEST)
-        return Origin(
-            _shared(tuple(stack)),
-            library,
-            arena,
-            size_class == 0,
-            window_id,
-            kind == layout.KIND_REUSED,
-        )
+        is_reused = kind == layout.KIND_REUSED
+        return Origin(_shared(tuple(stack)), library, arena, size_class == 0, window_id, is_reused)
 
     def newest(self, counters: Counters) -> Allocation | None:
         if not counters.newest_sample:
@@ -204,18 +201,14 @@ class HeapFile:
         return set(memoryview(table).cast("I")) - {0}
 
     def _block(self, index: int) -> Block:
-        block = Block._make(
-            _SAMPLE.unpack(self._read(layout.SAMPLES_AT + index * _SAMPLE.size, _SAMPLE.size))
-        )
+        block = Block._make(self._entry(layout.SAMPLES_AT, _SAMPLE, index))
         if index >= layout.MAX_SAMPLES or max(block.size, block.weight) >= _IMPOSSIBLE_SIZE:
             raise Damaged
         return block
 
     def _frame(self, index: int) -> Frame:
         if index not in self._frames:
-            file, function, line = _FRAME.unpack(
-                self._read(layout.FRAMES_AT + index * _FRAME.size, _FRAME.size)
-            )
+            file, function, line = self._entry(layout.FRAMES_AT, _FRAME, index)
             self._frames[index] = _shared(Frame(self._text(file), line or None, self._text(function)))
         return self._frames[index]
 
@@ -226,6 +219,9 @@ class HeapFile:
                 raise Damaged
             self._texts[offset] = sys.intern(text.decode("utf-8", "surrogateescape"))
         return self._texts[offset]
+
+    def _entry(self, table_at: int, shape: struct.Struct, index: int) -> tuple[int, ...]:
+        return shape.unpack(self._read(table_at + index * shape.size, shape.size))
 
     def _read(self, offset: int, size: int) -> bytes:
         data = os.pread(self.fd, size, offset)

@@ -48,11 +48,6 @@ class ProcessHeap(NamedTuple):
     bytes: int | None  # all that it holds, also at sites too small to list
     sites: tuple[Site, ...]  # largest first
 
-    def recent(self) -> list[Site]:
-        """The sites that hold a large block, the latest to allocate first."""
-        holders = [site for site in self.sites if site.newest]
-        return sorted(holders, key=lambda site: site.newest or (), reverse=True)
-
 
 def merge(parts: Iterable[Site]) -> tuple[Site, ...]:
     """Join the parts that share an origin; the sampler keeps them apart by block size and by window."""

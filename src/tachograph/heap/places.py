@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import stat
 
+from tachograph import procfs
+
 # Local, and able to overwrite a preallocated block in place. A copy-on-write file system (btrfs, ZFS) needs
 # free space for that, so on a full disk a store to the mapping would kill the job.
-_DISKS = (b"ext4", b"xfs", b"overlay")
+_DISKS = ("ext4", "xfs", "overlay")
 _MIN_FREE = 128 << 20
 
 # Set by a target, for a folder that outlasts the job's container or is the only one that can be written.
@@ -28,15 +30,15 @@ def state_roots() -> list[str]:
 
 def usable_state_roots() -> list[str]:
     """Disks first: what is in tmpfs counts against the job's memory limit and can't be evicted."""
-    mounts = _mounts()
+    kinds = {mount.point: mount.kind for mount in procfs.mounts()}
     shm = os.stat("/dev/shm").st_dev if os.path.exists("/dev/shm") else None
     disks: list[str] = []
     memory: list[str] = []
     for root in state_roots():
         try:
             parent = os.path.realpath(os.path.dirname(root))
-            kind = _file_system(os.fsencode(parent), mounts)
-            if kind not in (*_DISKS, b"tmpfs") or os.stat(parent).st_dev == shm:
+            kind = _file_system(parent, kinds)
+            if kind not in (*_DISKS, "tmpfs") or os.stat(parent).st_dev == shm:
                 continue
             space = os.statvfs(parent)
         except OSError:
@@ -72,13 +74,7 @@ def _user_folder(scratch: str) -> str:
     return os.path.join(scratch, f"tachograph-{os.geteuid()}")
 
 
-def _mounts() -> dict[bytes, bytes]:
-    with open("/proc/self/mounts", "rb") as file:
-        rows = [line.split(b" ") for line in file]
-    return {row[1].replace(b"\\040", b" "): row[2] for row in rows}
-
-
-def _file_system(path: bytes, mounts: dict[bytes, bytes]) -> bytes | None:
-    while path not in mounts and path != b"/":
+def _file_system(path: str, kinds: dict[str, str]) -> str | None:
+    while path not in kinds and path != "/":
         path = os.path.dirname(path)
-    return mounts.get(path)
+    return kinds.get(path)

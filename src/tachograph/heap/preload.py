@@ -13,6 +13,7 @@ import time
 from . import layout, places
 
 FOLDER_VARIABLE = "TACHO_HEAP_DIR"
+_KEEP_SECONDS = 24 * 3600
 _LIBRARY_PREFIX = "libtacho-heap-"
 _SANITIZERS = ("libasan", "libtsan", "liblsan", "libhwasan", "libclang_rt.")
 # The library sets this default too, but a sanitized program's own defaults would replace it.
@@ -63,7 +64,7 @@ def remove(folder: str) -> None:
         pass  # a later sweep tries again
 
 
-def sweep(keep_seconds: float = 24 * 3600) -> None:
+def sweep() -> None:
     """Remove the folders of killed runs, once they have been idle long enough for a post-mortem."""
     for root in places.state_roots():
         try:
@@ -71,7 +72,7 @@ def sweep(keep_seconds: float = 24 * 3600) -> None:
         except OSError:
             continue
         for name in names:
-            if _abandoned(os.path.join(root, name), keep_seconds):
+            if _abandoned(os.path.join(root, name)):
                 remove(os.path.join(root, name))
 
 
@@ -139,12 +140,12 @@ def _stop_and_unlink(path: str) -> None:
         pass
 
 
-def _abandoned(folder: str, keep_seconds: float) -> bool:
+def _abandoned(folder: str) -> bool:
     maker = os.path.basename(folder).partition("-")[0]
     try:
         paths = [os.path.join(folder, name) for name in os.listdir(folder)]
         idle = time.time() - max(os.lstat(path).st_mtime for path in [folder, *paths])
-        if idle < keep_seconds or os.path.exists(f"/proc/{maker}"):
+        if idle < _KEEP_SECONDS or os.path.exists(f"/proc/{maker}"):
             return False
         from .file import HeapFile
 

@@ -7,10 +7,11 @@ import struct
 import time
 from typing import NamedTuple
 
-from . import layout, proc
-from .file import Damaged, Header, HeapFile
+from . import layout
+from .file import Damaged, Header, HeapFile, path_of
 from .model import Note, Site, merge
 
+_BYTES_PER_SAMPLE = 16 << 10
 # The window is a lease that has to be renewed, so it closes by itself if its owner is killed.
 _LEASE_SECONDS = 2.0
 _RENEWAL_SECONDS = 0.25
@@ -24,17 +25,15 @@ class Window(NamedTuple):
     leaked: tuple[Site, ...]  # the part of it not freed by the window's end
 
 
-def watch(folder: str, pid: int, seconds: float, interval: int = 16 << 10) -> Window:
-    """Take a sample every `interval` bytes, on average. Raises OSError if the process can't be watched."""
-    if not 4096 <= interval < 1 << 32:
-        raise ValueError("the interval must be at least 4 KiB and below 4 GiB")
+def watch(folder: str, pid: int, seconds: float) -> Window:
+    """Raises OSError if the process can't be watched."""
     try:
-        file = HeapFile(os.path.join(folder, f"{pid}-{proc.start_time(pid)}{layout.SUFFIX}"), os.O_RDWR)
+        file = HeapFile(path_of(folder, pid), os.O_RDWR)
     except FileNotFoundError:
         raise ProcessLookupError(f"process {pid} is not a live Python process with a heap sampler") from None
     with file:
         try:
-            window_id = _open(file, pid, interval)
+            window_id = _open(file, pid)
             elapsed = _hold(file, seconds)
             return _collect(file, window_id, elapsed)
         except Damaged:
@@ -56,14 +55,14 @@ def _lease(file: HeapFile, until: float) -> None:
     os.pwrite(file.fd, struct.pack("<Q", int(until * 1e9)), layout.WINDOW_UNTIL_AT)
 
 
-def _open(file: HeapFile, pid: int, interval: int) -> int:
+def _open(file: HeapFile, pid: int) -> int:
     header = _header(file)
     if not file.in_use():
         raise ProcessLookupError(f"process {pid} now runs a program that has no heap sampler")
     if header.window_until > _now() * 1e9:
         raise OSError(f"process {pid} is being profiled already; wait for that to end")
     window_id = header.window_id % 0xFFFFFFFF + 1
-    os.pwrite(file.fd, struct.pack("<2I", interval, window_id), layout.WINDOW_SETTINGS_AT)
+    os.pwrite(file.fd, struct.pack("<2I", _BYTES_PER_SAMPLE, window_id), layout.WINDOW_SETTINGS_AT)
     return window_id
 
 
