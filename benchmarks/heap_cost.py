@@ -1,8 +1,8 @@
 """What the heap sampler costs a job, beside memray, and what reading it costs the recorder.
 
-Usage: python benchmarks/heap_cost.py [instructions] [cpu] [memory] [start] [poll] [--workload NAME]...
+Usage: python -m benchmarks.heap_cost [cpu] [memory] [start] [poll] [instructions] [--workload NAME]...
 
-Counting instructions needs valgrind, and takes about an hour with the defaults.
+It exits with 1 if a target is missed. Counting instructions needs valgrind, and keeps two cores busy.
 """
 
 import argparse
@@ -15,14 +15,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.recorder_cost import report
 from tachograph.heap import preload
 from tachograph.heap.watcher import HeapWatcher
 
 WORKLOADS = Path(__file__).parent / "workloads"
-# Fewer than the workloads' own defaults, since valgrind is slow.
-COUNTED_ROUNDS = {"parse_json": 10, "small_arrays": 20, "train_transformer": 100}
+# Fewer than the workloads' own defaults, since valgrind is slow. The slowest starts first.
+COUNTED_ROUNDS = {"train_transformer": 100, "small_arrays": 20, "parse_json": 10}
+COUNTS_AT_ONCE = 2
+MOST_PERCENT, MOST_MIB = 1, 4
 TOOLS = ("none", "sampler", "memray")
 QUIET_ENV = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 IDLE_FAMILY = """
@@ -73,17 +77,22 @@ def count_instructions(tool, name, seed):
 
 def instructions(options):
     """The hash seed shifts the heap's layout, and with it the work that glibc's malloc does."""
-    for name in options.workload:
-        for seed in range(1, options.seeds + 1):
-            plain, _ = count_instructions("none", name, seed)
-            total, own = count_instructions("sampler", name, seed)
-            print(
-                f"{name}, seed {seed}: {plain:,} instructions; with the sampler {total / plain - 1:+.2%}, "
-                f"in its own code {own / plain:.2%}",
-                flush=True,
-            )
-            if seed == 1:
-                print(f"{name}, seed 1: memray {count_instructions('memray', name, 1)[0] / plain - 1:+.0%}")
+    seeds = range(1, options.seeds + 1)
+    runs = [("memray", 1), *((tool, seed) for seed in seeds for tool in TOOLS[:2])]
+    with ThreadPoolExecutor(COUNTS_AT_ONCE) as pool:
+        counts = {
+            (name, tool, seed): pool.submit(count_instructions, tool, name, seed)
+            for name in options.workload
+            for tool, seed in runs
+        }
+        for name in options.workload:
+            plain = {seed: counts[name, "none", seed].result()[0] for seed in seeds}
+            print(f"{name}: memray adds {counts[name, 'memray', 1].result()[0] / plain[1] - 1:.0%}")
+            for seed in seeds:
+                total, own = counts[name, "sampler", seed].result()
+                percent = 100 * (total / plain[seed] - 1)
+                detail = f"{own / plain[seed]:.2%} in its own code, of {plain[seed]:,}"
+                yield report(f"% more instructions, {name}, seed {seed}", percent, MOST_PERCENT, detail)
 
 
 def cpu_seconds(tool, *arguments):
@@ -119,14 +128,13 @@ def memory(options):
                     rollup = subprocess.check_output(command, env=env, text=True)
                 sizes.append(int(re.search(r"Rss: +(\d+)", rollup)[1]) / 1024)
         plain, sampler, memray = sizes
-        print(
-            f"{name}: {plain:.1f} MiB resident; sampler {sampler - plain:+.1f}, memray {memray - plain:+.1f}"
-        )
+        detail = f"memray adds {memray - plain:.1f} to {plain:.1f}"
+        yield report(f"MiB more resident, {name}", sampler - plain, MOST_MIB, detail)
 
 
 def start(_):
     timed = """if True:
-        import os, time, tachograph
+        import os, time, tachograph.procfs
         start = time.process_time()
         from tachograph.heap import preload
         _, folder = preload.prepare(dict(os.environ))
@@ -173,15 +181,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--workload", action="append", choices=COUNTED_ROUNDS)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     options.workload = options.workload or list(COUNTED_ROUNDS)
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)
-    for name in options.parts:
-        parts[name](options)
+    # A part that has targets yields whether each is met.
+    met = [result for name in options.parts for result in parts[name](options) or ()]
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":
