@@ -10,7 +10,7 @@ from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.targets import runs
 from tachograph.targets.base import NoRoom, Options, Unreachable
-from tachograph.targets.kubernetes import claim_reader, manifests, sent_run, target, waiting
+from tachograph.targets.kubernetes import claim_reader, collection, manifests, sent_run, target, waiting
 from tachograph.targets.kubernetes.names import new_name
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.tracker import Tracker
@@ -140,6 +140,17 @@ def test_outputs_come_back_after_a_connection_that_is_cut_half_way(user, node, l
     assert (node.pod().root / "collected").exists()
 
 
+def test_outputs_that_cannot_be_written_here_stay_in_the_pod_for_a_fetch(user, node, launch, tacho, capfd):
+    (obstacle := user.project / "results").touch()
+    run = launch(
+        Options(), "rm -f results; mkdir results; echo trained >results/model", outputs=["results/model"]
+    )
+    until(lambda: runs.recordings_of(run) and f"try `tacho fetch {run.id}`" in capfd.readouterr().err)
+    obstacle.unlink()
+    assert tacho("fetch").returncode == 0
+    assert (user.project / "results/model").read_text() == "trained\n"
+
+
 def test_outputs_come_back_after_a_failed_try_and_an_injected_container_keeps_no_run_open(
     user, node, launch, monkeypatch, capfd
 ):
@@ -151,7 +162,7 @@ def test_outputs_come_back_after_a_failed_try_and_an_injected_container_keeps_no
         return objects
 
     monkeypatch.setattr(manifests, "of_job", with_proxy)
-    failing_once(monkeypatch, sent_run, "Visit", 503)
+    failing_once(monkeypatch, collection, "Visit", 503)
     run = launch(Options(), "echo trained >model; exit 3", outputs=["model"])
     until(lambda: runs.recordings_of(run) and not runs.unfinished(run))
     assert (verdict_of(run).exit_code, (user.project / "model").read_text()) == (3, "trained\n")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from tachograph.cluster.api import ApiError, Object
@@ -15,18 +15,17 @@ from tachograph.recorder.voice import say
 from tachograph.targets import outputs
 from tachograph.targets.base import Request, Unreachable
 from tachograph.targets.kubernetes import claim_reader, status
+from tachograph.targets.kubernetes.collection import Collection
 from tachograph.targets.kubernetes.fate import Fate
 from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, explained, may_pass
 from tachograph.targets.kubernetes.pod_spec import GRACE_SECONDS
 from tachograph.targets.kubernetes.tracker import Tracker
-from tachograph.targets.kubernetes.visit import Cut, Visit
-from tachograph.targets.pod_log import CLAIM, COLLECTED, COLLECTION_SECONDS
-from tachograph.units import format_duration
+from tachograph.targets.kubernetes.visit import Visit
+from tachograph.targets.pod_log import CLAIM
 
 _POLL_SECONDS = 0.1
 _AT_ONCE = 256
-_MOST_CUTS = 10
 _REFUSAL_SECONDS = 120
 
 
@@ -34,8 +33,8 @@ class SentRun:
     def __init__(self, namespace: Namespace, placement: Placement) -> None:
         self._namespace, self.placement = namespace, placement
         self.tracker = Tracker(namespace, placement)
-        self._is_collection_delayed = self._has_tried_the_claim = False
-        self._cuts = 0
+        self._collection = Collection(namespace)
+        self._has_tried_the_claim = False
         self._refused_since: float | None = None
 
     def pull(self, patience: float) -> bool:
@@ -168,37 +167,11 @@ class SentRun:
             self._collect_outputs()
 
     def _collect_outputs(self) -> None:
-        """From a pod whose sidecar is waiting for that, because there is no claim to keep them."""
         pod = self.tracker.awaits_collection and self._running_pods().get(0)
-        if not pod or not self.tracker.copies[0].notes.has_last_line:
-            return
-        name = pod["metadata"]["name"]
-        try:
-            self._fetch(Visit(self._namespace, name))
-        except (TachoError, OSError) as error:
-            if self._may_collect_again(error):
-                return
-            say(
-                f"the outputs could not be brought back: {error}. The pod keeps them for up to "
-                f"{format_duration(COLLECTION_SECONDS)} more: try `tacho fetch {self.placement.run_id}`"
+        if pod and self.tracker.copies[0].notes.has_last_line:
+            self.tracker.awaits_collection = not self._collection.attempt(
+                pod["metadata"]["name"], self.placement
             )
-        else:
-            # Unless it hears this, the sidecar only waits longer.
-            with suppress(ApiError), closing(Visit(self._namespace, name, COLLECTED)) as visit:
-                visit.await_end()
-        self.placement.state["was_collected"], self.tracker.awaits_collection = True, False
-        self.placement.save()
-
-    def _may_collect_again(self, error: Exception) -> bool:
-        if isinstance(error, Cut):  # each try keeps the pod waiting, so they must not go on for ever
-            self._cuts += 1
-            may_try = self._cuts < _MOST_CUTS
-        else:
-            may_try = isinstance(error, ApiError) and may_pass(error)
-        if may_try and not self._is_collection_delayed:
-            self._is_collection_delayed = True
-            say(f"the outputs cannot be brought back for now: {error}")
-        return may_try
 
     def fetch_outputs(self) -> None:
         state = self.placement.state

@@ -1,0 +1,53 @@
+"""Takes the outputs of an ended job from its pod, which waits for that when no claim keeps them."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+
+from tachograph.cluster.api import ApiError
+from tachograph.errors import TachoError
+from tachograph.record.placement import Placement
+from tachograph.recorder.voice import say
+from tachograph.targets import outputs
+from tachograph.targets.kubernetes.namespace import Namespace, may_pass
+from tachograph.targets.kubernetes.visit import Cut, Visit
+from tachograph.targets.pod_log import COLLECTED, COLLECTION_SECONDS
+from tachograph.units import format_duration
+
+_MOST_CUTS = 10  # each visit keeps the pod waiting, so they must not go on for ever
+
+
+class Collection:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._cuts = 0
+        self._has_told_of_delay = False
+
+    def attempt(self, pod: str, placement: Placement) -> bool:
+        """False if it is worth trying again."""
+        try:
+            with closing(Visit(self._namespace, pod)) as visit:
+                outputs.fetch(visit.call, placement)
+        except (TachoError, OSError) as error:
+            if not self._may_retry(error):
+                say(
+                    f"the outputs could not be brought back: {error}. The pod keeps them for up to "
+                    f"{format_duration(COLLECTION_SECONDS)} more: try `tacho fetch {placement.run_id}`"
+                )
+                return True
+            if not self._has_told_of_delay:
+                self._has_told_of_delay = True
+                say(f"the outputs cannot be brought back for now: {error}")
+            return False
+        placement.state["was_collected"] = True
+        placement.save()
+        # If the sidecar does not hear this, it only waits longer.
+        with suppress(ApiError), closing(Visit(self._namespace, pod, COLLECTED)) as visit:
+            visit.await_end()
+        return True
+
+    def _may_retry(self, error: Exception) -> bool:
+        if isinstance(error, Cut):
+            self._cuts += 1
+            return self._cuts <= _MOST_CUTS
+        return isinstance(error, ApiError) and may_pass(error)
