@@ -1,6 +1,5 @@
 """A real dockerd in a network with only loopback, whose cgroups are beneath this process's own."""
 
-import fcntl
 import gzip
 import hashlib
 import io
@@ -15,6 +14,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from tachograph.record import locks
 from tests import needs
 from tests.rigs import network
 from tests.rigs.command import until
@@ -66,14 +66,13 @@ class Daemon:
             )
 
 
+def keeper_of(run):
+    (duty,) = run.glob("targets/*.duty")
+    return int(duty.read_text().split()[0])
+
+
 def has_keeper(home):
-    for path in home.glob("runs/*/targets/*.duty"):
-        with suppress(FileNotFoundError), path.open() as duty:
-            try:
-                fcntl.flock(duty, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-    return False
+    return any(map(locks.is_held, home.glob("runs/*/targets/*.duty")))
 
 
 def archive(files):

@@ -50,11 +50,6 @@ def caller(tacho, engine):
     return prefix
 
 
-def keeper_of(run):
-    (duty,) = run.glob("targets/*.duty")
-    return int(duty.read_text().split()[0])
-
-
 def test_a_dry_run_prints_the_container_and_contacts_nothing(tacho):
     tacho.env["DOCKER_HOST"] = f"unix://{tacho.folder}/absent"
     (tacho.folder / "job.yaml").write_text(
@@ -118,8 +113,11 @@ def test_the_record_is_the_callers_whoever_the_images_user_is(tacho, engine, cal
     tacho.sampled()
     (folder,) = tacho.home.glob("runs/*/recorders/*")
     assert (folder.parent.stat().st_uid, folder.parent.stat().st_mode & 0o777) == (1000, 0o700)
-    live = [path.stat() for path in folder.iterdir()]
-    assert all(found.st_uid == 1000 if user == 0 else found.st_mode & 0o004 for found in live)
+
+    def is_readable(found):
+        return found.st_uid == 1000 if user == 0 else found.st_mode & 0o004
+
+    until(lambda: all(is_readable(path.stat()) for path in folder.iterdir()))  # a new file is opened up next
     assert tacho("stop", folder.parents[1].name, within=caller).returncode == 0
     assert run.wait(30) == 143
     ended = [path.stat() for path in (folder, *folder.iterdir())]
@@ -174,12 +172,38 @@ def test_a_job_that_ignores_sigterm_is_stopped_all_the_same(tacho, engine):
     assert (run.wait(30), tacho.why()["cause"]) == (137, "stopped")
 
 
+def test_a_stopped_job_behind_a_wrapper_has_its_grace(tacho, engine):
+    saves = """
+import signal, sys, time
+def save(*_):
+    time.sleep(0.5)
+    sys.exit(print("saved"))
+signal.signal(signal.SIGTERM, save)
+"""
+    (tacho.folder / "job.py").write_text(saves + WAITS)
+    run = tacho.start("run", *IMAGE, "--name", "wrapped", "--", "sh", "-c", f"{SYSTEM_PYTHON} job.py; :")
+    assert run.stdout.readline() == "ready\n"
+    assert tacho("stop", "wrapped", "--grace", "1m").returncode == 0
+    assert (run.stdout.read(), run.wait(30), tacho.why()["cause"]) == ("saved\n", 143, "stopped")
+
+
+def test_nodes_that_share_a_store_and_a_run_id_each_run_the_job(tacho, engine):
+    flags = [*IMAGE, "--run-id", "shared"]
+    detached(tacho, "--run-id", "shared")
+    as_another_node = [needs.program("unshare"), "--uts", "sh", "-c", 'hostname other && exec "$@"', "sh"]
+    done = tacho.run(python("import os; print(os.uname().nodename)"), *flags, within=as_another_node)
+    assert (done.returncode, done.stdout) == (0, "other\n"), done.stderr
+    assert len(engine.containers()) == 1
+    assert tacho("stop", "shared").returncode == 0
+    assert [found.first("exit")["status"] for found in tacho.recordings()] == [-signal.SIGTERM, 0]
+
+
 def test_a_killed_keepers_work_is_finished_and_a_second_launch_starts_nothing(tacho, engine, driver):
     flags = ["--run-id", "once", "--gpus", "1", "--on-exit", "echo ended >> notes"]
     code = f"open('starts', 'a').write(open('/gpus-given').read())\n{WAITS}"
     run = detached(tacho, *flags, code=code)
     until(lambda: any('"processes": [[' in path.read_text() for path in driver.shares.glob("*.share")))
-    os.kill(keeper_of(run), signal.SIGKILL)
+    os.kill(docker.keeper_of(run), signal.SIGKILL)
     detached(tacho, *flags, code=code)
     (container,) = engine.containers()
     assert len(json.loads(tacho("gpus", "--json").stdout)[0]["shares"]) == 1
@@ -199,7 +223,8 @@ def test_a_launch_that_is_queueing_for_gpus_ends_with_ctrl_c(tacho, engine, driv
     assert "waiting up to" in queued.stderr.readline()
     queued.send_signal(signal.SIGINT)
     assert queued.wait(30) in (130, -signal.SIGINT)
-    assert "stopped before it started" in tacho.why()["summary"]
+    verdict = tacho.why()
+    assert verdict["cause"] == "stopped" and "before it started" in verdict["summary"]
     assert not engine.containers()
 
 

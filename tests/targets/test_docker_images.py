@@ -49,6 +49,13 @@ def test_an_unfit_python_is_told_what_it_lacks(tacho, engine, change, lack):
     assert done.returncode == 125 and lack in done.stderr
 
 
+def test_a_python_that_warns_on_stderr_is_fit(tacho, engine):
+    noisy = '#!/bin/sh\n/usr/bin/real-python "$@"\necho deprecated >&2\n'
+    files = {"/usr/bin/real-python": Path(SYSTEM_PYTHON).read_bytes(), SYSTEM_PYTHON: noisy}
+    done = tacho.run(PRINTS, "--image", engine.derive(files=files))
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+
+
 def test_the_heap_is_sampled_where_the_images_user_can_write_nowhere(tacho, engine):
     image = engine.derive("USER 1234", files={"/tmp/": ""})
     done = tacho.run(

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tachograph import procfs
 from tachograph.job.spec import Job
 from tachograph.record import create, layout
-from tachograph.recorder import procfs
 from tachograph.recorder.plan import START_FAILED
 from tachograph.targets import local
 from tachograph.targets.base import Options

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Inside the container. The host's own paths could hide the image's, or be closed to its user.
 TOP = "/tacho"
-BUNDLE, HOME, WORK, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "work", "spare"))
+_BUNDLE, HOME, WORK, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "work", "spare"))
 
 _ENTRY = "tachograph.station.container"
 _LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the output
@@ -41,7 +41,7 @@ class Image(NamedTuple):
 
 def python_command(python: str, function: str) -> list[str]:
     """Of `station.container`, in a Python that no setting of the image's or the job's can reach into."""
-    code = f"import sys; sys.path += [{BUNDLE!r}]; from {_ENTRY} import {function}; {function}()"
+    code = f"import sys; sys.path += [{_BUNDLE!r}]; from {_ENTRY} import {function}; {function}()"
     return [python, "-I", "-S", "-X", "utf8", "-c", code]
 
 
@@ -50,14 +50,14 @@ def run_folder(run_id: str) -> str:
 
 
 def for_trial(image_id: str, python: str, bundle: str) -> Json:
-    code = f"{Path(__file__).with_name('trial.py').read_text()}\ntrial({BUNDLE!r})"
+    code = f"{Path(__file__).with_name('trial.py').read_text()}\ntrial({_BUNDLE!r})"
     flags = ["-E", "-S", "-c"]  # Python 2 has no -I
     return {
         "Image": image_id,
         "Entrypoint": [python, *flags],
         "Cmd": [code],
         "WorkingDir": "/",
-        "HostConfig": {"Mounts": [_bind(bundle, BUNDLE)], "NetworkMode": "none", "LogConfig": _LOG},
+        "HostConfig": {"Mounts": [_bind(bundle, _BUNDLE)], "NetworkMode": "none", "LogConfig": _LOG},
     }
 
 
@@ -68,7 +68,7 @@ def for_job(
     run = folder.parents[1]
     inside = run_folder(run.name)
     mounts = [
-        _bind(image.bundle, BUNDLE, True),
+        _bind(image.bundle, _BUNDLE, True),
         _bind(run / layout.MANIFEST, f"{inside}/{layout.MANIFEST}", True),
         _bind(folder, f"{inside}/{layout.RECORDERS}/{folder.name}"),
         *_users_mounts(job, run.parent),
@@ -81,15 +81,14 @@ def for_job(
     if image.has_py_spy:
         host["CapAdd"] = ["SYS_PTRACE"]
     if job.resources.gpu_count:
-        which = (
-            {"DeviceIDs": [gpu.uuid for gpu in grant.gpus]} if grant else {"Count": job.resources.gpu_count}
-        )
-        host["DeviceRequests"] = [{"Capabilities": [["gpu"]], **which}]
+        host["DeviceRequests"] = [_gpu_request(job.resources, grant)]
     if grant and grant.mps_pipe:
         mounts.append(_bind(grant.mps_pipe, grant.mps_pipe))
         host["IpcMode"] = "host"
     # The command and the environment go where Docker shows them, and the limits are Docker's to set.
-    inner = replace(job, command="-", env={}, target=(), image=None, mounts=(), workdir=WORK, resources=None)  # type: ignore[arg-type]
+    inner = replace(
+        job, command=("-",), env={}, target=(), image=None, mounts=(), workdir=WORK, resources=Resources()
+    )
     orders = {
         "job": inner.as_json(),
         "options": {"run_id": run.name, "interval": options.interval, "is_followed": True},
@@ -109,6 +108,12 @@ def for_job(
         "Labels": {"tachograph.run": run.name},
         "HostConfig": host,
     }
+
+
+def _gpu_request(resources: Resources, grant: Grant | None) -> Json:
+    """Only a dry run has no grant."""
+    which = {"DeviceIDs": [gpu.uuid for gpu in grant.gpus]} if grant else {"Count": resources.gpu_count}
+    return {"Capabilities": [["gpu"]], **which}
 
 
 def _limits(resources: Resources) -> Json:

@@ -12,11 +12,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
+from tachograph import procfs
 from tachograph.record import layout, lending, machine
 from tachograph.record.events import EventWriter
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, Run
-from tachograph.recorder import procfs
+from tachograph.recorder.leftovers import HOST_WRITER
 
 
 class Custody:
@@ -37,8 +38,7 @@ class Custody:
         return Path(self.placement.run_folder, layout.RECORDERS, self.placement.state["recorder"])
 
     def recording(self) -> Recording | None:
-        recordings = Run.open(self.placement.run_folder).recordings()
-        return next((found for found in recordings if found.folder == self.folder), None)
+        return next(iter(Run.open(self.placement.run_folder).recordings(of=[self.placement])), None)
 
     def has_started(self) -> bool:
         recording = self.recording()
@@ -51,7 +51,7 @@ class Custody:
             when = machine.uptime() - recording.about["uptime_origin"] if recording else 0
         # The container can put anything in this folder, and a link must not lead us to write elsewhere.
         lending.drop_oddities(self.folder)
-        with closing(EventWriter(str(self.folder), "target")) as writer:
+        with closing(EventWriter(str(self.folder), HOST_WRITER)) as writer:
             writer.queue(when, kind, **fields)
             writer.flush()
 

@@ -19,10 +19,15 @@ from tachograph.targets import local
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine, Json
 
+_END_NOT_SEEN = 255
+
 
 class Failure(NamedTuple):
+    """The fields of a `start_failed` event."""
+
     reason: str
     no_room: bool = False
+    interrupted: bool = False
 
 
 def finish(custody: Custody, duty: IO[bytes], engine: Engine | None, failure: Failure | None = None) -> None:
@@ -32,9 +37,9 @@ def finish(custody: Custody, duty: IO[bytes], engine: Engine | None, failure: Fa
             with suppress(OSError):  # a full disk, which removing the container may help
                 _record(custody, engine, failure)
         finally:
-            for name in (custody.name, custody.trial_name):
-                if engine:
-                    engine.remove(name)
+            if engine:
+                engine.remove(custody.name)
+                engine.remove(custody.trial_name)
         lending.take_back(custody.folder, custody.duty.with_suffix(".copy"))
         duty.truncate(0)
         _conclude(custody)
@@ -46,17 +51,20 @@ def _record(custody: Custody, engine: Engine | None, failure: Failure | None) ->
     container = engine.inspect(custody.name) if engine and not failure else None
     recording = custody.recording()
     if recording is None or not recording.first("start", *ENDINGS):
-        reason, no_room = failure or Failure(_why_no_start(custody, engine, container))
-        recording = recording or _stand_in(custody)
-        custody.note("start_failed", post_mortem.last_moment(recording), reason=reason, no_room=no_room)
+        failure = failure or Failure(_why_no_start(custody, engine, container))
+        when = post_mortem.last_moment(recording or _stand_in(custody))
+        custody.note("start_failed", when, **failure._asdict())
     elif engine and container and not recording.first("container_exit"):
-        state = container["State"]
-        when = max(_unix_time(state["FinishedAt"]) - recording.started_at, post_mortem.last_moment(recording))
-        evidence = {"status": state["ExitCode"], "oom_killed": state["OOMKilled"], "by": "Docker"}
+        state, when = container["State"], post_mortem.last_moment(recording)
+        # Docker dates an end that it did not see, as in a power cut, at its own next start.
+        if state["ExitCode"] != _END_NOT_SEEN:
+            when = max(when, _unix_time(state["FinishedAt"]) - recording.started_at)
         custody.note(
             "container_exit",
             when,
-            **evidence,
+            status=state["ExitCode"],
+            oom_killed=state["OOMKilled"],
+            by="Docker",
             memory_limit=container["HostConfig"]["Memory"] or None,
         )
         if state["OOMKilled"] and not recording.first(*ENDINGS):

@@ -18,6 +18,7 @@ Json = dict[str, Any]
 
 _ANSWER_SECONDS = 600  # a container with many GPUs is slow to start, and a large one to remove
 _NOT_FOUND, _CONFLICT = 404, 409
+_CLIENTS_PACKAGES = ("docker.", "urllib3.", "http.")
 
 
 class Refused(TachoError):
@@ -101,6 +102,10 @@ class Engine:
             return dict(self._client.inspect_container(name))
         return None
 
+    def running(self, name: str) -> Json | None:
+        container = self.inspect(name)
+        return container if container and container["State"]["Running"] else None
+
     def start(self, name: str) -> None:
         with self._translated():
             self._client.start(name)
@@ -122,11 +127,8 @@ class Engine:
     def execute(self, name: str, command: list[str], user: str = "") -> bytes | None:
         """What it prints on stdout, unless the container has ended."""
         with self._translated(_NOT_FOUND, _CONFLICT):
-            return bytes(
-                self._client.exec_start(
-                    self._client.exec_create(name, command, stderr=False, user=user)["Id"]
-                )
-            )
+            created = self._client.exec_create(name, command, stderr=False, user=user)
+            return bytes(self._client.exec_start(created["Id"]))
         return None
 
     def feed(self, name: str, source: int) -> None:
@@ -153,9 +155,7 @@ class Engine:
                 return
             if status:
                 raise Refused(status, str(getattr(error, "explanation", None) or error)) from None
-            if isinstance(error, OSError) or type(error).__module__.startswith(
-                ("docker.", "urllib3.", "http.")
-            ):
+            if isinstance(error, OSError) or type(error).__module__.startswith(_CLIENTS_PACKAGES):
                 raise self._trouble(error) from None
             raise
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import os
+import re
 import shutil
 import tempfile
 from contextlib import suppress
@@ -27,13 +28,13 @@ class _Unfit(NamedTuple):
     reason: str
 
 
-def bundle_folder(image_id: str) -> Path:
+def _bundle_folder(image_id: str) -> Path:
     """One for each image, so that no image runs what another has compiled."""
     return Path(home_folder(), "images", f"{image_id.rpartition(':')[2][:20]}-{bundle.digest()}")
 
 
 def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> config.Image:
-    folder, settings = bundle_folder(inspected["Id"]), inspected.get("Config") or {}
+    folder, settings = _bundle_folder(inspected["Id"]), inspected.get("Config") or {}
     if not folder.exists():
         folder.parent.mkdir(0o700, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=folder.parent))
@@ -48,17 +49,15 @@ def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> conf
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     facts = json.loads((folder / _FACTS).read_bytes())
-    entrypoint, workdir = settings.get("Entrypoint") or [], settings.get("WorkingDir") or "/"
-    env = dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
     return config.Image(
         inspected["Id"],
         str(folder),
         facts["python"],
         facts["uid"],
         facts["has_py_spy"],
-        entrypoint,
-        workdir,
-        env,
+        entrypoint=settings.get("Entrypoint") or [],
+        workdir=settings.get("WorkingDir") or "/",
+        env=dict(entry.partition("=")[::2] for entry in settings.get("Env") or ()),
     )
 
 
@@ -82,18 +81,19 @@ def _find_python(engine: Engine, name: str, image_id: str, folder: Path, trial_n
         try:
             engine.create(trial_name, config.for_trial(image_id, python, str(folder)))
             engine.start(trial_name)
-            code, said = engine.wait(trial_name), engine.last_words(trial_name).rpartition("\n")[2]
+            code, said = engine.wait(trial_name), engine.last_words(trial_name)
         except Refused as error:
             if python not in str(error):  # then it is not this program that is missing
                 raise
             continue
         finally:
             engine.remove(trial_name)
-        try:
-            facts = dict(ast.literal_eval(said))
-        except (ValueError, SyntaxError, TypeError):
-            found.append(_Unfit(1, f"has a {python} that fails with code {code} ({said[:200]!a})"))
+        # Not the last line, since Docker keeps no order between stdout and a warning on stderr.
+        if not (report := re.search(r"^facts: (.*)", said, re.MULTILINE)):
+            complaint = said.rpartition("\n")[2][:200]
+            found.append(_Unfit(1, f"has a {python} that fails with code {code} ({complaint!a})"))
             continue
+        facts: Json = ast.literal_eval(report[1])
         if not facts["has_glibc"]:
             raise TachoError(f"the image {name} lacks glibc (Alpine has musl instead): {_REMEDY}")
         if facts["version"] < (3, 9):

@@ -47,11 +47,11 @@ class Keeper:
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
         except KeyboardInterrupt:
-            failure = ending.Failure("it was stopped before it started")
+            failure = ending.Failure("it was stopped before it started", interrupted=True)
         except Refused as error:
             failure = ending.Failure(_explained(error))
         except (TachoError, OSError) as error:
-            failure = ending.Failure(str(error), isinstance(error, grant.NoRoom))
+            failure = ending.Failure(str(error), no_room=isinstance(error, grant.NoRoom))
         os.dup2(1, 2)
         if self._engine and not failure:
             if self._share:
@@ -100,8 +100,7 @@ class Keeper:
         failures = 0
         while failures < _RECONNECTS:
             try:
-                container = engine.inspect(self._custody.name)
-                if container is None or not container["State"]["Running"]:
+                if not engine.running(self._custody.name):
                     return
                 failures = 0
                 engine.wait(self._custody.name)

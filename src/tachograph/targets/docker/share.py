@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tachograph.errors import TachoError
@@ -56,17 +57,13 @@ class ContainerShare:
         self._share.release()
 
     def _guard(self, engine: Engine, start: dict[str, Any]) -> None:
-        guard = Guard(self.grant, self._grace, start, self._share.nvml, self._event)
+        stop_anothers = partial(stopping.terminate, engine, self._custody, _TERM_TO_KILL_SECONDS)
+        guard = Guard(self.grant, self._grace, start, self._share.nvml, self._event, stop_anothers)
         while not self._has_ended.wait(guard.period):
             with suppress(TachoError, OSError):
                 self._share.refresh()
             with suppress(TachoError):
-                try:
-                    guard.look(lambda: None)
-                except PermissionError:  # it could not stop the job, which is another user's
-                    recording = self._custody.recording()
-                    if recording and recording.first("gpu_share_exceeded"):
-                        stopping.terminate(engine, self._custody, _TERM_TO_KILL_SECONDS)
+                guard.look()
 
     def _event(self, kind: str, **fields: Any) -> None:
         with suppress(OSError):

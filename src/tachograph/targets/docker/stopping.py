@@ -5,8 +5,9 @@ from __future__ import annotations
 import signal
 import time
 
+from tachograph import procfs
 from tachograph.record.events import Event
-from tachograph.recorder import procfs, stop
+from tachograph.recorder import stop
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine
 
@@ -15,7 +16,8 @@ _POLL_SECONDS = 0.05
 
 def seen_from_the_host(engine: Engine, custody: Custody) -> Event | None:
     """Like a `start` event, with the container's first process as the job's top one."""
-    pid = (engine.inspect(custody.name) or {}).get("State", {}).get("Pid")
+    container = engine.running(custody.name)
+    pid = container and container["State"]["Pid"]
     if not pid or not (stat := procfs.stat_of(pid)):
         return None
     ticks = stat.start_ticks

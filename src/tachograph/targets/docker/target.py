@@ -7,7 +7,6 @@ import os
 import re
 import signal
 import stat
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -16,13 +15,13 @@ from typing import Any
 
 from tachograph.errors import TachoError
 from tachograph.job.spec import Job, Mount
-from tachograph.record import layout, lending, machine
+from tachograph.record import create, layout, lending
 from tachograph.record.home import home_folder, runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.recorder import stop
 from tachograph.recorder.voice import say
-from tachograph.targets import workdir
+from tachograph.targets import local, workdir
 from tachograph.targets.base import NoRoom, NotStarted, Options, Request
 from tachograph.targets.docker import config, ending, stopping
 from tachograph.targets.docker.custody import Custody
@@ -71,16 +70,12 @@ class DockerTarget(LocalTarget):
             threading.Thread(target=_feed, args=(custody,), daemon=True).start()
 
     def _hand_to_keeper(self, custody: Custody, job: Job, options: Options, has_stdin: bool) -> None:
-        if sys.platform != "linux":
-            raise TachoError(
-                "recording needs Linux: send the job to a Linux machine with --target ssh://HOST"
-            )
+        local.require_linux()
         from tachograph.targets.docker.keeper import Keeper
 
-        placement, recorder = custody.placement, os.urandom(6).hex()
+        placement, recorder = custody.placement, create.new_recorder_name()
         placement.state = {
             "address": find_address(),
-            "node": machine.here().node,
             "recorder": recorder,
             "container": f"tacho-{re.sub(r'[^A-Za-z0-9_.-]', '_', job.name or '')}-{recorder}",
             "command": job.command,
@@ -104,11 +99,10 @@ class DockerTarget(LocalTarget):
         """The record is here already, so this only sees to what a killed keeper has left."""
         custody = Custody(placement)
         time.sleep(min(patience, _FOLLOWING_SECONDS))
-        if _is_here(placement) and (duty := custody.take()):
+        if not placement.is_another_nodes and (duty := custody.take()):
             with duty:
                 engine = self._engine(placement)
-                container = engine.inspect(custody.name)
-                if not (container and container["State"]["Running"]):
+                if not engine.running(custody.name):
                     ending.finish(custody, duty, engine)
         elif not patience:
             _await_dockers_word(custody)
@@ -116,8 +110,8 @@ class DockerTarget(LocalTarget):
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
         custody = Custody(placement)
-        if not _is_here(placement):
-            raise TachoError(f"its container is on {placement.state['node']}: run this command there")
+        if placement.is_another_nodes:
+            raise TachoError(f"its container is on {placement.node}: run this command there")
         if request["kind"] == "stop":
             return [self._stop(custody, request["grace"])]
         if not custody.has_started() or custody.is_recorded:
@@ -126,7 +120,7 @@ class DockerTarget(LocalTarget):
         if request["kind"] == "signal":
             engine.signal(custody.name, request["number"])
             return [None]
-        if (container := engine.inspect(custody.name)) is None:
+        if (container := engine.running(custody.name)) is None:
             return []
         command = config.python_command(container["Path"], "answer")
         # Only root has the container's right to trace.
@@ -134,7 +128,7 @@ class DockerTarget(LocalTarget):
         reply = engine.execute(
             custody.name, [*command, config.run_folder(placement.run_id), json.dumps(request)], user
         )
-        if not reply and not (engine.inspect(custody.name) or {}).get("State", {}).get("Running"):
+        if not reply and not engine.running(custody.name):
             return []
         if not reply:
             raise TachoError("the container gave no answer: it may have no memory to spare for one")
@@ -172,11 +166,6 @@ def _check_mount(mount: Mount) -> None:
     is_ours = f"{mount.destination}/".startswith(f"{config.TOP}/")
     if mount.destination == "/" or (is_ours and not mount.destination.startswith(f"{config.WORK}/")):
         raise TachoError(f"a mount at {mount.destination} would hide what the job needs: choose another path")
-
-
-def _is_here(placement: Placement) -> bool:
-    """A store may be shared between machines."""
-    return bool(placement.state["node"] == machine.here().node)
 
 
 def _await_dockers_word(custody: Custody) -> None:

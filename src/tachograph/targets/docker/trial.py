@@ -25,4 +25,4 @@ def trial(bundle):  # type: ignore[no-untyped-def]
                 __import__("tachograph." + module)
         except ImportError as error:
             facts["lacks"] = str(error)
-    sys.stdout.write("\n" + repr(facts) + "\n")  # not JSON, which a trimmed Python may lack
+    sys.stdout.write("\nfacts: " + repr(facts) + "\n")  # not JSON, which a trimmed Python may lack

@@ -43,7 +43,8 @@ class Address:
             if not re.fullmatch(pattern, value):
                 raise TachoError(f"in {url}, {name} cannot be {value!r}: write {wanted}")
             if name == "label":
-                key, _, labels[key] = value.partition("=")
+                label, _, labelled_as = value.partition("=")
+                labels[label] = labelled_as
             else:
                 options[name] = value
         found = re.fullmatch(_PATH, path)

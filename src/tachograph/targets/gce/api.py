@@ -29,7 +29,8 @@ class Refused(TachoError):
     def __init__(self, doing: str, status: int, reason: str) -> None:
         remedy = ". Check the account's roles in this project" if status == 403 else ""
         super().__init__(f"Google refused to {doing}: {reason.rstrip('.')}{remedy}")
-        self.status, self.reason = status, reason
+        self.status = status
+        self.is_race = status in (409, 412, 429) or any(sign in reason.lower() for sign in _CONTENTION_SIGNS)
 
 
 def call(doing: str, attempt: Callable[[], Result]) -> Result:
@@ -40,10 +41,7 @@ def call(doing: str, attempt: Callable[[], Result]) -> Result:
             with _translated(doing):
                 return attempt()
         except Refused as error:
-            is_race = error.status in (409, 412, 429) or any(
-                s in error.reason.lower() for s in _CONTENTION_SIGNS
-            )
-            if not is_race or time.monotonic() > deadline:
+            if not error.is_race or time.monotonic() > deadline:
                 raise
         except Unreachable:
             if (faults := faults + 1) == _PASSING_TRIES:

@@ -13,7 +13,6 @@ from tachograph.record import layout
 from tachograph.record.events import Event
 from tachograph.record.placement import Placement
 from tachograph.record.run import ENDINGS, Recording, Run
-from tachograph.targets import mirror
 from tachograph.targets.gce import api
 from tachograph.targets.gce.address import Address
 
@@ -59,7 +58,7 @@ def record(address: Address, placement: Placement, absence: Absence | None) -> N
 def _event(
     address: Address, placement: Placement, recording: Recording, absence: Absence | None
 ) -> Event | None:
-    ending = recording.first(*ENDINGS)
+    ending = _ending(recording)
     # A shutdown sends SIGTERM first, so a job may have recorded an end that was not its own.
     if ending and not recording.first("signal") and ending.get("status") != -signal.SIGTERM:
         return None
@@ -67,15 +66,7 @@ def _event(
     if end and (ending or not absence):  # the record is whole, so what came long after it is not its concern
         silence = _SHUTDOWN_SECONDS + (0 if ending else recording.about["interval"])
         end = end if api.seconds_of(end.insert_time) - heard_at <= silence else None
-    notes = []
-    if absence and not ending:
-        notes.append(
-            f"The job was running when last heard from, at {_clock(heard_at)}, and may have ended since"
-        )
-        if not absence.is_for_good:
-            notes.append(
-                f"Once the instance is up, `tacho fetch {placement.run_id}` brings the rest of its record"
-            )
+    notes = _notes(placement, absence, heard_at) if absence and not ending else []
     reason = absence and absence.reason
     if end:
         kind, when = end.operation_type, _clock(api.seconds_of(end.insert_time))
@@ -97,9 +88,22 @@ def _event(
     return None
 
 
+def _ending(recording: Recording) -> Event | None:
+    """The job's own. An OOM kill that took a container's recorder is one, but a shutdown's SIGKILL is not."""
+    reported = recording.first("container_exit") or {}
+    is_oom_kill = reported.get("oom_killed") and reported["status"] == 128 + signal.SIGKILL
+    return recording.first(*ENDINGS) or (reported if is_oom_kill else None)
+
+
+def _notes(placement: Placement, absence: Absence, heard_at: float) -> list[str]:
+    doubt = f"The job was running when last heard from, at {_clock(heard_at)}, and may have ended since"
+    remedy = f"Once the instance is up, `tacho fetch {placement.run_id}` brings the rest of its record"
+    return [doubt] if absence.is_for_good else [doubt, remedy]
+
+
 def _first_end(address: Address, placement: Placement, recording: Recording) -> Any:
     # Then the verdict claims nothing. A job that has a status of its own does not wait on Google for it.
-    with suppress(TachoError if recording.first(*ENDINGS) else api.Refused):
+    with suppress(TachoError if _ending(recording) else api.Refused):
         for operation in api.operations_on(address, placement.state["instance_id"]):
             is_end = operation.operation_type in _EVICTIONS | _OTHER_ENDS and not operation.error.errors
             if is_end and api.seconds_of(operation.insert_time) >= recording.started_at:
@@ -108,8 +112,7 @@ def _first_end(address: Address, placement: Placement, recording: Recording) -> 
 
 
 def _recordings(placement: Placement) -> list[Recording]:
-    folders = mirror.folders_of(placement)
-    return [found for found in Run.open(placement.run_folder).recordings() if found.folder in folders]
+    return Run.open(placement.run_folder).recordings(of=[placement])
 
 
 def _last_heard(recording: Recording) -> float:

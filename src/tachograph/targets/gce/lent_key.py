@@ -20,7 +20,7 @@ from tachograph.targets.gce.address import Address
 from tachograph.units import MINUTE
 
 _LIFE_MINUTES = 10
-_KEEPERS = {"metadata": metadata_keys, "os-login": os_login_keys}
+_STORES = {"metadata": metadata_keys, "os-login": os_login_keys}
 
 
 class LentKey(NamedTuple):
@@ -30,18 +30,18 @@ class LentKey(NamedTuple):
 
 @contextmanager
 def lend(address: Address, instance: instances.Instance) -> Iterator[LentKey]:
-    keeper = "os-login" if os_login_keys.is_enabled(address, instance) else "metadata"
+    store = "os-login" if os_login_keys.is_enabled(address, instance) else "metadata"
     with tempfile.TemporaryDirectory(prefix="tacho-key-") as folder:
         key = _generate(Path(folder, "key"))
-        deputy = _appoint_deputy(address.url, keeper, key, folder)
+        deputy = _appoint_deputy(address.url, store, key, folder)
         user, outcome = None, b""
         try:
             try:
-                user = _KEEPERS[keeper].add(address, key, time.time() + _LIFE_MINUTES * MINUTE)
+                user = _STORES[store].add(address, key, time.time() + _LIFE_MINUTES * MINUTE)
                 yield LentKey(user, Path(folder, "key"))
             finally:
                 try:
-                    _KEEPERS[keeper].remove(address, key, is_in_doubt=user is None)
+                    _STORES[store].remove(address, key, is_in_doubt=user is None)
                     outcome = b"removed\n"
                 except TachoError as error:
                     say(f"{error}. It expires in {_LIFE_MINUTES} minutes, and a later use takes it out")
@@ -64,7 +64,7 @@ def _generate(path: Path) -> str:
     return path.with_suffix(".pub").read_text().strip()
 
 
-def _appoint_deputy(url: str, keeper: str, key: str, folder: str) -> subprocess.Popen[bytes]:
+def _appoint_deputy(url: str, store: str, key: str, folder: str) -> subprocess.Popen[bytes]:
     """A shell that waits to hear that the key is out, and sees to it if its input ends first.
 
     A signal handler would not do: logins happen on any thread of any program, and SIGKILL has none.
@@ -72,7 +72,7 @@ def _appoint_deputy(url: str, keeper: str, key: str, folder: str) -> subprocess.
     code = (
         f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import _deputize; _deputize(*sys.argv[1:5])"
     )
-    command = [sys.executable, "-c", code, url, keeper, key, folder, *map(os.path.abspath, sys.path)]
+    command = [sys.executable, "-c", code, url, store, key, folder, *map(os.path.abspath, sys.path)]
     return subprocess.Popen(
         ["/bin/sh", "-c", 'read removed || exec "$@"', "tacho-key-deputy", *command],
         stdin=subprocess.PIPE,
@@ -82,6 +82,6 @@ def _appoint_deputy(url: str, keeper: str, key: str, folder: str) -> subprocess.
     )
 
 
-def _deputize(url: str, keeper: str, key: str, folder: str) -> None:
+def _deputize(url: str, store: str, key: str, folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    _KEEPERS[keeper].remove(Address.parse(url), key, is_in_doubt=True)
+    _STORES[store].remove(Address.parse(url), key, is_in_doubt=True)
