@@ -144,11 +144,15 @@ def test_the_first_machine_with_room_is_taken(tacho, project, machines, nvml_lib
     holders = [(gpu["target"], gpu["shares"][0]["name"]) for gpu in json.loads(listed.stdout)]
     assert holders == [("ssh://a", "1"), ("ssh://b", "2")] and "ssh://down" in listed.stderr
 
-    waiting = tacho.start("run", *targets, "--gpus", "1", "--wait", "5m", "--", "echo", "my turn")
+    waiting = tacho.start(
+        "run", *targets, "--gpus", "1", "--wait", "5m", "--name", "4", "--", "echo", "my turn"
+    )
     read_lines_until(waiting.stderr, "not on ssh://b")
+    follower = tacho.start("logs", "-f", "4")
     assert tacho.run(["true"], *targets, "--gpus", "9", "--wait", "1h").returncode == 125
     tacho("stop", "2")
     assert (waiting.stdout.read(), waiting.wait()) == ("my turn\n", 0)
+    assert (follower.stdout.read(), follower.wait()) == ("my turn\n", 0)
     assert "no room" not in waiting.stderr.read()  # each machine's refusal is told once
 
 
@@ -349,8 +353,9 @@ def test_a_home_folder_or_a_huge_one_is_not_sent(tacho, box):
         ),
         (lambda box: box.authorized_keys.write_text(""), "ssh-copy-id"),
         (lambda box: box.flags.append(box.flags.pop() + "?python=python2.9"), "has no python2.9"),
+        (lambda box: replace_python(box, "echo python3: Command not found. >&2; exit 1"), "has no python3"),
     ],
-    ids=["unknown host", "changed host key", "no key", "no Python"],
+    ids=["unknown host", "changed host key", "no key", "no Python", "no Python, as csh says it"],
 )
 def test_a_machine_that_cannot_be_used_says_why_and_leaves_no_run(tacho, box, fault, told):
     fault(box)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 from tachograph.cli.arguments import add_run
 from tachograph.cli.following import Follower
 from tachograph.errors import TachoError
 from tachograph.record import launchers, store
+from tachograph.record.run import Run
 from tachograph.recorder.voice import say
 from tachograph.targets import runs
 
@@ -20,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
-    while arguments.follow and launchers.pids(run.folder) and not run.recordings():
+    while arguments.follow and launchers.pids(run.folder) and not _has_started(run):
         time.sleep(0.1)
     recordings = run.recordings()
     if recordings and all(recording.about["watching"] for recording in recordings):
@@ -39,3 +41,9 @@ def execute(arguments: Namespace) -> None:
         except TachoError as error:
             say(f"there may be more, but {error}")
     follower.print_news()
+
+
+def _has_started(run: Run) -> bool:
+    with suppress(FileNotFoundError):  # of several targets, each that refuses leaves a record for a moment
+        return any(recording.first("start") for recording in run.recordings())
+    return False

@@ -139,7 +139,7 @@ class Connection:
             self._ssh.wait(5)
         said = os.pread(self._complaints.fileno(), 64 * 1024, 0).decode(errors="replace").strip()
         last = ascii(said.rpartition("\n")[2].strip().removesuffix("."))[1:-1] or "the connection was lost"
-        if self._ssh.returncode == _NOT_FOUND:
+        if self._ssh.returncode == _NOT_FOUND or last.endswith(": Command not found"):  # csh exits with 1
             return TachoError(f"{self._url} has no {self._route.python}. {self._python_remedy}")
         if self._ssh.returncode not in (_SSH_FAILED, None) and self._ssh.returncode >= 0:
             return TachoError(f"tacho failed on {self._url}: {last}")
