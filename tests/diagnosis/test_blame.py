@@ -89,6 +89,16 @@ def test_a_spike_blames_the_allocation_in_flight(judge, view, spike):
     assert blamed(verdict) == ["reserve" if "fill" in spike else "save"]
 
 
+def test_the_block_in_flight_is_blamed_though_the_job_never_settled(judge):
+    verdict = judge("""
+        def load(): return b"x" * (250 << 20)
+        def save(): return b"x" * (900 << 20)
+        data = load()
+        save()
+    """)
+    assert blamed(verdict) == ["save"]
+
+
 def test_a_small_leak_does_not_hide_the_spike_that_killed(judge):
     verdict = judge("""
         import time

@@ -79,6 +79,8 @@ def _case(evidence: Evidence, cause: Cause, kinds: set[str]) -> _Case | None:
         return _Case(
             held, _weighty(lines_of(rise.holdings, evidence.node), rise.memory, 1 / 4), " of the rise"
         )
+    if refused := heap.being_filled(held):
+        return _Case(held, lines_of([refused], evidence.node))
     largest = _weighty(lines_of(held.holdings, evidence.node), held.memory, 1 / 2)
     # Every job pays for its imports, so they are to blame only where nothing is larger.
     return _Case(held, largest[:1] + [line for line in largest[1:] if not _is_an_import(line)])

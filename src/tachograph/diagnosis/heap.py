@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from math import inf
 from typing import NamedTuple
 
 from tachograph.diagnosis.evidence import Evidence, remembered, remembered_for_each
@@ -15,6 +16,7 @@ from tachograph.units import MIB
 
 _SAME_MOMENT = 0.3
 _IN_FLIGHT_SECONDS = 1.5
+_FILLING_SECONDS = 5
 _IMPORTING_SECONDS = 120
 
 
@@ -133,6 +135,14 @@ def held_at_kill(evidence: Evidence, kill: Kill) -> Held:
     others = [holding for holding in held.holdings if holding.pid != victim]
     memory = held.memory + gained_since(before)
     return held._replace(time=kill.time, holdings=_largest_first(others + final), memory=memory)
+
+
+def being_filled(held: Held) -> Holding | None:
+    """A large block that was asked for just before the kill, where samples are too few to show a spike."""
+    newest = max(held.holdings, key=lambda holding: holding.allocated_at or 0, default=None)
+    if newest is None or newest.arena or held.time - (newest.allocated_at or -inf) > _FILLING_SECONDS:
+        return None
+    return newest if min(newest.size, newest.bytes - newest.size) >= held.memory / 10 else None
 
 
 def grown(before: Held, after: Held) -> Held:

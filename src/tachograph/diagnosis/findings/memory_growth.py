@@ -71,10 +71,13 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 def ended_by_a_spike(evidence: Evidence) -> bool:
     """Whether the last rise, or what was asked for in it, outweighs all the growth before it."""
     kill, growth = fatal_kill(evidence), job_growth(evidence)
-    sudden = spike(evidence, kill) if kill else None
-    if not kill or not sudden or not growth:
+    if not kill or not growth:
         return False
-    rise = heap.grown(heap.held_at(evidence, sudden.start), heap.held_at_kill(evidence, kill))
+    sudden, held = spike(evidence, kill), heap.held_at_kill(evidence, kill)
+    if sudden is None:
+        block = heap.being_filled(held)
+        return block is not None and block.bytes > growth.amount
+    rise = heap.grown(heap.held_at(evidence, sudden.start), held)
     asked = sum(holding.bytes for holding in rise.holdings if not holding.arena)
     return max(sudden.peak - sudden.level, asked) > growth.amount
 
