@@ -24,8 +24,7 @@ lint: .venv/ready
 # Each runs even if an earlier one misses its target.
 bench: .venv/ready
 	.venv/bin/pip install --quiet --editable '.[bench]'
-	.venv/bin/python benchmarks/heap_cost.py --seeds 2 --repeats 3
-	status=0; for name in recorder_cost scaling timeline_cost share_cost ssh_cost agent_cost; do \
+	status=0; for name in recorder_cost scaling timeline_cost share_cost ssh_cost agent_cost heap_cost; do \
 	    .venv/bin/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # CPython's and NumPy's own tests, with and without the heap sampler.

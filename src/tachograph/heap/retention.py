@@ -5,10 +5,8 @@ This is done from outside, because mallinfo takes the job's locks while it walks
 
 from __future__ import annotations
 
-import os
-
 from . import layout, proc
-from .file import Block, Damaged, HeapFile
+from .file import Block, Damaged, HeapFile, path_of
 from .residency import Pagemap
 
 _THREAD_HEAP = 64 << 20  # the size and alignment of the heaps that glibc makes for threads
@@ -21,7 +19,7 @@ def allocator_retention(folder: str, pid: int) -> int | None:
     None if the process has died, uses another malloc, or inherited heaps from a parent.
     """
     try:
-        with HeapFile(os.path.join(folder, f"{pid}-{proc.start_time(pid)}{layout.SUFFIX}")) as file:
+        with HeapFile(path_of(folder, pid)) as file:
             heaps = _glibc_heaps(pid, file.thread_heaps())
             size = sum(heap.size for heap in heaps)
             with Pagemap(pid) as pagemap:
