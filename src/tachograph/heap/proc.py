@@ -1,56 +1,41 @@
-"""The little that the heap's readers need from /proc."""
+"""What the heap's readers ask about a process. One that is dying counts as gone: its pages are leaving."""
 
 from __future__ import annotations
 
 import os
+import re
 
-PAGE = os.sysconf("SC_PAGE_SIZE")
-_EXITING = 4  # PF_EXITING
+from tachograph import procfs
+
+_PENDING_SIGNALS = re.compile(rb"\nS(?:ig|hd)Pnd:\t(\w+)")
 _SIGKILL_BIT = 1 << 8
 
 
-def read(pid: int, name: str) -> bytes:
-    """Empty if the process is gone or hidden."""
-    try:
-        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-        try:
-            return os.read(fd, 16384)
-        finally:
-            os.close(fd)
-    except OSError:
-        return b""
-
-
 def start_time(pid: int) -> int | None:
-    """In clock ticks after boot; None unless the process is running."""
-    fields = read(pid, "stat").rpartition(b")")[2].split()
-    return int(fields[19]) if len(fields) > 19 and not int(fields[6]) & _EXITING else None
+    """In clock ticks after boot."""
+    stat = procfs.stat_of(pid)
+    return stat.start_ticks if stat and not stat.is_exiting else None
 
 
 def resident(pid: int) -> int:
-    fields = read(pid, "statm").split()
-    return int(fields[1]) * PAGE if fields else 0
+    fields = procfs.of_process(pid, "statm").split()
+    return int(fields[1]) * procfs.PAGE if fields else 0
 
 
 def settled_anonymous(pid: int) -> int | None:
-    """Resident anonymous and shared memory; None for a dying process, whose pages are being taken away."""
-    status = read(pid, "status")
-
-    def field(name: bytes) -> bytes:
-        return status.partition(b"\n" + name + b":")[2][:32].split()[0]
-
-    try:
-        killed = (int(field(b"SigPnd"), 16) | int(field(b"ShdPnd"), 16)) & _SIGKILL_BIT
-        return None if killed else (int(field(b"RssAnon")) + int(field(b"RssShmem"))) * 1024
-    except (IndexError, ValueError):
-        return None
+    """Resident anonymous and shared memory."""
+    status = procfs.of_process(pid, "status")
+    private, shared = procfs.field(status, b"RssAnon:", 1024), procfs.field(status, b"RssShmem:", 1024)
+    killed = any(int(mask, 16) & _SIGKILL_BIT for mask in _PENDING_SIGNALS.findall(status))
+    return None if killed or private is None or shared is None else private + shared
 
 
 def has_mapped(pid: int, started: int, address: int, size: int, name: str) -> bool:
     """Whether the process is running, and still has that file at that address."""
     if start_time(pid) != started:
         return False
+    end = address + size + -size % procfs.PAGE
     try:
-        return name in os.readlink(f"/proc/{pid}/map_files/{address:x}-{address + -(-size // PAGE) * PAGE:x}")
+        return name in os.readlink(f"/proc/{pid}/map_files/{address:x}-{end:x}")
     except OSError as error:
         return isinstance(error, PermissionError)
