@@ -40,6 +40,7 @@ class LocalTarget(Target):
         sys.stderr.flush()
         if not (child := os.fork()):
             try:
+                os.setsid()  # Ctrl-C is for the caller, which withdraws the job
                 folder = placement.run_folder / layout.RECORDERS / recorder
                 os.environ[create.LENT_FOLDER_VARIABLE] = str(folder)
                 local.become_recorder(job, replace(options, detach=True))
