@@ -4,11 +4,15 @@ import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
 from tachograph.job.spec import DETAILED_VARIABLE
+from tachograph.targets.docker import oom
+from tachograph.targets.docker.bare import BareClient
+from tachograph.targets.docker.engine import Engine
 from tests import needs
 from tests.rigs import docker, jobs, nvml
 from tests.rigs.command import kinds, until
@@ -127,8 +131,13 @@ def test_the_record_is_the_callers_whoever_the_images_user_is(tacho, engine, cal
 
 
 def test_a_childs_kill_sets_dockers_flag_but_is_not_the_cause(tacho, engine):
-    done = tacho.run(jobs.with_hogging_worker("sys.exit(0)", SYSTEM_PYTHON), *IMAGE, "--memory", "160Mi")
-    assert done.returncode == 0, done.stderr
+    job = jobs.with_hogging_worker("input()", SYSTEM_PYTHON)
+    run = tacho.start("run", *IMAGE, "--memory", "160Mi", "--", *job)
+    tacho.started()
+    about = ["--filter=event=oom", f"--filter=container={engine.containers()[0]}"]
+    until(lambda: engine("events", "--since=1", "--until=0s", *about), 60)  # or the job's end might win
+    said = run.communicate("\n", timeout=60)[1]
+    assert run.returncode == 0, said
     verdict = tacho.why()
     assert verdict["cause"] == "ok" and "child_oom_kill" in kinds(verdict)
     assert tacho.recordings()[0].first("container_exit")["oom_killed"]
@@ -151,6 +160,27 @@ def test_a_kill_that_takes_the_recorder_has_its_cause_and_line(tacho, engine):
     assert (verdict["cause"], verdict["peak"]["memory_limit"]) == ("oom_kill", 160 << 20)
     assert verdict["culprits"][0]["source"] == 'table = b"x" * 400_000_000'
     assert not engine.containers()
+
+
+@pytest.mark.parametrize("is_killed_for_memory", [True, False])
+def test_an_oom_kill_is_known_without_dockers_flag(engine, is_killed_for_memory):
+    job = python("import signal; signal.signal(10, lambda *_: b'x' * 400_000_000)\n" + WAITS)
+    began, name = (
+        time.time(),
+        engine("run", "--detach", "--memory=40m", "--memory-swap=40m", docker.IMAGE, *job),
+    )
+    client = Engine(engine.address)
+    notices = oom.listen(client, name)
+    until(lambda: client.last_words(name) == "ready")
+    client.signal(name, signal.SIGUSR1 if is_killed_for_memory else signal.SIGKILL)
+    assert client.wait(name) == 137
+    unheard_of = oom.late_witness(client, "another", began, time.time(), notices)
+    os.close(notices)
+    assert unheard_of == ("The kernel" if is_killed_for_memory else None)
+    for either in (client._client, BareClient(engine.address)):
+        client._client = either
+        assert client.has_event(name, "die", began, time.time())
+        assert not client.has_event(name, "pause", began, time.time())
 
 
 def test_docker_kill_is_no_oom_kill_and_on_exit_runs_on_the_host(tacho, engine):

@@ -56,6 +56,19 @@ def test_a_python_that_warns_on_stderr_is_fit(tacho, engine):
     assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
 
 
+def test_an_entrypoint_finds_its_module_in_the_images_working_folder(tacho, engine):
+    settings = [f'ENTRYPOINT ["{SYSTEM_PYTHON}", "-m", "trainer.task"]', "WORKDIR /app"]
+    image = engine.derive(*settings, files={"/app/trainer/task.py": "import sys; print(*sys.argv[1:])"})
+    done = tacho.run(["--epochs", "3"], "--image", image)
+    assert (done.returncode, done.stdout) == (0, "--epochs 3\n"), done.stderr
+
+
+def test_a_working_folder_that_is_closed_to_the_images_user(tacho, engine):
+    tacho.folder.chmod(0o700)
+    done = tacho.run(PRINTS, "--image", engine.derive("USER 1234"))
+    assert done.returncode == 125 and "(1234) may not enter the working folder" in done.stderr
+
+
 def test_the_heap_is_sampled_where_the_images_user_can_write_nowhere(tacho, engine):
     image = engine.derive("USER 1234", files={"/tmp/": ""})
     done = tacho.run(

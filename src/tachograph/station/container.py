@@ -29,10 +29,11 @@ def run() -> None:
     # The job does not get these: its environment is the one that this process began with.
     os.environ.update({"TACHO_HOME": config.HOME, create.LENT_FOLDER_VARIABLE: str(folder)})
     os.environ["XDG_RUNTIME_DIR"] = config.SPARE
-    entrypoint = _anchored(orders["entrypoint"], orders["image_workdir"])
-    local.become_recorder(
-        replace(Job.from_json(orders["job"]), command=(*entrypoint, *sys.argv[2:])), options
-    )
+    if not os.access(config.WORK, os.X_OK):
+        sys.exit(f"the image's user ({os.getuid()}) may not enter the working folder: run `chmod o+rx` on it")
+    job, entrypoint, top = Job.from_json(orders["job"]), orders["entrypoint"], orders["image_workdir"]
+    command = (*_anchored(entrypoint, top), *sys.argv[2:])
+    local.become_recorder(replace(job, command=command, env=_module_path(entrypoint, top)), options)
 
 
 def answer() -> None:
@@ -53,6 +54,15 @@ def _anchored(entrypoint: list[str], folder: str) -> list[str]:
         else word
         for place, word in enumerate(entrypoint)
     ]
+
+
+def _module_path(entrypoint: list[str], folder: str) -> dict[str, str]:
+    """For `python -m` of a module in the image's working folder, which is not the job's."""
+    for flag, module in zip(entrypoint, entrypoint[1:]):
+        package = os.path.join(folder, module.partition(".")[0])
+        if flag == "-m" and (os.path.isdir(package) or os.path.isfile(f"{package}.py")):
+            return {"PYTHONPATH": os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))}
+    return {}
 
 
 def _fold_heap(folder: Path) -> None:

@@ -70,6 +70,9 @@ class BareClient:
     def wait(self, name: str) -> Any:
         return json.loads(self._call("POST", f"containers/{name}/wait"))
 
+    def events(self, since: str, until: str, filters: Json) -> list[bytes]:
+        return self._call("GET", "events", since=since, until=until, filters=json.dumps(filters)).splitlines()
+
     def logs(self, name: str, tail: int) -> bytes:
         return _unframed(self._call("GET", f"containers/{name}/logs", stdout=1, stderr=1, tail=tail))
 

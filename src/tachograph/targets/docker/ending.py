@@ -16,10 +16,11 @@ from tachograph.record.events import Event
 from tachograph.record.run import ENDINGS, Recording, Run
 from tachograph.recorder import post_mortem
 from tachograph.targets import local
+from tachograph.targets.docker import oom
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine, Json
 
-_END_NOT_SEEN = 255
+_KILLED, _END_NOT_SEEN = 137, 255  # exit codes
 
 
 class Failure(NamedTuple):
@@ -30,12 +31,18 @@ class Failure(NamedTuple):
     interrupted: bool = False
 
 
-def finish(custody: Custody, duty: IO[bytes], engine: Engine | None, failure: Failure | None = None) -> None:
+def finish(
+    custody: Custody,
+    duty: IO[bytes],
+    engine: Engine | None,
+    failure: Failure | None = None,
+    oom_notices: int | None = None,
+) -> None:
     """With no `engine`, no container was ever made."""
     if not custody.is_recorded:
         try:
             with suppress(OSError):  # a full disk, which removing the container may help
-                _record(custody, engine, failure)
+                _record(custody, engine, failure, oom_notices)
         finally:
             if engine:
                 engine.remove(custody.name)
@@ -46,7 +53,9 @@ def finish(custody: Custody, duty: IO[bytes], engine: Engine | None, failure: Fa
     custody.duty.unlink()
 
 
-def _record(custody: Custody, engine: Engine | None, failure: Failure | None) -> None:
+def _record(
+    custody: Custody, engine: Engine | None, failure: Failure | None, oom_notices: int | None
+) -> None:
     lending.drop_oddities(custody.folder)
     container = engine.inspect(custody.name) if engine and not failure else None
     recording = custody.recording()
@@ -55,22 +64,32 @@ def _record(custody: Custody, engine: Engine | None, failure: Failure | None) ->
         when = post_mortem.last_moment(recording or _stand_in(custody))
         custody.note("start_failed", when, **failure._asdict())
     elif engine and container and not recording.first("container_exit"):
-        state, when = container["State"], post_mortem.last_moment(recording)
-        # Docker dates an end that it did not see, as in a power cut, at its own next start.
-        if state["ExitCode"] != _END_NOT_SEEN:
-            when = max(when, _unix_time(state["FinishedAt"]) - recording.started_at)
-        custody.note(
-            "container_exit",
-            when,
-            status=state["ExitCode"],
-            oom_killed=state["OOMKilled"],
-            by="Docker",
-            memory_limit=container["HostConfig"]["Memory"] or None,
-        )
-        if state["OOMKilled"] and not recording.first(*ENDINGS):
-            with suppress(TachoError):  # started again, it only stores what the job's heaps held
-                engine.start(custody.name)
-                engine.wait(custody.name)
+        _record_exit(custody, engine, recording, container, oom_notices)
+
+
+def _record_exit(
+    custody: Custody, engine: Engine, recording: Recording, container: Json, oom_notices: int | None
+) -> None:
+    state, when = container["State"], post_mortem.last_moment(recording)
+    ended_at = _unix_time(state["FinishedAt"])
+    # Docker dates an end that it did not see, as in a power cut, at its own next start.
+    if state["ExitCode"] != _END_NOT_SEEN:
+        when = max(when, ended_at - recording.started_at)
+    oom_witness = "Docker" if state["OOMKilled"] else None
+    if not oom_witness and state["ExitCode"] == _KILLED and not recording.first(*ENDINGS, "stop"):
+        oom_witness = oom.late_witness(engine, custody.name, recording.started_at, ended_at, oom_notices)
+    custody.note(
+        "container_exit",
+        when,
+        status=state["ExitCode"],
+        oom_killed=bool(oom_witness),
+        by=oom_witness or "Docker",
+        memory_limit=container["HostConfig"]["Memory"] or None,
+    )
+    if oom_witness and not recording.first(*ENDINGS):
+        with suppress(TachoError):  # started again, it only stores what the job's heaps held
+            engine.start(custody.name)
+            engine.wait(custody.name)
 
 
 def _why_no_start(custody: Custody, engine: Engine | None, container: Json | None) -> str:

@@ -116,6 +116,12 @@ class Engine:
             return int(self._client.wait(name)["StatusCode"])
         return None
 
+    def has_event(self, name: str, kind: str, since: float, until: float) -> bool:
+        """Waits for `until`, if that is still to come."""
+        wanted = {"container": [name], "event": [kind]}
+        with self._translated():
+            return any(self._client.events(f"{since:.9f}", f"{until:.9f}", wanted))
+
     def last_words(self, name: str) -> str:
         with self._translated():
             return bytes(self._client.logs(name, tail=20)).decode(errors="replace").strip()

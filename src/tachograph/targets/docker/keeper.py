@@ -16,7 +16,7 @@ from tachograph.recorder.spawn import fork_helper
 from tachograph.recorder.voice import say
 from tachograph.targets import local
 from tachograph.targets.base import Options, Unreachable
-from tachograph.targets.docker import config, ending, image, pulling
+from tachograph.targets.docker import config, ending, image, oom, pulling
 from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine, Refused
 from tachograph.targets.docker.share import ContainerShare
@@ -38,7 +38,7 @@ class Keeper:
 
     def _keep(self) -> None:
         self._leave_the_caller()
-        failure = None
+        failure, oom_notices = None, None
         try:
             try:
                 signal.signal(signal.SIGINT, signal.default_int_handler)  # from `tacho stop`
@@ -54,12 +54,13 @@ class Keeper:
             failure = ending.Failure(str(error), no_room=isinstance(error, grant.NoRoom))
         os.dup2(1, 2)
         if self._engine and not failure:
+            oom_notices = oom.listen(self._engine, self._custody.name)
             if self._share:
                 self._share.watch(self._engine)
             self._wait(self._engine)
         if self._share:
             self._share.release()
-        ending.finish(self._custody, self._duty, self._engine, failure)
+        ending.finish(self._custody, self._duty, self._engine, failure, oom_notices)
 
     def _leave_the_caller(self) -> None:
         """Stderr is kept until the container runs, to tell of a pull or a queue."""
