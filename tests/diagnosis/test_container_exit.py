@@ -24,6 +24,13 @@ def test_the_flag_explains_a_death_that_took_the_recorder(record):
     assert "Kubernetes reports" in verdict.evidence["source"] and "inferred" in verdict.evidence["source"]
 
 
+def test_a_victim_that_is_empty_in_the_last_sample_is_still_named(record):
+    record.process(1)
+    record.sample(8, workers=[(1, 14 * GIB)])
+    record.sample(9, others=14 * GIB)
+    assert exits(record, 10).victim.pid == TOP_PID + 1
+
+
 def test_no_victim_is_named_if_any_process_could_have_taken_the_room(record):
     record.process(1)
     for time in range(10):

@@ -131,23 +131,15 @@ def test_a_workers_kill_is_reported_however_the_job_ends(record, ended, status, 
     assert finding.evidence["victim"].startswith(f"pid {TOP_PID + 1}")
 
 
-def test_a_pool_that_waits_for_a_killed_worker_until_its_time_out(record):
+@pytest.mark.parametrize(("sampled_until", "cause"), [(600, "oom_kill"), (2, "error")])
+def test_a_pool_that_is_seen_to_wait_for_a_killed_worker_until_its_time_out(record, sampled_until, cause):
     record.process(1)
     record.sample(0, workers={1: 14 * GIB})
     record.process_ended(1, 1, -9)
-    for time in range(1, 600):
+    for time in range(1, sampled_until):
         record.sample(time, cgroup=COUNTED, job={"cpu_ms": 1000})
     record.prints(599.9, TIME_OUT)
-    assert record.ends(600, 1).cause == "oom_kill"
-
-
-def test_a_job_is_not_taken_for_idle_after_its_sampler_has_died(record):
-    record.process(1)
-    record.sample(0, workers={1: 14 * GIB})
-    record.process_ended(1, 1, -9)
-    record.sample(1, cgroup=COUNTED)
-    record.prints(599.9, TIME_OUT)
-    assert record.ends(600, 1).cause == "error"
+    assert record.ends(600, 1).cause == cause
 
 
 def test_a_time_out_long_after_a_kill_that_the_job_got_over(record):

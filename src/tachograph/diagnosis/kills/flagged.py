@@ -10,7 +10,7 @@ from tachograph.diagnosis.evidence import KILLED, Evidence
 from tachograph.diagnosis.kills.kill import Kill
 from tachograph.diagnosis.kills.limits import USABLE_SHARE, is_host_full
 from tachograph.record.run import ProcessInfo
-from tachograph.record.tables import Cgroup, Process
+from tachograph.record.tables import Cgroup, JobTotals, Process
 
 _NEARLY_FULL = 0.85
 
@@ -50,7 +50,9 @@ def _likely_victim(evidence: Evidence, limit: int | None) -> tuple[ProcessInfo |
     """The kernel picks the largest process. The last sample shows which, unless there was room to change."""
     if evidence.ending and evidence.top and not is_wrapper(evidence.top):
         return evidence.top, None
-    last = evidence.samples_alive[-1] if evidence.was_sampled_to_the_end else None
+    # The very last may show the victim already empty.
+    recent = evidence.samples_alive[:-3:-1] if evidence.was_sampled_to_the_end else []
+    last = max(recent, key=lambda sample: sample.row(JobTotals).memory or 0, default=None)
     if last is None or not last.rows(Process):
         return None, None
     sizes = {key: row.resident for key, row in last.rows(Process).items()}
