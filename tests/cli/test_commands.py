@@ -185,7 +185,7 @@ def test_watch_explains_a_kill(tacho, confine):
     with subprocess.Popen(
         [
             *confine(memory="200Mi"),
-            *python("print(flush=True); input()\n" + jobs.LEAK.format(steps=400, mib=1, pause=0.02)),
+            *python("print(flush=True); input()\n" + jobs.LEAK.format(steps=400, mib=1, pause=0.05)),
         ],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

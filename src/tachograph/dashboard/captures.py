@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from tachograph.dashboard.overview import find_node
+from tachograph.dashboard.nodes import find_node
 from tachograph.errors import TachoError
 from tachograph.profiling import stacks
 from tachograph.profiling.flame_graph import FlameGraph, flame_graph

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from tachograph.dashboard.overview import find_node
+from tachograph.dashboard.nodes import find_node
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.gpus import seconds_queued
 from tachograph.diagnosis.kills import fatal_kill

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tachograph.dashboard.overview import find_node
+from tachograph.dashboard.nodes import find_node
 from tachograph.errors import TachoError
 from tachograph.record.output import Chunk
 from tachograph.record.run import Recording

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.dashboard.nodes import NodeName
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.verdict import Peak, Verdict
-from tachograph.errors import TachoError
 from tachograph.profiling.selection import is_waiting
 from tachograph.record.run import Recording, Run
 
@@ -28,12 +28,6 @@ class RunRow:
     peak: Peak
     nodes: list[str]
     command: list[str]
-
-
-@dataclass(frozen=True)
-class NodeName:
-    id: str
-    name: str
 
 
 @dataclass(frozen=True)
@@ -74,11 +68,3 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
 
 def explained(verdict: Verdict) -> Explained:
     return Explained(verdict, sections_of(verdict))
-
-
-def find_node(recordings: list[Recording], node: str | None) -> tuple[Recording, float]:
-    """A recorder by its id, or else the first, and how long after the run's start it began."""
-    for recording in recordings:
-        if node in (None, recording.folder.name):
-            return recording, recording.started_at - recordings[0].started_at
-    raise TachoError(f"this run has no node {node!r}: choose another" if node else "nothing was recorded yet")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tachograph.dashboard.overview import find_node
+from tachograph.dashboard.nodes import find_node
 from tachograph.diagnosis.evidence import Evidence, signal_name
 from tachograph.record.run import ProcessInfo, Recording
 from tachograph.record.tables import Process, Sample
