@@ -124,9 +124,8 @@ def output():
     def costs_at(mib):
         with store() as tacho:
             job = f"yes 'step 1 loss 0.25' | head -c {mib * MIB}"
-            return {"`run`": command_cost(tacho, "run", "sh", "-c", job)} | reading_costs(
-                tacho, ["logs", *READERS]
-            )
+            running = min(command_cost(tacho, "run", "sh", "-c", job) for _ in range(ROUNDS))
+            return {"`run`": running} | reading_costs(tacho, ["logs", *READERS])
 
     return compare("MiB of output", 100, costs_at)
 
