@@ -1,6 +1,5 @@
 """Real kills on cgroup v2. One boot of the guest serves every test, since it is emulated and slow."""
 
-import json
 import shlex
 import sys
 
@@ -11,7 +10,7 @@ from tests.diagnosis.rig import STEADY_LEAK, findings
 from tests.rigs import guest, jobs
 from tests.rigs.command import TACHO, kinds
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(1600)
 
 SCRIPT = f"""
 cd /mnt
@@ -19,14 +18,15 @@ export TACHO_HOME=/tmp/home
 tacho={shlex.quote(TACHO)} python={shlex.quote(sys.executable)} C=/sys/fs/cgroup
 echo +memory +cpu +pids > $C/cgroup.subtree_control
 inside() {{ group=$1; shift; sh -c 'echo $$ > $0/cgroup.procs; exec "$@"' $C/$group "$@"; }}
-keep() {{ echo $? > $1.code; $tacho why --json > $1.json; }}
+keep() {{ echo $? > $1.code; cp -r $TACHO_HOME/runs/* $1; rm -r $TACHO_HOME/runs; }}
 own_pids="unshare --pid --fork --mount-proc"
 limits='cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/{{memory,cpu}}.max'
 limited() {{ inside $1 $tacho run --memory 64Mi --cpus 0.9 bash -c "$limits; exec $python hog.py"; }}
 
 mkdir $C/pod; echo 120M > $C/pod/memory.max; echo 1 > $C/pod/memory.oom.group
-inside pod $tacho run $python leak.py; keep group
-cp -r $TACHO_HOME/runs/* group
+inside pod $tacho run $python leak.py; code=$?
+$tacho why  # only on this boot can it find the kill in the kernel log
+(exit $code); keep group
 
 mkdir -p $C/job/step/task
 for level in job job/step; do echo +memory > $C/$level/cgroup.subtree_control; done
@@ -72,16 +72,18 @@ def results(tmp_path_factory):
     }
     for name, code in scripts.items():
         (shared / name).write_text(AWAITS_THE_SAMPLER + code)
-    print(guest.run(SCRIPT, shared, seconds=550))
+    print(guest.run(SCRIPT, shared, seconds=1500))
     return shared
 
 
-def outcome(results, name):
-    return int((results / f"{name}.code").read_text()), json.loads((results / f"{name}.json").read_text())
+@pytest.fixture
+def outcome(results, tacho):
+    """The exit code and the verdict, which is far quicker to work out here than in the guest."""
+    return lambda name: (int((results / f"{name}.code").read_text()), tacho.why(results / name))
 
 
-def test_a_group_kill_takes_the_recorder_and_is_still_explained(results):
-    code, verdict = outcome(results, "group")
+def test_a_group_kill_takes_the_recorder_and_is_still_explained(outcome):
+    code, verdict = outcome("group")
     assert (code, verdict["cause"], verdict["exit_code"]) == (137, "oom_kill", None)
     assert verdict["evidence"]["limit"].startswith("120 MiB")
     assert "leak.py" in verdict["evidence"]["victim"]
@@ -94,30 +96,30 @@ def test_v2_gives_pressure_and_the_kernels_peak(results, tacho):
     assert {"cgroup_pressure_memory_usec", "cgroup_memory_peak", "cgroup_memory_working_set"} <= metrics
 
 
-def test_a_workers_kill_at_an_ancestors_limit_with_only_the_counter(results):
-    code, verdict = outcome(results, "worker")
+def test_a_workers_kill_at_an_ancestors_limit_with_only_the_counter(outcome):
+    code, verdict = outcome("worker")
     assert (code, verdict["cause"]) == (1, "oom_kill")
     assert verdict["evidence"]["limit"].startswith("120 MiB")
     assert "child_oom_kill" in kinds(verdict)
 
 
 @pytest.mark.parametrize("name", ["host", "host_unlogged"])
-def test_a_host_wide_kill(results, name):
-    code, verdict = outcome(results, name)
+def test_a_host_wide_kill(outcome, name):
+    code, verdict = outcome(name)
     assert (code, verdict["cause"]) == (137, "oom_kill")
     assert verdict["evidence"]["limit"].startswith("The host's whole")
     assert "hog.py" in verdict["evidence"]["victim"]
 
 
 @pytest.mark.parametrize("name", ["alone", "scope"])
-def test_limits_in_a_child_cgroup_and_in_a_systemd_scope(results, name):
-    code, verdict = outcome(results, name)
+def test_limits_in_a_child_cgroup_and_in_a_systemd_scope(results, outcome, name):
+    code, verdict = outcome(name)
     assert (results / f"{name}.out").read_text().split() == [str(64 << 20), "90000", "100000"]
     assert (code, verdict["cause"]) == (137, "oom_kill")
     assert "set by --memory" in verdict["evidence"]["limit"]
 
 
-def test_a_limit_that_cannot_be_set_is_refused(results):
-    code, verdict = outcome(results, "shared")
+def test_a_limit_that_cannot_be_set_is_refused(results, outcome):
+    code, verdict = outcome("shared")
     assert (code, verdict["cause"]) == (START_FAILED, "start_failed")
     assert "other processes share" in (results / "shared.err").read_text()
