@@ -90,4 +90,4 @@ def test_the_flag_stands_in_for_a_counter_but_does_not_overrule_one(record, read
 def test_another_code_is_passed_on_but_not_taken_for_the_jobs(record):
     record.sample(0)
     verdict = exits(record, 1, status=255, oom_killed=False)
-    assert (verdict.cause, verdict.exit_code) == ("lost", 255) and "255" in verdict.evidence["container"]
+    assert (verdict.cause, verdict.exit_code) == ("lost", 255) and "255" in verdict.evidence["exit"]

@@ -11,7 +11,7 @@ from tachograph.diagnosis.sections import peak_text, sections_of
 from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Facts, Verdict
 
 _WIDTH = 100
-_LABEL_WIDTH = 9
+_LABEL_WIDTH = 8
 
 
 def as_json(verdict: Verdict) -> str:
@@ -48,7 +48,7 @@ def _rows(facts: Facts) -> list[str]:
             for line in textwrap.wrap(paragraph, _WIDTH, break_long_words=False, break_on_hyphens=False)
         ]
         heads = chain(["GPU" if label == "gpu" else label.capitalize()], repeat(""))
-        rows += [f"  {head:<{_LABEL_WIDTH}}{line}" for head, line in zip(heads, lines)]
+        rows += [f"  {head:<{_LABEL_WIDTH}} {line}" for head, line in zip(heads, lines)]
     return rows
 
 

@@ -33,7 +33,7 @@ def explain(evidence: Evidence) -> Cause | None:
     facts = {}
     advice = "Ask whatever ran it: the scheduler's accounting, the pod's status or the host's journal."
     if container := describe_exit(evidence):
-        facts["container"] = container
+        facts["exit"] = container
     if cgroup.memory_held and cgroup.memory_max:
         facts["memory"] = (
             f"{format_size(cgroup.memory_held)} of {format_size(cgroup.memory_max)} at the last sample."

@@ -40,7 +40,7 @@ def explain(evidence: Evidence) -> Cause | None:
     if related:
         facts["signal"] = describe_received(evidence, related[-1])
     if container := describe_exit(evidence):
-        facts["container"] = container
+        facts["exit"] = container
     if death.signal == signal.SIGKILL:
         facts["memory"] = _why_not_oom(evidence, death.process)
     advice = _ADVICE.get(death.signal) or (None if related and related[-1]["sender_name"] else _USUAL_ADVICE)
