@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.recorder import procfs
+from tachograph import procfs
 from tachograph.recorder.tree import ProcessTree
 from tests.diagnosis.rig import STEADY_LEAK, findings, once_seen
 from tests.rigs import jobs

@@ -12,8 +12,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tachograph import procfs
 from tachograph.record.run import Run
-from tachograph.recorder import procfs
 
 TACHO = str(Path(sys.executable).with_name("tacho"))
 

@@ -2,5 +2,3 @@
 
 It imports only the standard library and nvidia-ml-py, and runs on Python 3.9+.
 """
-
-from tachograph import procfs as procfs

@@ -6,7 +6,8 @@ import os
 import select
 from contextlib import suppress
 
-from tachograph.recorder import cgroups, linux, procfs
+from tachograph import procfs
+from tachograph.recorder import cgroups, linux
 
 
 class OomAlarm:

@@ -9,12 +9,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from tachograph import procfs
 from tachograph.heap import preload
 from tachograph.record import create, layout
 from tachograph.record.events import EventWriter
 from tachograph.record.sample_writer import SampleWriter
 from tachograph.record.tables import Cgroup, Gpu, JobTotals, Peaks, Sample, Shm
-from tachograph.recorder import procfs
 from tachograph.recorder.cgroups import Cgroups
 from tachograph.recorder.forecast import Forecast
 from tachograph.recorder.journal import Shared

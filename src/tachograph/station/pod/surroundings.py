@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from tachograph import procfs
 from tachograph.record import layout
-from tachograph.recorder import procfs
 from tachograph.targets import pod_log
 from tachograph.targets.pod_log import Settings
 
