@@ -3,7 +3,8 @@
 # The supervisor and jobs import this package, so it loads nothing until a name is used; not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tachograph.api import Run, open, run
+    from tachograph.api import Run, run
+    from tachograph.api import open as open
     from tachograph.diagnosis.verdict import Verdict
     from tachograph.errors import TachoError
     from tachograph.job.kubernetes import Kubernetes
@@ -11,7 +12,8 @@ if TYPE_CHECKING:
     from tachograph.marking import mark
 
 __version__ = "0.1.0"
-__all__ = ["Job", "Kubernetes", "Plugins", "Resources", "Run", "TachoError", "Verdict", "mark", "open", "run"]
+# Without `open`, which `import *` would put in place of the builtin.
+__all__ = ["Job", "Kubernetes", "Plugins", "Resources", "Run", "TachoError", "Verdict", "mark", "run"]
 
 _HOMES = {
     **dict.fromkeys(("Run", "open", "run"), "api"),
@@ -31,4 +33,4 @@ if not TYPE_CHECKING:
         return found
 
     def __dir__():
-        return [*__all__, "__version__"]
+        return [*_HOMES, "__version__"]

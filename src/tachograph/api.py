@@ -66,6 +66,8 @@ def run(job: Job, *, detach: bool = False) -> Run:
 
 def open(run: str | os.PathLike[str] | None = None) -> Run:
     """A run by its id, name or folder; by default the latest."""
+    if not isinstance(run, (str, os.PathLike, type(None))):
+        raise TachoError(f"{run!r} does not name a run: give its id, its name or its folder")
     return _opened(store.find(os.path.abspath(run) if isinstance(run, os.PathLike) else run))
 
 

@@ -55,6 +55,8 @@ def test_mistakes_name_their_remedy():
         tachograph.run("python train.py")
     with pytest.raises(TachoError, match="tacho ls"):
         tachograph.open("nope")
+    with pytest.raises(TachoError, match="its id"):
+        tachograph.open(3)
     assert not hasattr(tachograph, "nope")
     assert all(getattr(tachograph, name).__name__ == name for name in tachograph.__all__)
 

@@ -8,6 +8,7 @@ import pytest
 
 from tachograph.errors import TachoError
 from tachograph.units import GIB, parse_duration, parse_size
+from tests import needs
 from tests.records import Record
 from tests.rigs import jobs
 from tests.rigs.command import is_alive, kinds, python, until
@@ -39,6 +40,8 @@ def test_durations(text, seconds):
         (["--cpus", "0"], "0.01"),
         (["--cpus", "nan"], "0.01"),
         (["--cpus", "many"], "many"),
+        (["--cpus", "500m"], "such as 0.5"),
+        (["--gpus", "0,1"], "how many"),
         (["--interval", "5"], "duration"),
         (["--interval", "0s"], "between"),
         (["--env", "EPOCHS"], "K=V"),
@@ -61,12 +64,63 @@ def test_no_command(tacho):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["why"], ["why", "nope"], ["logs", "nope"], ["stop", "nope"], ["rm"], ["export"], ["watch", "4194305"]],
+    [["why"], ["why", "nope"], ["logs", "nope"], ["stop", "nope"], ["export"], ["watch", "4194305"]],
 )
 def test_errors_name_a_remedy(tacho, arguments):
     done = tacho(*arguments)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("tacho: ") and ("`" in done.stderr or "--" in done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["rm"], "--older-than"),
+        (["rm", "a", "--older-than", "1d"], "not allowed"),
+        (["--json", "ls"], "after"),
+    ],
+)
+def test_bad_usage(tacho, arguments, told):
+    done = tacho(*arguments)
+    assert done.returncode == 2 and told in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "told"),
+    [("job.yaml", "run -f"), ("job.py", "./job.py"), ("python job.py", "quotes"), ("RATE=1", "--env")],
+)
+def test_a_slip_in_the_command_is_named(tacho, program, told):
+    (tacho.folder / "job.py").touch()
+    done = tacho.run([program])
+    assert done.returncode == 125 and told in done.stderr
+
+
+def test_a_failed_setup_is_a_failed_start_but_the_jobs_own_125_is_not(tacho):
+    for setup, cause in (("echo preparing; conda-x activate", "start_failed"), ("true", "error")):
+        assert tacho("run", "-f", "-", input=f"setup: {setup}\ncommand: exit 125").returncode == 125
+        assert tacho.why()["cause"] == cause
+
+
+def test_a_store_that_cannot_be_read_is_not_called_empty(tacho):
+    tacho.home.touch()
+    for command in (["ls"], ["why", "finetune"]):
+        done = tacho(*command)
+        assert done.returncode == 1 and "set TACHO_HOME" in done.stderr
+
+
+def test_another_users_run_is_said_to_be_closed(tacho):
+    needs.root()
+    tacho.run(["true"], "--run-id", "theirs")
+    os.chown(tacho.home / "runs/theirs", 65534, 65534)
+    capless = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"]
+    for command in (["ls"], ["why", "theirs"], ["why", tacho.home / "runs/theirs"]):
+        assert "closed to you" in tacho(*command, within=capless).stderr
+
+
+def test_an_export_is_not_written_under_another_formats_name(tacho):
+    tacho.run(["true"])
+    assert "--format" in tacho("export", "-o", "run.xlsx").stderr
+    assert not (tacho.folder / "run.xlsx").exists()
 
 
 def test_the_verdict_has_the_contracts_fields(tacho):
@@ -84,6 +138,7 @@ def test_a_run_is_found_by_id_name_or_folder(tacho):
     assert tacho.why()["run"] == latest["id"]
     assert tacho.why("twin")["run"] == second["id"]
     assert tacho.why(first["id"])["exit_code"] == 1
+    assert f"tacho logs {first['id']}" in tacho("why", first["id"]).stdout
     shutil.move(first["folder"], tacho.folder / "moved ü")
     assert tacho.why("moved ü")["exit_code"] == 1
     assert [line.split()[1] for line in tacho("ls").stdout.splitlines()] == ["NAME", latest["name"], "twin"]

@@ -151,6 +151,16 @@ def test_a_worker_that_lives_and_dies_between_two_samples(tacho, confine, view):
     assert (verdict["cause"], findings(verdict)) == ("oom_kill", {"child_oom_kill"})
 
 
+def test_a_kill_that_a_pipe_hides_is_told_first(tacho, confine):
+    job = ["sh", "-c", '"$@" | cat', "-", *python(STEADY_LEAK.format(seconds_per_mib=0.02))]
+    done = tacho.run(job, within=confine(memory="150Mi"))
+    assert (done.returncode, tacho.why()["cause"]) == (0, "ok")
+    headings = [line for line in tacho("why").stdout.splitlines() if not line.startswith(" ")]
+    assert "but a process was killed" in headings[0] and headings[1].startswith("The kernel killed")
+    assert "pipefail" in done.stderr and "--cpus" not in done.stderr
+    assert "ok, after a kill" in tacho("ls").stdout
+
+
 def descendants(pid):
     return ProcessTree(pid, procfs.stat_of(pid).start_ticks, None, []).discover()
 

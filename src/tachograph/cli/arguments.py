@@ -25,6 +25,16 @@ def _for_argparse(parse: Callable[[str], Value]) -> Callable[[str], Value]:
 size, duration = _for_argparse(parse_size), _for_argparse(parse_duration)
 
 
+def number(kind: Callable[[str], Value], wanted: str) -> Callable[[str], Value]:
+    def convert(text: str) -> Value:
+        try:
+            return kind(text)
+        except ValueError:
+            raise ArgumentTypeError(f"give {wanted}, and not {text!r}") from None
+
+    return convert
+
+
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument(
         "run", nargs="?", metavar="RUN", help="an id, a name or a run folder (default: the latest)"

@@ -80,9 +80,13 @@ def _dispatch(words: list[str]) -> None:
             module = import_module(f"tachograph.cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
+    if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version"):
+        raise _UsageError(
+            f"{words[0]!r} must come after a command, as in `tacho ls --json`: see `tacho --help`"
+        )
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
-        raise _UsageError(_unknown_word(unknown[0], commands.choices.get(words[0], parser)))
+        raise _UsageError(_unknown_word(unknown[0], commands.choices[words[0]]))
     arguments.execute(arguments)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import textwrap
 from dataclasses import asdict
 from itertools import chain, repeat
@@ -28,10 +29,11 @@ def after_run(verdict: Verdict) -> str:
     return "\n" + in_full(verdict)
 
 
-def in_full(verdict: Verdict) -> str:
+def in_full(verdict: Verdict, reference: str | None = None) -> str:
+    """`reference` is how the user found the run, since its name may mean a later one."""
     *sections, closing = sections_of(verdict)
     lines = [line for section in sections for line in (section.heading, *_rows(section.facts))]
-    return "\n".join(map(printable, lines + _rows(closing.facts | {"more": _more(verdict)})))
+    return "\n".join(map(printable, lines + _rows(closing.facts | {"more": _more(verdict, reference)})))
 
 
 def printable(text: str) -> str:
@@ -52,6 +54,8 @@ def _rows(facts: Facts) -> list[str]:
     return rows
 
 
-def _more(verdict: Verdict) -> str:
+def _more(verdict: Verdict, reference: str | None) -> str:
     commands = ["logs"] * (WATCHED_OUTPUT not in verdict.unseen) + ["profile"] * bool(verdict.culprits)
-    return "; ".join(f"tacho {command} {verdict.name}" for command in ["ui", *commands])
+    return "; ".join(
+        f"tacho {command} {shlex.quote(reference or verdict.name)}" for command in ["ui", *commands]
+    )

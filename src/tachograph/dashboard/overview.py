@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tachograph.dashboard.nodes import NodeName
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import hides_a_kill
 from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.verdict import Peak, Verdict
 from tachograph.profiling.selection import is_waiting
@@ -24,6 +25,7 @@ class RunRow:
     cause: str
     queued: bool  # its cause is `running`, but it has yet to start
     out_of_reach: bool  # its cause is `running`, but its target does not answer, and it may have ended
+    hides_a_kill: bool  # its cause is `ok`, but the kernel killed one of its processes
     exit_code: int | None
     peak: Peak
     nodes: list[str]
@@ -55,6 +57,7 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
         cause=verdict.cause,
         queued=any(is_waiting(Evidence(it)) for it in recordings if it.place.node == verdict.node),
         out_of_reach=any(found.first("out_of_reach") for found in recordings),
+        hides_a_kill=verdict.cause == "ok" and any(hides_a_kill(Evidence(it)) for it in recordings),
         exit_code=verdict.exit_code,
         peak=verdict.peak,
         nodes=sorted({recording.place.node for recording in recordings}),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from bisect import bisect_right
 from collections.abc import Callable
@@ -159,6 +160,10 @@ class Evidence:
     @property
     def top(self) -> ProcessInfo | None:
         return self.processes.get(TOP_PROCESS)
+
+    @property
+    def is_a_script(self) -> bool:
+        return bool(self.top and re.fullmatch(r"(?:ba|da|z)?sh|.*\.sh|slurm_script", self.top.name))
 
     def process_with_pid(self, pid: int, time: float) -> ProcessInfo | None:
         had_it = [found for found in self.processes.values() if found.pid == pid and found.started <= time]

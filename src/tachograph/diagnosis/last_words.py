@@ -98,7 +98,7 @@ def _last_moment(evidence: Evidence, found: list[Message], work: list[Work]) -> 
 
 def _without_a_scripts_parting_words(evidence: Evidence, work: list[Work]) -> list[Work]:
     """A batch script often echoes a line or two after the program that it ran has failed."""
-    if evidence.top is None or not re.fullmatch(r"(?:ba|da|z)?sh|.*\.sh|slurm_script", evidence.top.name):
+    if not evidence.is_a_script:
         return work
     return work[:-3] + [line for line in work[-3:] if line.says_recovered or evidence.end - line.time > 0.2]
 

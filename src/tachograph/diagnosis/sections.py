@@ -23,7 +23,7 @@ def sections_of(verdict: Verdict) -> list[Section]:
     if verdict.cause != "oom_kill" and (peak := peak_text(verdict)):
         facts["peak"] = peak + _largest_holder(verdict)
     sections = [_section(verdict.summary, facts | {"next": verdict.advice or ""})]
-    for finding in verdict.findings:
+    for finding in sorted(verdict.findings, key=lambda finding: finding.kind != "child_oom_kill"):
         if not _explains_cause(finding, verdict):
             where = f" (on {finding.node})" if finding.node != verdict.node else ""
             sections.append(_section(finding.summary + where, finding.evidence | {"next": finding.advice}))
@@ -66,6 +66,8 @@ def _largest_holder(verdict: Verdict) -> str:
 def _flags(verdict: Verdict) -> str:
     """After a failure, only what it lacked: a run cut short does not show its other needs."""
     wanted, kinds = verdict.suggested, {verdict.cause, *(finding.kind for finding in verdict.findings)}
+    if "child_oom_kill" in kinds:
+        kinds.discard("ok")
     flags = [
         (wanted.memory and f"--memory {size_flag(wanted.memory)}", {"ok", "oom_kill", "child_oom_kill"}),
         (wanted.cpus and f"--cpus {wanted.cpus:g}", {"ok", "cpu_throttled"}),

@@ -21,12 +21,34 @@ def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) ->
 
 def _opened(on_unreadable: Callable[[Path, Exception], None]) -> list[Run]:
     runs = []
-    for manifest in Path(runs_folder()).glob(f"*/{layout.MANIFEST}"):
+    for folder in _folders():
         try:
-            runs.append(Run.open(manifest.parent))
+            if _is_a_run(folder):
+                runs.append(Run.open(folder))
         except (TachoError, OSError) as error:
-            on_unreadable(manifest.parent, error)
+            on_unreadable(folder, error)
     return sorted(runs, key=_creation_time())
+
+
+def _folders() -> list[Path]:
+    try:
+        return list(Path(runs_folder()).iterdir())
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise TachoError(
+            f"cannot read {runs_folder()} ({error.strerror}): set TACHO_HOME to a folder of your own"
+        ) from None
+
+
+def _is_a_run(folder: Path) -> bool:
+    try:
+        (folder / layout.MANIFEST).stat()
+    except PermissionError:
+        raise TachoError(f"{folder} is closed to you: run this as its owner, or ask for a report") from None
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _creation_time() -> Callable[[Run], float]:
@@ -45,11 +67,12 @@ def find(reference: str | None) -> Run:
     """A run by id, name or folder. Of several with one name, and with no reference, the latest."""
     if reference is None:
         return _latest()
-    if reference and "/" not in reference and Path(runs_folder(), reference, layout.MANIFEST).is_file():
-        return Run.open(Path(runs_folder(), reference))
-    if matching := [run for run in all_runs() if run.name == reference]:
+    for folder in _folders() if "/" not in reference else ():
+        if folder.name == reference and _is_a_run(folder):
+            return Run.open(folder)
+    if "/" not in reference and (matching := [run for run in all_runs() if run.name == reference]):
         return matching[-1]
-    if reference and Path(reference, layout.MANIFEST).is_file():
+    if reference and _is_a_run(Path(reference)):
         return Run.open(Path(reference))
     raise TachoError(f"no run has the id, name or folder {reference!r}: `tacho ls` lists the runs")
 

@@ -11,9 +11,10 @@ from tachograph.recorder import linux, voice
 from tachograph.recorder.plan import START_FAILED, Plan
 
 
-def announce_run(name: str, run_id: str, is_queued: bool = False) -> None:
+def announce_run(name: str, run_id: str, is_queued: bool = False, has_log: bool = True) -> None:
     state = "queued" if is_queued else "under way"
-    voice.say(f"{name} is {state}. See `tacho logs -f {name}` and `tacho why {name}`.")
+    log = f"`tacho logs -f {name}` and " * has_log
+    voice.say(f"{name} is {state}. See {log}`tacho why {name}`.")
     os.write(1, os.fsencode(run_id) + b"\n")
 
 
@@ -26,7 +27,8 @@ def detach(plan: Plan) -> Callable[..., None]:
         if not (news := os.read(started, 1)):
             os._exit(START_FAILED)
         if not plan.is_followed:
-            announce_run(plan.name, os.path.basename(plan.run_folder), is_queued=news == b"q")
+            run_id = os.path.basename(plan.run_folder)
+            announce_run(plan.name, run_id, is_queued=news == b"q", has_log=plan.watch_pid is None)
         os._exit(0)
     os.setsid()
     # Stderr stays ours until the job has started, for the reason why it could not.

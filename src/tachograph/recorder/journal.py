@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
 import threading
@@ -42,10 +43,9 @@ class Shared:
     def warn_of_store(self, error: OSError) -> None:
         if not self._numbers[_STORE_FAILED]:
             self._numbers[_STORE_FAILED] = 1
-            say(
-                f"cannot write the record ({error}); the job goes on. "
-                "Free space with `tacho rm --older-than 7d`, or set TACHO_HOME."
-            )
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            remedy = "Free space with `tacho rm --older-than 7d`, or set" if is_full else "Set"
+            say(f"cannot write the record ({error}); the job goes on. {remedy} TACHO_HOME to another folder.")
 
 
 class Journal:

@@ -86,7 +86,20 @@ class Inheritance:
 
 
 def _cannot_start(command: list[str], code: int) -> TachoError:
-    return TachoError(f"cannot start {command[0]!r}: {os.strerror(code)}. {_REMEDIES.get(code, '')}".strip())
+    remedy = (code == errno.ENOENT and _likely_slip(command[0])) or _REMEDIES.get(code, "")
+    return TachoError(f"cannot start {command[0]!r}: {os.strerror(code)}. {remedy}".strip())
+
+
+def _likely_slip(program: str) -> str | None:
+    if program.endswith((".yaml", ".yml")):
+        return f"For a job file, write `tacho run -f {program}`."
+    if "/" not in program and os.path.isfile(program):
+        return f"Write ./{program}, or put its interpreter before it."
+    if "=" in program and program.partition("=")[0].isidentifier():
+        return "No shell reads the command: set a variable with --env, before the `--`."
+    if " " in program and not os.path.exists(program):
+        return "No shell reads the command: leave out the quotes, or put `sh -c` before them."
+    return None
 
 
 def raise_signal(number: int) -> None:

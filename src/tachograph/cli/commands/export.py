@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--format",
         type=str.lower,
         choices=[*_FILES.values(), *_TRACKERS],
-        help="default: as FILE's name ends (.parquet, or .json for perfetto), or else csv",
+        help="default: as FILE's name ends (.csv, .parquet, or .json for perfetto); csv for stdout",
     )
     parser.add_argument("--all", action="store_true", help="every container metric, published or not")
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, and not to stdout")
@@ -35,7 +35,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    chosen = arguments.format or _FILES.get(Path(arguments.output or "").suffix.lower(), "csv")
+    ending = Path(arguments.output or "").suffix.lower()
+    chosen = arguments.format or _FILES.get(ending or ".csv")
+    if chosen is None:
+        raise TachoError(f"no format ends in {ending}: end the name in {', '.join(_FILES)}, or give --format")
     (_send if chosen in _TRACKERS else _write)(chosen, arguments)
 
 

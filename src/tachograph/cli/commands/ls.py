@@ -54,6 +54,8 @@ def _skip(error: Exception) -> None:
 def _state(row: RunRow) -> str:
     if row.out_of_reach:
         return "out of reach"
+    if row.hides_a_kill:
+        return "ok, after a kill"
     if row.queued:
         return "queued"
     return "starting" if row.cause == "running" and not row.nodes else row.cause

@@ -23,9 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     file = output_file.checked(arguments.output)
-    page = report_html(store.find(arguments.run), logs=not arguments.no_logs).encode(errors="replace")
+    run = store.find(arguments.run)
+    page = report_html(run, logs=not arguments.no_logs).encode(errors="replace")
     with output_file.opened(file) as output:
         output.write(page)
     if file:
         caution = " It has the job's output and command: --no-logs leaves them out." * (not arguments.no_logs)
-        say(printable(f"wrote {file} ({format_size(len(page))}).{caution}"))
+        say(printable(f"wrote {run.name} to {file} ({format_size(len(page))}).{caution}"))

@@ -7,10 +7,15 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tachograph.cli import launch, recording_flags
-from tachograph.cli.arguments import duration, size
+from tachograph.cli.arguments import duration, number, size
 from tachograph.job.spec import Job
 
 Part = TypeVar("Part")
+
+_count = number(int, "a whole number")
+_cores = number(float, "a number of cores, such as 0.5 or 8")
+_gpu_count = number(int, "how many GPUs (CUDA_VISIBLE_DEVICES narrows which)")
+_percent = number(lambda text: int(text.removesuffix("%")), "a whole percentage, such as 25")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,13 +30,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "of several, the first with room is taken",
     )
     flag("--image", help="run in this container image")
-    flag("--nodes", type=int, metavar="N", help="run on this many Kubernetes nodes")
+    flag("--nodes", type=_count, metavar="N", help="run on this many Kubernetes nodes")
     flag("--memory", type=size, metavar="SIZE", help="a real memory limit, such as 32Gi")
-    flag("--cpus", type=float, metavar="N", help="a real CPU quota, in cores")
+    flag("--cpus", type=_cores, metavar="N", help="a real CPU quota, in cores")
     flag("--shm", type=size, metavar="SIZE", help="a private /dev/shm of this size")
-    flag("--gpus", type=int, metavar="N", help="take this many GPUs, whole unless a part is given")
+    flag("--gpus", type=_gpu_count, metavar="N", help="take this many GPUs, whole unless a part is given")
     flag("--gpu-memory", type=_gpu_memory, metavar="SIZE", help="of each GPU; auto goes by earlier runs")
-    flag("--gpu-compute", type=int, metavar="PERCENT", help="of each GPU")
+    flag("--gpu-compute", type=_percent, metavar="PERCENT", help="of each GPU")
     flag("--mps", action="store_const", const=True, help="have NVIDIA MPS enforce the share")
     flag("--wait", type=duration, metavar="DURATION", help="queue this long for GPUs")
     flag(

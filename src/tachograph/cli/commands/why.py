@@ -19,4 +19,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
     verdict = diagnose(run, recordings_of(run))
-    print(verdict_text.as_json(verdict) if arguments.json else verdict_text.in_full(verdict))
+    print(verdict_text.as_json(verdict) if arguments.json else verdict_text.in_full(verdict, arguments.run))

@@ -8,6 +8,7 @@ const STATES = { running: "Running", ok: "Finished", stopped: "Stopped", lost: "
 
 export function stateOf(run) {
   if (run.out_of_reach) return "Out of reach";
+  if (run.hides_a_kill) return "Finished after a kill";
   if (run.queued) return "Queued";
   return run.cause === "running" && !run.nodes.length ? "Starting" : STATES[run.cause] ?? "Failed";
 }

@@ -12,6 +12,7 @@ from tachograph.diagnosis.last_words import last_words, shortened
 from tachograph.diagnosis.messages import Message
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.packages import looks_like_own_code
+from tachograph.recorder.plan import SETUP_FAILED, START_FAILED
 
 _ENVELOPE = re.compile(r"RayTaskError|CellExecutionError|PapermillExecutionError")
 _ERROR = re.compile(r"[\w.]+(?:Error|Exception)(?::|$)")
@@ -20,6 +21,9 @@ _FRAME = re.compile(r'(?:File "|Cell (?=In))(.+?)"?, line (\d{1,9})(?:, in (\S+)
 
 def explain(evidence: Evidence) -> Cause:
     words = last_words(evidence)
+    if evidence.status == START_FAILED and (said := words.quote(f"^{SETUP_FAILED}", or_nearby=True)):
+        remedy = "Read its output with `tacho logs`, and correct `setup` in the job file."
+        return Cause("start_failed", said.removeprefix("tacho: "), advice=remedy)
     facts = {}
     tracebacks = [message for message in words.roots if message.frames]
     message = tracebacks[0] if tracebacks and words.is_second_hand else words.final

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import hides_a_kill
 from tachograph.diagnosis.verdict import Cause
 
 
@@ -25,4 +26,6 @@ def running(evidence: Evidence) -> Cause | None:
 
 
 def succeeded(evidence: Evidence) -> Cause | None:
-    return Cause("ok", "") if evidence.status == 0 else None
+    if evidence.status != 0:
+        return None
+    return Cause("ok", "exit code 0, but a process was killed for want of memory" * hides_a_kill(evidence))

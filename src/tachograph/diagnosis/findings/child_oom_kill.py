@@ -4,18 +4,13 @@ from __future__ import annotations
 
 from tachograph.diagnosis.causes.oom_kill import MONITORS_REMEDIES, limit_text
 from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.kills import fatal_kill, oom_kills
+from tachograph.diagnosis.kills import child_kills, fatal_kill
 from tachograph.diagnosis.verdict import Cause, Finding
 from tachograph.units import format_duration
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
-    kills = [
-        kill
-        for kill in oom_kills(evidence)
-        if kill.is_job and not kill.with_group and (kill.process is None or kill.process is not evidence.top)
-        if kill.process or not kill.flagged_by  # a platform's flag alone does not show that it was a child
-    ]
+    kills = child_kills(evidence)
     if not kills:
         return None
     last = kills[-1]
@@ -27,6 +22,8 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
     advice = MONITORS_REMEDIES[last.monitor] if last.monitor else "Ask for more memory, or use fewer workers."
     if not last.monitor and last is not fatal_kill(evidence):  # Ray and Dask try again, or raise an error
         advice = f"Check that its work was not silently lost. {advice}"
+        if cause.kind == "ok" and evidence.is_a_script:
+            advice += " With `set -e -o pipefail`, the script would have failed."
     summary = f"{last.killer_text} killed {which} of the job for want of memory, {when}."
     return Finding(
         "child_oom_kill", summary, facts, advice, evidence.node, start=kills[0].time, end=last.time

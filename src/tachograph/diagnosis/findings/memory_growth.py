@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.findings.cow_growth import copying
-from tachograph.diagnosis.kills import fatal_kill
+from tachograph.diagnosis.kills import child_kills, fatal_kill
 from tachograph.diagnosis.lines import lines_of, place_of
 from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import spike
@@ -41,7 +41,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
         return None
     since = "the start" if growth.start < growth.seconds / 20 else f"{format_duration(growth.start)} in"
     rate = format_rate(growth.rate, growth.seconds)
-    facts = {"growth": f"{rate}, steadily, since {since}: {format_size(growth.amount)} in all"}
+    facts = {"growth": f"{rate}, steadily, since {since}"}
     facts |= _grower(evidence, growth)
     remaining = _seconds_left(evidence) if evidence.is_running else None
     if remaining is not None:
@@ -53,7 +53,10 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
             f"It is filling {format_size(reserved)} that it had asked for earlier. Make room for all of that."
         )
     else:
-        is_fatal = cause.kind == "oom_kill" and not ended_by_a_spike(evidence)
+        was_cut_short = any(
+            abs(kill.time - growth.end) < growth.seconds / 4 for kill in child_kills(evidence)
+        )
+        is_fatal = (cause.kind == "oom_kill" or was_cut_short) and not ended_by_a_spike(evidence)
         outcome = "a higher limit only delays the kill" if is_fatal else "a longer run will need more"
         advice = f"Unless it is meant to pile up, this is a leak: {outcome}. Look for what each step keeps."
     return Finding(

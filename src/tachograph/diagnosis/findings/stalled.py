@@ -19,10 +19,6 @@ _LATEST_SAMPLE_SECONDS = 10
 _WAKING_SECONDS, _WAKING_CPU_SECONDS = 3, 0.25  # from a time-out to its error
 # The other causes account for whatever waiting came before them.
 _MAY_FOLLOW_A_HANG = ("crash", "error", "gpu_fault", "lost", "signal", "time_limit")
-_FOR_A_HANG = (
-    "Look for a lock held across a fork, a dead worker, or a peer that never answered. "
-    "With py-spy installed, `tacho stacks` shows where each process waits."
-)
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:
@@ -54,7 +50,7 @@ def find(evidence: Evidence, cause: Cause) -> Finding | None:
 
 
 def _certain(evidence: Evidence, stall: Stretch) -> Finding:
-    processes = evidence.at(stall.end).rows(Process).values()
+    processes, where = evidence.at(stall.end).rows(Process).values(), _where(evidence, stall)
     on_disk = sum(process.waits_for_storage for process in processes)
     if on_disk:
         state, advice = (
@@ -64,9 +60,10 @@ def _certain(evidence: Evidence, stall: Stretch) -> Finding:
     elif _share_wanting_cpu(evidence, stall) >= 0.9:
         state, advice = "it was ready to run but got almost no CPU", "Check its CPU quota and its priority."
     else:
-        state, advice = "its processes were asleep", _FOR_A_HANG
-    facts = {"stall": f"From {format_duration(stall.start)} in, {state}, and it wrote nothing."}
-    facts |= _where(evidence, stall)
+        state = "its processes were asleep"
+        advice = "Look for a lock held across a fork, a dead worker, or a peer that never answered."
+        advice += "" if where else " With py-spy installed, the verdict shows where each process waited."
+    facts = {"stall": f"From {format_duration(stall.start)} in, {state}, and it wrote nothing."} | where
     summary = f"No CPU, GPU or I/O progress for {format_duration(stall.seconds)}."
     return Finding("stalled", summary, facts, advice, evidence.node, start=stall.start, end=stall.end)
 

@@ -9,7 +9,7 @@ from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.kills import counted, flagged, logged, monitors
 from tachograph.diagnosis.kills.kill import Kill
 
-__all__ = ["Kill", "fatal_kill", "kernel_kills", "oom_kills"]
+__all__ = ["Kill", "child_kills", "fatal_kill", "hides_a_kill", "kernel_kills", "oom_kills"]
 
 _GROUP_SECONDS = 2  # from the kill that the kernel chose to the last of its group
 
@@ -48,6 +48,23 @@ def fatal_kill(evidence: Evidence) -> Kill | None:
         last = [kill for kill in kills if evidence.is_at_the_end(kill.time)]
         fatal = [kill for kill in last if not kill.with_group] or last
     return of_top or (fatal[-1] if fatal else monitors.fatal_kill(evidence))
+
+
+def child_kills(evidence: Evidence) -> list[Kill]:
+    """Of the job's processes other than its top one."""
+    return [
+        kill
+        for kill in oom_kills(evidence)
+        if kill.is_job and not kill.with_group and (kill.process is None or kill.process is not evidence.top)
+        if kill.process or not kill.flagged_by  # a platform's flag alone does not show that it was a child
+    ]
+
+
+def hides_a_kill(evidence: Evidence) -> bool:
+    """Whether it exited with 0 though the kernel killed a child. The counters spare reading most runs."""
+    before, after = ((evidence.recording.first(kind) or {}).get("cgroup", {}) for kind in ("start", "exit"))
+    was_any = before.get("oom_kill") != after.get("oom_kill") or evidence.events("kernel_oom_kill")
+    return evidence.status == 0 and bool(was_any) and any(not kill.monitor for kill in child_kills(evidence))
 
 
 def _order(kill: Kill) -> tuple[float, bool]:
