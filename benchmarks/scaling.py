@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 
 from benchmarks.recorder_cost import cpu_seconds, memory, record, report, store
 from tachograph.record.tables import Process
@@ -24,7 +25,8 @@ from tests.rigs.command import TACHO, is_alive, python, until
 GROWTH, ALLOWANCE = 10, 1.5  # for noise, and for data that outgrows the CPU's caches
 # A cost below these cannot be told from none.
 LEAST = {"CPU": 0.05, "memory": 2 * MIB}
-MEASURED_SECONDS, ROUNDS = 10, 2
+MEASURED_SECONDS = 10
+MOST_ROUNDS, ENOUGH_CPU_SECONDS = 12, 8
 READERS = ("why", "ls", "report -o report.html")
 
 FORKS = """
@@ -49,9 +51,9 @@ def compare(name, usual, costs_at):
     none, small, large = (costs_at(size) for size in (0, usual, GROWTH * usual))
     met = []
     for part in none:
-        for (measure, least), base, few, many in zip(LEAST.items(), none[part], small[part], large[part]):
+        for (measure, floor), base, few, many in zip(LEAST.items(), none[part], small[part], large[part]):
             shown = [f"{it:.2f} s" if measure == "CPU" else f"{it / MIB:.0f} MiB" for it in (base, few, many)]
-            ratio = max(0, many - base) / max(least, few - base)
+            ratio = max(0, many - base) / max(floor, few - base)
             detail = "{} at none, {} at {usual}, {} at {large}".format(
                 *shown, usual=usual, large=GROWTH * usual
             )
@@ -65,13 +67,21 @@ def command_cost(tacho, *words):
     return tuple(map(float, cost.split()))
 
 
+def least(cost):
+    """Of many rounds where they are cheap, since the differences between small costs drown in noise."""
+    costs = [cost(), cost()]
+    while len(costs) < MOST_ROUNDS and sum(cpu for cpu, _ in costs) < ENOUGH_CPU_SECONDS:
+        costs.append(cost())
+    return min(costs)
+
+
 def reading_costs(tacho, readers=READERS):
     def first_reading(words):
         for index in tacho.home.glob("runs/*/index"):
             shutil.rmtree(index)
         return command_cost(tacho, *words.split())
 
-    return {f"`{words.split()[0]}`": min(map(first_reading, [words] * ROUNDS)) for words in readers}
+    return {f"`{words.split()[0]}`": least(partial(first_reading, words)) for words in readers}
 
 
 @contextmanager
@@ -124,7 +134,7 @@ def output():
     def costs_at(mib):
         with store() as tacho:
             job = f"yes 'step 1 loss 0.25' | head -c {mib * MIB}"
-            running = min(command_cost(tacho, "run", "sh", "-c", job) for _ in range(ROUNDS))
+            running = least(partial(command_cost, tacho, "run", "sh", "-c", job))
             return {"`run`": running} | reading_costs(tacho, ["logs", *READERS])
 
     return compare("MiB of output", 100, costs_at)
