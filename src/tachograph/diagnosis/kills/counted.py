@@ -6,6 +6,7 @@ It also counts neighbours, so a rise is the job's only if one of its processes i
 from __future__ import annotations
 
 import signal
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -41,12 +42,15 @@ class _Suspect(NamedTuple):
 
 def kills(evidence: Evidence, logged: list[Kill]) -> list[Kill]:
     found: list[Kill] = []
-    for rise in _rises(evidence):
+    taken = {kill.process.id for kill in logged if kill.process}
+    for rise, present in _with_those_present(evidence, _rises(evidence)):
         # The log is read once a sample, however late that comes.
         following = evidence.after(rise.end)
         read_by = (following.time if following else evidence.end) + _LAG_SECONDS
         if not any(rise.start - _LAG_SECONDS <= kill.time <= read_by for kill in logged):
-            found += _kills_in(evidence, rise, [kill.process for kill in logged + found])
+            new = _kills_in(evidence, rise, [process for process in present if process.id not in taken])
+            taken.update(kill.process.id for kill in new if kill.process)
+            found += new
     return found
 
 
@@ -60,28 +64,40 @@ def _rises(evidence: Evidence) -> Iterator[_Rise]:
             last = time, cgroup
 
 
-def _kills_in(evidence: Evidence, rise: _Rise, taken: list[ProcessInfo | None]) -> list[Kill]:
+def _with_those_present(
+    evidence: Evidence, rises: Iterator[_Rise]
+) -> Iterator[tuple[_Rise, list[ProcessInfo]]]:
+    """Of the processes that have ended since. In one pass, as a job may have many of both."""
+    to_come = deque(sorted(evidence.processes.values(), key=lambda process: process.started))
+    present: list[ProcessInfo] = []
+    for rise in rises:
+        while to_come and to_come[0].started <= rise.end:
+            present.append(to_come.popleft())
+        present = [it for it in present if it.ended is not None and it.ended > rise.start - _LAG_SECONDS]
+        yield rise, present
+
+
+def _kills_in(evidence: Evidence, rise: _Rise, present: list[ProcessInfo]) -> list[Kill]:
     scope = _scope(evidence, rise)
     unnamed = Kill(rise.end, True, scope=scope, limit=rise.after.memory_max if scope == "cgroup" else None)
-    suspects = [suspect for suspect in _suspects(evidence, rise) if suspect.process not in taken]
     first, *others = [
         replace(unnamed, time=min(rise.end, process.ended or rise.end), process=process, resident=resident)
-        for _, was_killed, resident, process in suspects[: rise.kills]
+        for _, was_killed, resident, process in _suspects(evidence, rise, present)[: rise.kills]
         if _is_likely_victim(evidence, rise, process, was_killed, resident)
     ] or [replace(unnamed, is_job=limits.unsampled_victim_is_job(evidence, rise.end))]
     return [replace(first, unseen_gain=_unseen_gain(evidence, rise, first)), *others]
 
 
-def _suspects(evidence: Evidence, rise: _Rise) -> list[_Suspect]:
+def _suspects(evidence: Evidence, rise: _Rise, present: list[ProcessInfo]) -> list[_Suspect]:
     """The processes that ended around then, and not of their own accord. The likeliest come first."""
     reported = [death.process for death in reported_deaths(evidence) if death.signal == signal.SIGKILL]
     suspects = []
-    for process in evidence.processes.values():
+    for process in present:
         if process.status in (None, -signal.SIGKILL) and not is_wrapper(process):
             was_killed = process.status == -signal.SIGKILL or process in reported
             at_once = _ended_in(evidence, process, rise.start, rise.end)
             lately = _ended_in(evidence, process, rise.start - _LAG_SECONDS, rise.end + _LAG_SECONDS)
-            if process.started <= rise.end and (at_once or (was_killed and lately)):
+            if at_once or (was_killed and lately):
                 recent = evidence.between(_last_whole(evidence, process, rise).time - 0.3, rise.end)
                 resident = max((sample.row(Process, process.id).resident for sample in recent), default=0)
                 suspects.append(_Suspect(at_once, was_killed, resident, process))
