@@ -32,6 +32,7 @@ LEAKING_WORKER = """
 @pytest.fixture(scope="module")
 def killed(server):
     confinement.need_v1()
+    confinement.cache_libraries()
     tacho = server.tacho
     shutil.copy2(Path(__file__).with_name("train.py"), tacho.folder)
     tacho.run([sys.executable, "train.py", 20, 0.04], "--name", "finetune", "--memory", "600Mi", timeout=250)

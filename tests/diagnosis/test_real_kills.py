@@ -13,7 +13,7 @@ from tachograph.recorder.tree import ProcessTree
 from tests.diagnosis.rig import STEADY_LEAK, findings, once_seen
 from tests.rigs import jobs
 from tests.rigs.command import kinds, python
-from tests.rigs.confinement import OWN_PIDS
+from tests.rigs.confinement import OWN_PIDS, cache_libraries
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -38,6 +38,7 @@ WAITING_HOG = python("input()" + jobs.HOG)
 def test_case(tacho, confine, name, view):
     case, view = CASES[name], OWN_PIDS if view == "container" else []
     job = [sys.executable, CASES_FOLDER / case["script"]]
+    cache_libraries()
     verdict = tacho.verdict_of(job, within=[*confine(**case["limits"]), *view], timeout=280)
     assert verdict["cause"] == case["cause"]
     assert set(case["findings"]) <= kinds(verdict)

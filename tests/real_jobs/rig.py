@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.diagnosis.rig import findings
+from tests.rigs.confinement import cache_libraries
 
 PROGRAMS = Path(__file__).parent / "programs"
 LIFETIME = 240
@@ -40,6 +41,7 @@ class Jobs:
     def verdict(self, command, memory, within=None):
         """`within` is a prefix that sets the limit itself."""
         flags = [] if within else ["--memory", memory]
+        cache_libraries()
         # The outer cgroup ends whatever the job leaves behind.
         done = self.tacho.run(command, *flags, within=within or self.confine(), timeout=LIFETIME)
         self.done, self.output = done, done.stdout + done.stderr

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,6 +59,16 @@ def confine(cleanup, scratch_parent, memory=None, cpus=None, pids=None, shm=None
     prefix = Prefix(["unshare", "--mount", "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "confine"])
     prefix.folders = folders
     return prefix
+
+
+def cache_libraries():
+    """Read from disk by a job, they are charged to it, and it may thrash for minutes before it is killed."""
+    packages = Path(sysconfig.get_path("platlib"))
+    for pattern in ("torch/lib/*.so*", "numpy.libs/*", "numpy/**/*.so", "pandas/_libs/**/*.so"):
+        for library in packages.glob(pattern):
+            with library.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
 
 
 def kill_all_in(folder):
