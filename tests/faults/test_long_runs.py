@@ -25,7 +25,7 @@ def training(time):
     }
 
 
-def play(record, functions):
+def play(record, functions, heap_at=None):
     writer, noise = HeapWriter(record.folder, layout.HEAP, 0, 0), random.Random(0)
     highest, snapshot_at, peak_at = 0, 0, 0
     for time in range(1, DAY, SECONDS_APART):
@@ -35,7 +35,7 @@ def play(record, functions):
         if memory > 1.02 * highest or time >= snapshot_at + MINUTE:
             peak_at, snapshot_at, highest = time if memory > highest else peak_at, time, max(highest, memory)
             totals = {WHOLE_JOB: HeapTotals(memory, peak_at_ms=peak_at * 1000), TOP_PID: HeapTotals(memory)}
-            writer.append(time, [heap_of(sizes)], totals)
+            writer.append(time, [heap_at(time) if heap_at else heap_of(sizes)], totals)
 
 
 def heap_of(sizes):
@@ -74,3 +74,18 @@ def test_a_day(tmp_path, name):
     for finding in verdict.findings:
         rate = float(finding.summary.split("by ")[1].removesuffix(" MiB an hour.")) * MIB
         assert rate == pytest.approx(leak_a_day / 24, rel=0.25)
+
+
+def test_a_library_is_named_though_the_estimate_of_its_arena_pauses(tmp_path):
+    def heap_at(time):
+        gib = 6 if 0.4 < time / DAY < 0.85 else int(2 + 8 * time / DAY)
+        heap = heap_of({"multiply": gib * GIB})
+        arena = heap.sites[0]._replace(bytes=64 * GIB, arena=True, library="libarrow.so")
+        return heap._replace(sites=(arena,))
+
+    record = Record(tmp_path, interval=SECONDS_APART)
+    play(record, lambda time: {"multiply": (2 + 8 * time / DAY) * GIB}, heap_at)
+    verdict = record.ends(DAY, 0)
+    said = [*verdict.evidence.values(), *(text for it in verdict.findings for text in it.evidence.values())]
+    assert verdict.culprits == []
+    assert any("and growing, was taken by libarrow.so" in text for text in said)

@@ -114,9 +114,20 @@ def _growers(evidence: Evidence, growth: Growth) -> _Case:
     ]
     # Each block that leaks can pin freed ones around it, so the lines need not explain all of the growth.
     weighty = _weighty(steady, growth.amount / 2, 1 / 4) or _weighty(rises, growth.amount / 2, 1 / 4)
+    weighty = weighty or _weighty(_arenas_that_rose(at_end, sizes), growth.amount / 2, 1 / 2)
     suspects = [at_end[place_of(line)] for line in weighty]
     unsure = [line for line in suspects if not _rose_for_certain(line, history)]
     return _Case(end, suspects, ", and growing,", unsure)
+
+
+def _arenas_that_rose(at_end: dict[str, Line], sizes: list[dict[str, int]]) -> list[Line]:
+    """The resident part of a large arena is known in coarse steps, so its rise can seem to pause."""
+    rises = []
+    for place, line in at_end.items():
+        seen = [*(size.get(place, 0) for size in sizes), line.bytes]
+        if not line.file and seen == sorted(seen) and len(set(seen)) > 2:
+            rises.append(replace(line, bytes=line.bytes - seen[0]))
+    return sorted(rises, key=lambda line: -line.bytes)
 
 
 def _rose_for_certain(line: Line, history: list[dict[str, Line]]) -> bool:
