@@ -2,6 +2,9 @@
 
 import pytest
 
+from tachograph.diagnosis.evidence import Evidence
+from tachograph.diagnosis.kills import fatal_kill
+from tachograph.record.run import Run
 from tachograph.record.tables import Host, Neighbours
 from tachograph.units import GIB, MIB
 from tests.diagnosis.rig import TIME_OUT
@@ -190,3 +193,13 @@ def test_the_node_that_failed_first_speaks_for_the_run(tmp_path):
     waiting.ends(30, 1)
     verdict = failing.ends(10, -11)
     assert (verdict.cause, verdict.node, verdict.victim.node) == ("crash", "node-b", "node-b")
+
+
+def test_a_spike_that_only_the_cgroup_shows_as_its_process_dies_is_the_victims(record):
+    for time in range(10):
+        record.sample(time, 10 * GIB)
+    record.sample(9.5, 0, cgroup={"memory_anon": 16 * GIB, "oom": 1, "oom_kill": 1})
+    record.sample(9.6, 0, cgroup={"oom": 1, "oom_kill": 1})
+    assert record.ends(9.55, -9).cause == "oom_kill"
+    kill = fatal_kill(Evidence(Run.open(record.run_folder).recordings()[0]))
+    assert kill.final_size > 15 * GIB

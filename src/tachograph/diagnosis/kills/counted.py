@@ -170,8 +170,15 @@ def _unseen_gain(evidence: Evidence, rise: _Rise, kill: Kill) -> int:
         return max(0, evidence.unsampled_peak - resident)
     ended = kill.process.ended if kill.process and kill.process.ended else rise.end
     after = next((cgroup for time, cgroup in readings if time >= ended), rise.after)
-    recent = [cgroup.memory_held or 0 for time, cgroup in readings if rise.start - 0.3 <= time <= rise.end]
-    return max(0, int(limits.USABLE_SHARE * kill.limit) - max(*recent, (after.memory_held or 0) + resident))
+    recent = [
+        cgroup.memory_held or 0
+        for time, cgroup in readings
+        if rise.start - 0.3 <= time <= rise.end
+        # A dying process reads as empty while the cgroup still counts all that it had gained.
+        if not resident or not kill.process or evidence.at(time).row(Process, kill.process.id).resident
+    ]
+    accounted_for = max([*recent, (after.memory_held or 0) + resident])
+    return max(0, int(limits.USABLE_SHARE * kill.limit) - accounted_for)
 
 
 def _scope(evidence: Evidence, rise: _Rise) -> str | None:
