@@ -20,7 +20,7 @@ from tachograph.agent.lifetime import Lifetime
 from tachograph.agent.monitor import Monitor
 from tachograph.agent.publisher import Publisher
 from tachograph.cluster.api import Api
-from tachograph.units import MIB
+from tachograph.common.units import MIB
 from tests.rigs import agent, control_plane, nvidia_cdi, nvml
 
 GPUS = 8

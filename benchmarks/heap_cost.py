@@ -134,7 +134,7 @@ def memory(options):
 
 def start(_):
     timed = """if True:
-        import os, time, tachograph.procfs
+        import os, time, tachograph.system.procfs
         start = time.process_time()
         from tachograph.heap import preload
         _, folder = preload.prepare(dict(os.environ))

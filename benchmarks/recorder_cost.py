@@ -11,10 +11,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tachograph import procfs
-from tachograph.units import DAY, MIB
+from tachograph.common.units import DAY, MIB
+from tachograph.system import procfs
+from tests.helpers.command import TACHO, Tacho, python
 from tests.rigs import nvml
-from tests.rigs.command import TACHO, Tacho, python
 
 SETTLING_SECONDS, MEASURED_SECONDS = 35, 90
 LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]

@@ -16,11 +16,11 @@ from contextlib import contextmanager
 from functools import partial
 
 from benchmarks.recorder_cost import cpu_seconds, memory, record, report, store
+from tachograph.common.units import DAY, GIB, MIB
 from tachograph.record.tables import Process
-from tachograph.units import DAY, GIB, MIB
-from tests.long_records import gpu_node
-from tests.records import Record
-from tests.rigs.command import TACHO, is_alive, python, until
+from tests.helpers.command import TACHO, is_alive, python, until
+from tests.helpers.long_records import gpu_node
+from tests.helpers.records import Record
 
 GROWTH, ALLOWANCE = 10, 1.5  # for noise, and for data that outgrows the CPU's caches
 # A cost below these cannot be told from none.

@@ -12,9 +12,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tachograph.units import GIB
+from tachograph.common.units import GIB
+from tests.helpers.command import Tacho
 from tests.rigs import nvml
-from tests.rigs.command import Tacho
 
 GPUS, SHARES, ROUNDS = 8, 64, 21
 TARGET = 0.25

@@ -6,8 +6,8 @@ import sys
 import time
 
 from benchmarks.recorder_cost import report, store
+from tests.helpers.command import TACHO
 from tests.rigs import network, sshd
-from tests.rigs.command import TACHO
 
 ROUNDS = 15
 PROJECT_FILES = 200

@@ -16,16 +16,16 @@ from urllib.request import Request, urlopen
 import polars as pl
 
 from benchmarks.recorder_cost import cpu_seconds, report
-from tachograph import procfs
-from tachograph.record.run import Run
+from tachograph.common.units import DAY, GIB, HOUR, MIB
+from tachograph.record.run import StoredRun
+from tachograph.system import procfs
 from tachograph.targets.runs import recordings_of
 from tachograph.timeline import signals
 from tachograph.timeline.decode import Samples
 from tachograph.timeline.points import FIRST, VALUE
 from tachograph.timeline.query import timeline
-from tachograph.units import DAY, GIB, HOUR, MIB
-from tests.long_records import gpu_node
-from tests.rigs.command import Tacho
+from tests.helpers.command import Tacho
+from tests.helpers.long_records import gpu_node
 from tests.rigs.network import loopback_only
 
 PIXELS, ROUNDS = 1000, 31
@@ -39,7 +39,7 @@ def cpu_time(work, *arguments):
 
 def query(folder, *stretch):
     """From the run's folder, with nothing kept in memory."""
-    run = Run.open(folder)
+    run = StoredRun.open(folder)
     return timeline(run, recordings_of(run), *stretch, pixels=PIXELS)
 
 
@@ -49,7 +49,7 @@ def megabytes(folder):
 
 def write_csv(folder, path):
     """The kindest CSV: a line for each sample, with only the series that the timeline reads."""
-    (recording,) = Run.open(folder).recordings()
+    (recording,) = StoredRun.open(folder).recordings()
     with path.open("wb") as file:
         for start in range(0, 10 * DAY, 3 * HOUR):
             samples = Samples(recording.samples, start, start + 3 * HOUR)

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.helpers.command import Tacho
 from tests.rigs import confinement, nvml, portable
-from tests.rigs.command import Tacho
 
 
 def pytest_configure():

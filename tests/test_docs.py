@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tachograph.cli.main import COMMANDS
+from tests.helpers.command import until
 from tests.rigs import network, sshd
-from tests.rigs.command import until
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import needs
+from tests.helpers import needs
 from tests.rigs import network
 from tests.rigs.confinement import need_v1
 

@@ -5,8 +5,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tachograph.api import Run, run
     from tachograph.api import open as open
+    from tachograph.common.errors import TachoError
     from tachograph.diagnosis.verdict import Verdict
-    from tachograph.errors import TachoError
     from tachograph.job.kubernetes import Kubernetes
     from tachograph.job.spec import Job, Plugins, Resources
     from tachograph.marking import mark
@@ -19,7 +19,7 @@ _HOMES = {
     **dict.fromkeys(("Run", "open", "run"), "api"),
     **dict.fromkeys(("Job", "Plugins", "Resources"), "job.spec"),
     "Kubernetes": "job.kubernetes",
-    "TachoError": "errors",
+    "TachoError": "common.errors",
     "Verdict": "diagnosis.verdict",
     "mark": "marking",
 }

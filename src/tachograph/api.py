@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tachograph.common.errors import TachoError
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Verdict
-from tachograph.errors import TachoError
 from tachograph.job.spec import Job
 from tachograph.record import run as stored
 from tachograph.record import store
@@ -42,19 +42,19 @@ class Run:
 
     def verdict(self) -> Verdict:
         """What `tacho why --json` prints."""
-        record = stored.Run.open(self.folder)
+        record = stored.StoredRun.open(self.folder)
         return diagnose(record, recordings_of(record))
 
     def metrics(self, *, all: bool = False) -> polars.DataFrame:
         """What `tacho export` writes. `all` adds the container metrics that the run does not publish."""
         from tachograph.export import frames
 
-        return frames.whole(recordings_of(stored.Run.open(self.folder)), all)
+        return frames.whole(recordings_of(stored.StoredRun.open(self.folder)), all)
 
     def timeline(self) -> Chart:
         from tachograph.dashboard.report import timeline_html
 
-        return Chart(timeline_html(stored.Run.open(self.folder)))
+        return Chart(timeline_html(stored.StoredRun.open(self.folder)))
 
 
 def run(job: Job, *, detach: bool = False) -> Run:
@@ -71,5 +71,5 @@ def open(run: str | os.PathLike[str] | None = None) -> Run:
     return _opened(store.find(os.path.abspath(run) if isinstance(run, os.PathLike) else run))
 
 
-def _opened(record: stored.Run) -> Run:
+def _opened(record: stored.StoredRun) -> Run:
     return Run(record.id, record.name, record.folder.absolute())

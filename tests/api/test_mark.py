@@ -9,9 +9,9 @@ import pytest
 import tachograph
 from tachograph import marking
 from tachograph.record.marks import read_marks
-from tachograph.record.run import Run
-from tests.records import Record
-from tests.rigs.command import python, until
+from tachograph.record.run import StoredRun
+from tests.helpers.command import python, until
+from tests.helpers.records import Record
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def marks(tmp_path, monkeypatch):
 
 
 def texts(path):
-    return [mark.text for mark in read_marks(Run.open(path.parents[2]).recordings()[0])]
+    return [mark.text for mark in read_marks(StoredRun.open(path.parents[2]).recordings()[0])]
 
 
 def test_outside_tacho_it_does_nothing_and_loads_only_itself(tacho):

@@ -8,8 +8,8 @@ import tachograph
 from tachograph import Job, Plugins, TachoError
 from tachograph.record.marks import read_marks
 from tachograph.record.metrics import DETAILED
-from tests.long_records import gpu_node
-from tests.rigs.command import python, until
+from tests.helpers.command import python, until
+from tests.helpers.long_records import gpu_node
 
 
 @pytest.fixture(autouse=True)

@@ -6,12 +6,11 @@ import subprocess
 
 import pytest
 
-from tachograph.errors import TachoError
-from tachograph.units import GIB, parse_duration, parse_size
-from tests import needs
-from tests.records import Record
-from tests.rigs import jobs
-from tests.rigs.command import is_alive, kinds, python, until
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB, parse_duration, parse_size
+from tests.helpers import jobs, needs
+from tests.helpers.command import is_alive, kinds, python, until
+from tests.helpers.records import Record
 
 
 @pytest.mark.parametrize("text", ["8Gi", "8G", "8g", "8GB", "8 GiB", " 8gib ", "8192M", "8.0G"])

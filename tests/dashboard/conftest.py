@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.dashboard.rig import served
+from tests.helpers.dashboard import served
 from tests.rigs.browser import chromium, new_page
 
 

@@ -6,10 +6,11 @@ import shutil
 from playwright.sync_api import expect
 
 import tachograph
+from tachograph.common.units import GIB
 from tachograph.record.placement import Placement
 from tachograph.record.tables import Gpu, Peaks
-from tachograph.units import GIB
-from tests.dashboard.rig import (
+from tests.helpers.command import until
+from tests.helpers.dashboard import (
     GPU_WAIT,
     MARKUP,
     Server,
@@ -21,9 +22,8 @@ from tests.dashboard.rig import (
     stretch_of,
     view_of,
 )
-from tests.long_records import gpu_node
-from tests.records import Record
-from tests.rigs.command import until
+from tests.helpers.long_records import gpu_node
+from tests.helpers.records import Record
 
 
 def test_gaps_peaks_markers_and_the_keyboard(page, server):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.rig import drag, drawn, row_of, stretch_of
-from tests.profiling.rig import need_py_spy, script
+from tests.helpers.command import until
+from tests.helpers.dashboard import drag, drawn, row_of, stretch_of
+from tests.helpers.profile_jobs import need_py_spy, script
 from tests.rigs import confinement
-from tests.rigs.command import until
 
 LEAKING_LINE = "self.cache.append(torch.rand(3, 224, 224))"
 LEAKING_WORKER = """

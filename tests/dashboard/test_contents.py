@@ -4,22 +4,22 @@ import sys
 
 import pytest
 
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MIB
 from tachograph.dashboard import flames
 from tachograph.dashboard.log import read_log
 from tachograph.dashboard.report import report_html
-from tachograph.errors import TachoError
-from tachograph.record.run import Run
-from tachograph.units import MIB
-from tests.dashboard.rig import Unstarted, run_folder
-from tests.profiling.rig import finish, refusal, snapshot_with, start, step
-from tests.records import Record
-from tests.rigs.command import until
+from tachograph.record.run import StoredRun
+from tests.helpers.command import until
+from tests.helpers.dashboard import Unstarted, run_folder
+from tests.helpers.profile_jobs import finish, refusal, snapshot_with, start, step
+from tests.helpers.records import Record
 
 SECRET = "hf_verySecretToken"
 
 
 def texts(record, **options):
-    log = read_log(Run.open(record.run_folder).recordings(), None, **options)
+    log = read_log(StoredRun.open(record.run_folder).recordings(), None, **options)
     return [line.text for line in log.lines], log.has_earlier
 
 
@@ -63,7 +63,7 @@ def test_growth_is_that_of_the_stretch_and_of_its_node(tacho):
     snapshot_with(tacho, "late", 60)
     assert finish(job) == 0
     [real] = tacho.recordings()
-    run = Run.open(real.folder.parents[1])
+    run = StoredRun.open(real.folder.parents[1])
     Record(run.folder, "first", real.started_at - 1000)
 
     def grown(start, end):
@@ -98,7 +98,7 @@ def test_growth_names_a_worker_that_ended_within_the_stretch(tacho):
     until(lambda: any(process.ended for process in tacho.recordings()[0].processes.values()))
     until(lambda: not tacho.recordings()[0].heap.last().is_alive(pid))
     assert finish(job) == 0
-    run = Run.open(tacho.recordings()[0].folder.parents[1])
+    run = StoredRun.open(tacho.recordings()[0].folder.parents[1])
 
     def left_out(end):
         return [it for it in flames.growth(run, run.recordings(), None, 0, end).remarks if "Not shown" in it]
@@ -109,7 +109,7 @@ def test_growth_names_a_worker_that_ended_within_the_stretch(tacho):
 
 
 def assert_only_logs_tell(record, cause):
-    run = Run.open(record.run_folder)
+    run = StoredRun.open(record.run_folder)
     verdict = record.verdict()
     assert (verdict.cause, SECRET in repr(verdict)) == (cause, True)
     assert (SECRET in report_html(run, logs=False)) is False  # or pytest would print the whole page
@@ -151,7 +151,7 @@ def test_nor_does_a_node_that_did_not_start_beside_one_that_waits(tacho):
 def test_a_report_without_logs_has_no_output_and_no_command_line(tacho, command):
     tacho.run(command)
     assert SECRET in tacho.why()["summary"] + tacho.why()["evidence"].get("error", "")
-    assert SECRET in report_html(Run.open(tacho.recordings()[0].folder.parents[1]))
+    assert SECRET in report_html(StoredRun.open(tacho.recordings()[0].folder.parents[1]))
     page = tacho("report", "--no-logs", "-o", "-").stdout
     assert (SECRET in page, f'"cause":"{tacho.why()["cause"]}"' in page) == (False, True)
 

@@ -7,9 +7,9 @@ import socket
 
 import pytest
 
-from tests.dashboard.rig import Server, run_folder, served
-from tests.profiling.rig import refusal
-from tests.records import Record
+from tests.helpers.dashboard import Server, run_folder, served
+from tests.helpers.profile_jobs import refusal
+from tests.helpers.records import Record
 from tests.rigs.network import loopback_only
 
 

@@ -2,16 +2,16 @@
 
 import pytest
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard import flames
 from tachograph.dashboard.overview import overview
 from tachograph.dashboard.runs import Runs
-from tachograph.errors import TachoError
 from tachograph.record.placement import Placement
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.targets import runs as on_targets
-from tests.dashboard.rig import GPU_WAIT, Unstarted, run_folder
+from tests.helpers.command import until
+from tests.helpers.dashboard import GPU_WAIT, Unstarted, run_folder
 from tests.rigs import sshd
-from tests.rigs.command import until
 from tests.rigs.network import loopback_only
 
 
@@ -19,7 +19,7 @@ from tests.rigs.network import loopback_only
 def test_a_waiting_run_is_queued_until_it_fails_to_start(tacho, event, fields):
     record = Unstarted(run_folder(tacho, "waiting"))
     record.event(5, event, **fields)
-    run = Run.open(record.run_folder)
+    run = StoredRun.open(record.run_folder)
     assert overview(run, run.recordings()).run.queued
     with pytest.raises(TachoError, match="no start of waiting has been recorded"):
         flames.held(run, run.recordings(), None, "peak")
@@ -30,7 +30,7 @@ def test_a_waiting_run_is_queued_until_it_fails_to_start(tacho, event, fields):
 def test_a_run_that_leaves_no_record_does_not_stay_starting(tacho):
     placement = Placement(run_folder(tacho, "sent"), "ssh://gpu-box")
     placement.save()
-    runs, run = Runs(), Run.open(placement.run_folder)
+    runs, run = Runs(), StoredRun.open(placement.run_folder)
     assert runs.remembered(overview, run, []).summary.startswith("Starting")
     placement.is_complete = True
     placement.save()

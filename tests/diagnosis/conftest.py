@@ -1,6 +1,6 @@
 import pytest
 
-from tests.records import Record
+from tests.helpers.records import Record
 
 
 @pytest.fixture

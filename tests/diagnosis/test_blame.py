@@ -10,13 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.diagnosis.heap import frame_to_name
-from tachograph.heap import model
-from tachograph.record.heap import Frame
-from tachograph.recorder.source import Sources
-from tachograph.units import MIB
-from tests import needs
-from tests.rigs.command import kinds, python, until
+from tachograph.common.units import MIB
+from tachograph.record.frames import Frame, frame_to_name
+from tachograph.system.source import Sources
+from tests.helpers import needs
+from tests.helpers.command import kinds, python, until
 from tests.rigs.confinement import OWN_PIDS
 
 RIGS = Path(__file__).parents[2] / ".rigs"
@@ -281,10 +279,10 @@ def test_an_installed_package_is_the_users_unless_it_came_from_an_index(tmp_path
     for name, content in {"mine/data.py": "\ufeffkept = []\r\n", **files}.items():
         (packages / name).parent.mkdir(parents=True, exist_ok=True)
         (packages / name).write_text(content)
-    frame = model.Frame(str(packages / "mine/data.py"), 1, "load")
+    frame = Frame(str(packages / "mine/data.py"), 1, "load")
     assert Sources(started_at=2e10).describe(frame, os.getpid())[3:] == ("kept = []", own)
     assert Sources(started_at=0).describe(frame, os.getpid()).source is None  # edited since the job began
-    assert not Sources(2e10).describe(model.Frame(shutil.__file__, 1, "copy"), os.getpid()).own
+    assert not Sources(2e10).describe(Frame(shutil.__file__, 1, "copy"), os.getpid()).own
 
 
 TORCH = Frame("/env/lib/python3.12/site-packages/torch/nn.py", 1, "forward")

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tachograph.common.units import GIB
 from tachograph.record.tables import Host
-from tachograph.units import GIB
-from tests.records import TOP_PID, kinds
+from tests.helpers.records import TOP_PID, kinds
 
 COUNTED = {"oom": 1, "oom_kill": 1}
 

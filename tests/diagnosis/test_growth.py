@@ -5,10 +5,10 @@ import random
 
 import pytest
 
+from tachograph.common.units import DAY, GIB, HOUR, MIB
 from tachograph.record.tables import Cgroup, Host, JobTotals, Process, Sample
-from tachograph.recorder.forecast import Forecast
-from tachograph.units import DAY, GIB, HOUR, MIB
-from tests.records import kinds
+from tachograph.recorder.sampler.forecast import Forecast
+from tests.helpers.records import kinds
 
 # Memory in GiB, by the fraction of the run that has passed.
 HEALTHY = {

@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from tachograph.recorder.plan import START_FAILED
-from tests.diagnosis.rig import STEADY_LEAK, findings
-from tests.rigs import guest, jobs
-from tests.rigs.command import TACHO, kinds
+from tests.helpers import jobs
+from tests.helpers.command import TACHO, kinds
+from tests.helpers.steady_jobs import STEADY_LEAK, findings
+from tests.rigs import guest
 
 pytestmark = pytest.mark.timeout(1600)
 

@@ -2,13 +2,13 @@
 
 import pytest
 
+from tachograph.common.units import GIB, MIB
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import fatal_kill
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.record.tables import Host, Neighbours
-from tachograph.units import GIB, MIB
-from tests.diagnosis.rig import TIME_OUT
-from tests.records import TOP_PID, Record, kinds
+from tests.helpers.records import TOP_PID, Record, kinds
+from tests.helpers.steady_jobs import TIME_OUT
 
 COUNTED = {"oom": 1, "oom_kill": 1}
 AT_LIMIT = {"memory_max": 16 * GIB, **COUNTED}
@@ -201,5 +201,5 @@ def test_a_spike_that_only_the_cgroup_shows_as_its_process_dies_is_the_victims(r
     record.sample(9.5, 0, cgroup={"memory_anon": 16 * GIB, "oom": 1, "oom_kill": 1})
     record.sample(9.6, 0, cgroup={"oom": 1, "oom_kill": 1})
     assert record.ends(9.55, -9).cause == "oom_kill"
-    kill = fatal_kill(Evidence(Run.open(record.run_folder).recordings()[0]))
+    kill = fatal_kill(Evidence(StoredRun.open(record.run_folder).recordings()[0]))
     assert kill.final_size > 15 * GIB

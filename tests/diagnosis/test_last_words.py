@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from tachograph.recorder.channel import open_channels
-from tests import needs
-from tests.rigs.command import python
+from tachograph.recorder.output.channel import open_channels
+from tests.helpers import needs
+from tests.helpers.command import python
 
 OOM = "RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')"
 NO_SPACE = "OSError(28, 'No space left on device')"

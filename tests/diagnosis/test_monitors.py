@@ -2,8 +2,8 @@
 
 import pytest
 
-from tachograph.units import GIB
-from tests.records import TOP_PID
+from tachograph.common.units import GIB
+from tests.helpers.records import TOP_PID
 
 WORKER_PID = TOP_PID + 1
 MESSAGES = [

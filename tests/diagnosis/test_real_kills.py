@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tachograph import procfs
-from tachograph.recorder.tree import ProcessTree
-from tests.diagnosis.rig import STEADY_LEAK, findings, once_seen
-from tests.rigs import jobs
-from tests.rigs.command import kinds, python
+from tachograph.system import procfs
+from tachograph.system.process_tree import ProcessTree
+from tests.helpers import jobs
+from tests.helpers.command import kinds, python
+from tests.helpers.steady_jobs import STEADY_LEAK, findings, once_seen
 from tests.rigs.confinement import OWN_PIDS, cache_libraries
 
 if sys.version_info >= (3, 11):

@@ -2,12 +2,12 @@
 
 import pytest
 
+from tachograph.common.units import MIB
 from tachograph.record import layout
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals
-from tachograph.recorder.heap_writer import HeapWriter
-from tachograph.units import MIB
-from tests.records import TOP_PID, kinds
+from tachograph.recorder.sampler.heap_writer import HeapWriter
+from tests.helpers.records import TOP_PID, kinds
 
 
 @pytest.mark.parametrize(("freed_at", "expected"), [(2, {"allocator_retention"}), (9.5, set())])

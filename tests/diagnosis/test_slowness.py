@@ -2,10 +2,10 @@
 
 import pytest
 
+from tachograph.common.units import GIB
 from tachograph.record.tables import Gpu, Host
-from tachograph.units import GIB
-from tests.diagnosis.rig import TIME_OUT
-from tests.records import kinds
+from tests.helpers.records import kinds
+from tests.helpers.steady_jobs import TIME_OUT
 
 
 def play(

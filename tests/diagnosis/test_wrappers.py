@@ -2,8 +2,8 @@
 
 import pytest
 
-from tachograph.units import GIB, MIB
-from tests.records import TOP_PID
+from tachograph.common.units import GIB, MIB
+from tests.helpers.records import TOP_PID
 
 CHILD_PID = TOP_PID + 1
 

@@ -7,11 +7,11 @@ import pyarrow.parquet
 import pytest
 
 import tachograph
+from tachograph.common.units import GIB
 from tachograph.record.metrics import CORE
 from tachograph.record.tables import Disk, Host
-from tachograph.units import GIB
-from tests.long_records import gpu_node
-from tests.records import Record
+from tests.helpers.long_records import gpu_node
+from tests.helpers.records import Record
 
 
 @pytest.fixture

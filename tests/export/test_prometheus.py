@@ -4,21 +4,21 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tachograph.common.units import GIB
 from tachograph.export.prometheus import exposition
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.record.tables import Disk, Gpu
-from tachograph.units import GIB
-from tests import needs
-from tests.long_records import gpu_node
-from tests.records import Record
-from tests.rigs.command import python, until
+from tests.helpers import needs
+from tests.helpers.command import python, until
+from tests.helpers.long_records import gpu_node
+from tests.helpers.records import Record
 
 PROMTOOL = Path(__file__).parents[2] / ".rigs" / "promtool"
 
 
 def scrape(home):
     """What promtool has found no fault with."""
-    text = exposition(Run.open(folder) for folder in home.glob("runs/*"))
+    text = exposition(StoredRun.open(folder) for folder in home.glob("runs/*"))
     checked = subprocess.run([needs.program(PROMTOOL), "check", "metrics"], input=text, capture_output=True)
     assert (checked.returncode, checked.stderr) == (0, b"")
     samples = [each for family in text_string_to_metric_families(text.decode()) for each in family.samples]

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tachograph.units import GIB
-from tests.records import Record
-from tests.rigs.command import TACHO, python
+from tachograph.common.units import GIB
+from tests.helpers.command import TACHO, python
+from tests.helpers.records import Record
 from tests.rigs.network import loopback_only
 
 

@@ -9,8 +9,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from tachograph import procfs
-from tests.rigs.command import Tacho, is_alive, until
+from tachograph.system import procfs
+from tests.helpers.command import Tacho, is_alive, until
 
 NEXT_PID = "echo {} > /proc/sys/kernel/ns_last_pid"
 

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 
-from tachograph.recorder import linux
+from tachograph.system import linux
 
 LOOKUP, FORGET, GETATTR, OPEN, READ, STATFS, INIT, INTERRUPT, BATCH_FORGET = 1, 2, 3, 14, 15, 17, 26, 36, 42
 REQUESTS = {"open": OPEN, "read": READ, "statfs": STATFS}

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.record.events import DiskFound, SignalReceived, StacksCaptured
 from tachograph.record.tables import JobTotals
-from tests import needs
-from tests.rigs import confinement, jobs
-from tests.rigs.command import TACHO, is_alive, kinds, python, until
+from tests.helpers import jobs, needs
+from tests.helpers.command import TACHO, is_alive, kinds, python, until
+from tests.rigs import confinement
 from tests.rigs.terminal import Shell
 
 SAVES_FOR_TOO_LONG = python("""
@@ -64,7 +65,7 @@ def test_a_mount_that_stalls_in_open_is_no_lock_though_the_kernel_shows_plain_sl
 def test_a_dead_mount_that_the_job_never_touches_is_named_and_holds_nobody_up(tacho, bucket):
     tacho.env["DATA"] = str(tacho.folder / "bucket")
     process = tacho.start("run", *jobs.WAITS_FOR_A_LINE, within=bucket("statfs", 999))
-    asked_at = until(lambda: (found := tacho.recordings()) and found[0].first("disk"))["time"]
+    asked_at = until(lambda: (found := tacho.recordings()) and found[0].first(DiskFound)).time
     until(lambda: (tacho.recordings()[0].samples.last_time or 0) > asked_at + 3)
     said = process.communicate("\n", timeout=60)[1]
     assert process.returncode == 0 and f"because of {tacho.env['DATA']}" in said
@@ -83,7 +84,7 @@ def test_a_schedulers_sigterm_and_then_sigkill(tacho, victims, is_deadline, caus
     start = tacho.started()
     os.killpg(process.pid, signal.SIGTERM)
     assert process.stdout.readline() == "saving\n"
-    until(lambda: tacho.recordings()[0].first("signal"))
+    until(lambda: tacho.recordings()[0].first(SignalReceived))
     if victims == "all":
         os.kill(start["sampler"], signal.SIGKILL)
     os.killpg(process.pid, signal.SIGKILL)
@@ -102,7 +103,7 @@ def test_a_job_that_ignores_sighup_outlives_its_terminal_and_its_output_is_kept(
     shell.type(f"{TACHO} run --on-exit 'cat > told' -- sh job.sh\n")
     shell.expect("ready\r")
     shell.close()
-    until(lambda: tacho.recordings()[0].first("signal"))
+    until(lambda: tacho.recordings()[0].first(SignalReceived))
     (tacho.folder / "go").touch()
     until((tacho.folder / "told").exists)
     assert tacho.why()["cause"] == "ok"
@@ -135,7 +136,7 @@ def test_a_rank_that_spins_in_a_deadlock(tacho):
         samples = list(recording.samples)
         steps = [list(same) for _, same in groupby(samples, lambda it: it.row(JobTotals).output_bytes)]
         usual = max([1, *(later[0].time - step[0].time for step, later in zip(steps, steps[1:]))])
-        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual and recording.first("stacks")
+        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual and recording.first(StacksCaptured)
 
     until(has_spun_long_enough, 150)
     os.killpg(process.pid, signal.SIGTERM)

@@ -9,16 +9,16 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from tachograph.cli.main import main
+from tachograph.common.errors import TachoError
 from tachograph.dashboard.log import read_log
 from tachograph.dashboard.processes import process_table
-from tachograph.errors import TachoError
 from tachograph.profiling.html_page import to_json
-from tachograph.record import shapes, store
+from tachograph.record import schema, store
 from tachograph.timeline.query import timeline
-from tests.faults import damage
-from tests.records import Record
+from tests.helpers import damage
+from tests.helpers.command import Tacho, python
+from tests.helpers.records import Record
 from tests.rigs import confinement
-from tests.rigs.command import Tacho, python
 
 ROUNDS = 48
 COMMANDS = (
@@ -92,7 +92,7 @@ def test_random_damage(original, tacho, command, seed):
 
 
 def test_the_events_that_are_damaged_here_begin_sound():
-    assert all(shapes.is_event({"time": 0, "event": kind, **fields}) for kind, fields in damage.OTHER_EVENTS)
+    assert all(schema.is_event({"time": 0, "event": kind, **fields}) for kind, fields in damage.OTHER_EVENTS)
 
 
 def test_the_verdict_says_that_events_were_lost(original, tacho, command):

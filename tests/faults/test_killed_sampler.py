@@ -9,15 +9,14 @@ import sys
 import time
 from pathlib import Path
 
-from tachograph import procfs
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.record.tables import Process
-from tachograph.recorder import cgroups
 from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
-from tachograph.recorder.sampler import Sampler
-from tests.records import Record
+from tachograph.recorder.sampler.main import Sampler
+from tachograph.system import cgroups, procfs
+from tests.helpers.records import Record
 
 KILLS = 200
 
@@ -71,7 +70,7 @@ def test_every_record_opens_and_lacks_at_most_its_last_sample(tmp_path):
     counts = list(map(int, subprocess.check_output(command, cwd=Path(__file__).parents[2]).split()))
     assert len(counts) == KILLS and max(counts) >= 130
     for number, begun in enumerate(counts):
-        run = Run.open(tmp_path / str(number))
+        run = StoredRun.open(tmp_path / str(number))
         [recording] = run.recordings()
         samples = list(recording.samples)
         assert begun - len(samples) in (0, 1)

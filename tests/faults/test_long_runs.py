@@ -4,13 +4,14 @@ import random
 
 import pytest
 
+from tachograph.common.units import DAY, GIB, HOUR, MIB, MINUTE
 from tachograph.heap import model
 from tachograph.record import layout
+from tachograph.record.frames import Frame
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals
-from tachograph.recorder.heap_writer import HeapWriter
-from tachograph.units import DAY, GIB, HOUR, MIB, MINUTE
-from tests.records import TOP_PID, Record, kinds
+from tachograph.recorder.sampler.heap_writer import HeapWriter
+from tests.helpers.records import TOP_PID, Record, kinds
 
 SECONDS_APART = 8
 
@@ -45,7 +46,7 @@ def heap_of(sizes):
 
 def site_of(function, line, size):
     unknown = dict.fromkeys(model.Site._fields)
-    stack = (model.Frame("/work/train.py", line, function),)
+    stack = (Frame("/work/train.py", line, function),)
     return model.Site(**unknown | {"stack": stack, "bytes": size, "resident": size, "arena": False})
 
 

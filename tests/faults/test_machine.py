@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from tachograph.record.tables import Process
-from tests import needs
-from tests.rigs import confinement, jobs
-from tests.rigs.command import TACHO, python, until
+from tests.helpers import jobs, needs
+from tests.helpers.command import TACHO, python, until
+from tests.rigs import confinement
 from tests.rigs.portable import SYSTEM_PYTHON
 
 FAKETIME = Path(__file__).parents[2] / ".rigs/libfaketime.so"

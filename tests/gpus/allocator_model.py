@@ -13,12 +13,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB
 from tachograph.gpus import shares
 from tachograph.gpus.grant import Request
-from tachograph.gpus.ledger import Claim
+from tachograph.gpus.ledger import Booking
 from tachograph.gpus.listing import listing
-from tachograph.units import GIB
 from tests.rigs import nvml
 
 SIZES = {nvml.uuid(index): size * GIB for index, size in enumerate((80, 80, 40, 24))}
@@ -64,7 +64,7 @@ class Machine(RuleBasedStateMachine):
     def take(self, count, part, allowed):
         request = Request(count, part[0] * GIB, part[1]) if part else Request(count)
         fitting = {uuid for uuid in allowed if self.fits(request, uuid)}
-        claim = Claim(request, "job", "id")
+        claim = Booking(request, "job", "id")
         try:
             share = shares.take(
                 request, "job", "id", {"CUDA_VISIBLE_DEVICES": ",".join(allowed)}, claim=claim

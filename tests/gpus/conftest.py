@@ -7,9 +7,9 @@ import pytest
 
 from tachograph.gpus import pids
 from tachograph.record.tables import Gpu
-from tests import needs
-from tests.recorder.waiting import await_sample
-from tests.rigs.command import is_alive, until
+from tests.helpers import needs
+from tests.helpers.command import is_alive, until
+from tests.helpers.waiting import await_sample
 
 # It waits for a line, and then runs it.
 SHELL = ["sh", "-c", 'echo $$ "$CUDA_VISIBLE_DEVICES"; read -r line; eval "$line"']
@@ -41,7 +41,9 @@ class Job:
         runs = self._machine.tacho.home.glob("runs/*/manifest.json")
         folders = {path.parent for path in runs if json.loads(path.read_text())["name"] == self.name}
         recordings = [each for each in self._machine.tacho.recordings() if each.folder.parents[1] in folders]
-        return [event for recording in recordings for event in recording.events if event["event"] == kind]
+        return [
+            event.as_json() for recording in recordings for event in recording.events if event.kind == kind
+        ]
 
     def tell(self, line):
         self.process.stdin.write(line + "\n")

@@ -14,8 +14,10 @@ from contextlib import suppress
 
 import pynvml  # noqa: F401
 
-from tachograph.recorder import guard, keeper, linux, main, share, supervisor, watcher  # noqa: F401
+from tachograph.recorder import main
 from tachograph.recorder.plan import Plan
+from tachograph.recorder.supervisor import main as supervisor  # noqa: F401
+from tachograph.system import linux
 
 JOB = 'echo "+ $0 $CUDA_VISIBLE_DEVICES" >> log; sleep $1; echo "- $0" >> log'
 

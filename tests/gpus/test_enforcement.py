@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.common.units import GIB, MIB
 from tachograph.gpus.grant import Grant, Portion, Request
 from tachograph.gpus.variables import variables
 from tachograph.gpus.watchdog import Watchdog
 from tachograph.recorder.plan import Plan
-from tachograph.units import GIB, MIB
-from tests import needs
 from tests.gpus.conftest import kill
+from tests.helpers import needs
+from tests.helpers.command import is_alive, python, until
 from tests.rigs import nvml
-from tests.rigs.command import is_alive, python, until
 from tests.rigs.confinement import OWN_PIDS
 
 pytestmark = pytest.mark.usefixtures("host_pids")

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from tachograph.errors import TachoError
-from tachograph.gpus.inventory import Gpu
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB, MIB
+from tachograph.gpus.inventory import GpuInfo
 from tachograph.gpus.visible import visible
-from tachograph.units import GIB, MIB
+from tests.helpers.command import until
 from tests.rigs import nvml
-from tests.rigs.command import until
 
 
 def test_who_holds_what_and_how_much_of_it_they_use(machine, driver, host_pids):
@@ -92,10 +92,10 @@ def test_a_bad_target_does_not_hide_the_others(machine):
 
 
 GPUS = [
-    Gpu("GPU-aa11", 0, "H100"),
-    Gpu("GPU-aa22", 2, "H100"),  # this cgroup may not open GPU 1
-    Gpu("MIG-cc11", 3, "H100 MIG 1g", mig_parent="GPU-bb11", mig_ids="1/0"),
-    Gpu("MIG-cc22", 3, "H100 MIG 2g", mig_parent="GPU-bb11", mig_ids="2/0"),
+    GpuInfo("GPU-aa11", 0, "H100"),
+    GpuInfo("GPU-aa22", 2, "H100"),  # this cgroup may not open GPU 1
+    GpuInfo("MIG-cc11", 3, "H100 MIG 1g", mig_parent="GPU-bb11", mig_ids="1/0"),
+    GpuInfo("MIG-cc22", 3, "H100 MIG 2g", mig_parent="GPU-bb11", mig_ids="2/0"),
 ]
 
 
@@ -120,7 +120,7 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(value, positions):
 
 
 def test_a_number_among_different_models_is_not_guessed_at():
-    mixed, env = [Gpu("GPU-a", 0, "T4"), Gpu("GPU-b", 1, "H100")], {"CUDA_VISIBLE_DEVICES": "0"}
+    mixed, env = [GpuInfo("GPU-a", 0, "T4"), GpuInfo("GPU-b", 1, "H100")], {"CUDA_VISIBLE_DEVICES": "0"}
     with pytest.raises(TachoError, match="ambiguous"):
         visible(mixed, env)
     assert visible(mixed, env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == mixed[:1]

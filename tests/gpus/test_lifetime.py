@@ -3,15 +3,16 @@
 import json
 import os
 
-from tachograph import procfs
+from tachograph.record.events import StartFailed
+from tachograph.system import procfs
 from tests.gpus.conftest import kill
-from tests.rigs.command import until
+from tests.helpers.command import until
 
 
 def test_it_is_released_at_a_failed_start_and_at_exit_before_the_verdict(machine, driver):
     failed = machine.ask("--gpus", "1", command=["/no/such/program"])
     assert failed.returncode == 125 and not list(driver.shares.iterdir())
-    assert "no_room" not in machine.tacho.recordings()[-1].first("start_failed")
+    assert not machine.tacho.recordings()[-1].first(StartFailed).no_room
     job = machine.hold("leaver", "--gpus", "1", "--on-exit", f"ls {driver.shares} > at-exit")
     job.tell("sleep 60 > /dev/null 2>&1 & echo $!")
     left_behind = int(job.process.stdout.readline())

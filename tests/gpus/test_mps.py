@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.common.units import GIB
 from tachograph.gpus.visible import VARIABLE
-from tachograph.units import GIB
-from tests import needs
+from tests.helpers import needs
 from tests.rigs import nvml
 
 pytestmark = pytest.mark.usefixtures("host_pids")

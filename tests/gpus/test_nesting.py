@@ -2,8 +2,8 @@
 
 import pytest
 
-from tachograph.units import GIB
-from tests.rigs.command import TACHO, is_alive, until
+from tachograph.common.units import GIB
+from tests.helpers.command import TACHO, is_alive, until
 
 pytestmark = pytest.mark.usefixtures("host_pids")
 

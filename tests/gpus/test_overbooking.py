@@ -6,8 +6,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tachograph.units import GIB
-from tests import needs
+from tachograph.common.units import GIB
+from tests.helpers import needs
 from tests.rigs import nvml, portable
 
 HERE = Path(__file__).parent

@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
+from tachograph.common.units import GIB, MIB
+from tachograph.record.events import GpuGranted
 from tachograph.record.tables import Gpu
-from tachograph.units import GIB, MIB
-from tests.rigs.command import python, until
+from tests.helpers.command import python, until
 
 pytestmark = [pytest.mark.real_gpu, pytest.mark.timeout(600)]
 
@@ -53,7 +54,7 @@ def add(job, mib):
 
 def test_telemetry_and_inventory_agree_with_nvidia_smi(tacho):
     trainer(tacho, "measured", "--gpus", "1")
-    (granted,) = tacho.recordings()[0].first("gpu_share")["gpus"]
+    (granted,) = tacho.recordings()[0].first(GpuGranted).gpus
     listed = {gpu["uuid"]: gpu for gpu in json.loads(tacho("gpus", "--json").stdout)}
     cards = smi("--query-gpu=uuid,index,name,memory.total,memory.used,temperature.gpu")
     _, index, name, total, used, temperature = next(card for card in cards if card[0] == granted["uuid"])
@@ -93,7 +94,7 @@ def test_two_jobs_share_a_card_and_the_greedy_one_alone_fails(tacho, held_by):
     share = ["--gpu-memory", "3Gi", *(["--mps"] if held_by == "MPS" else [])]
     uncapped = "" if held_by == "PyTorch" else "torch.cuda.set_per_process_memory_fraction(1.0)"
     modest, greedy = trainer(tacho, "modest", *share), trainer(tacho, "greedy", *share, prelude=uncapped)
-    assert len({each.first("gpu_share")["gpus"][0]["uuid"] for each in tacho.recordings()}) == 1
+    assert len({each.first(GpuGranted).gpus[0]["uuid"] for each in tacho.recordings()}) == 1
     if held_by == "the recorder" and str(tacho.started()["pid"]) not in dict(
         smi("--query-compute-apps=pid,used_memory")
     ):

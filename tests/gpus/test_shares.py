@@ -2,9 +2,10 @@ import os
 import signal
 from contextlib import closing
 
-from tachograph.units import GIB
+from tachograph.common.units import GIB
+from tachograph.record.events import StartFailed
+from tests.helpers.command import TACHO, until
 from tests.rigs import nvml
-from tests.rigs.command import TACHO, until
 from tests.rigs.terminal import Shell
 
 
@@ -18,7 +19,7 @@ def test_parts_are_packed_and_a_refusal_says_who_holds_what(machine, driver):
     assert (refusal.returncode, refusal.stdout) == (125, "")
     assert "second holds 20.0 GiB and 60% compute" in refusal.stderr
     assert "30.0 GiB is in use outside tacho" in refusal.stderr
-    assert machine.tacho.recordings()[-1].first("start_failed")["no_room"]
+    assert machine.tacho.recordings()[-1].first(StartFailed).no_room
     assert machine.holders() == [["second"], [], ["first"]]
 
 
@@ -30,7 +31,7 @@ def test_the_choice_is_bounded_by_what_was_inherited(machine, driver):
     )
     refusal = machine.ask("--gpus", "3", "--wait", "1h")
     assert refusal.returncode == 125 and "can never fit" in refusal.stderr and "leaves 2" in refusal.stderr
-    assert "no_room" not in machine.tacho.recordings()[-1].first("start_failed")
+    assert not machine.tacho.recordings()[-1].first(StartFailed).no_room
     env, said = machine.environment()
     assert env["CUDA_VISIBLE_DEVICES"] == "3,1" and "PYTORCH_ALLOC_CONF" not in env and "GPU" not in said
 

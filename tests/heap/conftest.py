@@ -1,11 +1,11 @@
 import pytest
 
-from tests.heap import rig
+from tests.helpers import heap_jobs
 
 
 @pytest.fixture
 def jobs(tmp_path):
-    jobs = rig.Jobs(tmp_path)
+    jobs = heap_jobs.Jobs(tmp_path)
     yield jobs
     jobs.close()
 
@@ -14,4 +14,6 @@ def jobs(tmp_path):
 def awkward(tmp_path_factory):
     """The path of awkward.c, compiled."""
     library = tmp_path_factory.mktemp("awkward") / "libawkward.so"
-    return rig.compile_c(library, "-shared", "-fPIC", "-fno-builtin", "-pthread", rig.HERE / "awkward.c")
+    return heap_jobs.compile_c(
+        library, "-shared", "-fPIC", "-fno-builtin", "-pthread", heap_jobs.HERE / "awkward.c"
+    )

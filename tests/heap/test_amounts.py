@@ -6,8 +6,8 @@ import pytest
 
 from tachograph.heap.retention import allocator_retention
 from tachograph.heap.watcher import HeapWatcher
-from tests.heap import rig
-from tests.heap.rig import MIB, about
+from tests.helpers import heap_jobs
+from tests.helpers.heap_jobs import MIB, about
 
 
 @pytest.mark.parametrize("seed", ["1", "2", "3"])
@@ -181,7 +181,7 @@ def test_an_allocation_that_never_returned_is_recorded(jobs, tmp_path):
             return __libc_calloc(count, size);
         }
     """)
-    fatal = rig.compile_c(tmp_path / "fatal.so", "-shared", "-fPIC", source)
+    fatal = heap_jobs.compile_c(tmp_path / "fatal.so", "-shared", "-fPIC", source)
     job = jobs.start("libc.calloc(333, MIB)  # here", env={"LD_PRELOAD": f"{jobs.library}:{fatal}"})
     assert job.wait() == -9
     assert latest_to_allocate(job.heap()) in job.sites("here")

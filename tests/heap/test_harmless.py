@@ -11,9 +11,8 @@ import pytest
 from tachograph.heap import preload
 from tachograph.heap.retention import allocator_retention
 from tachograph.heap.watcher import HeapWatcher, read_heaps
-from tests import needs
-from tests.heap import rig
-from tests.heap.rig import MIB, about
+from tests.helpers import heap_jobs, needs
+from tests.helpers.heap_jobs import MIB, about
 
 STRESS = """
     import threading, time, warnings
@@ -49,14 +48,14 @@ def check_stress(job):
     job.finish()
 
 
-@pytest.mark.parametrize("name", rig.VERSIONS)
+@pytest.mark.parametrize("name", heap_jobs.VERSIONS)
 def test_threads_forks_and_signals(jobs, awkward, name):
-    check_stress(jobs.ready(STRESS.format(awkward=awkward, forks=40), rig.python(name)))
+    check_stress(jobs.ready(STRESS.format(awkward=awkward, forks=40), heap_jobs.python(name)))
 
 
 @pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
 def test_chains_to_a_preloaded_allocator(jobs, awkward, allocator):
-    env, folder = preload.prepare({**jobs.env, "LD_PRELOAD": rig.system_library(allocator)})
+    env, folder = preload.prepare({**jobs.env, "LD_PRELOAD": heap_jobs.system_library(allocator)})
     preload.remove(folder)
     env = {"LD_PRELOAD": env["LD_PRELOAD"]}
     job = jobs.start(
@@ -74,14 +73,14 @@ def test_chains_to_a_preloaded_allocator(jobs, awkward, allocator):
 
 @pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
 def test_an_allocator_put_ahead_of_the_sampler(jobs, allocator):
-    env = {"LD_PRELOAD": f"{rig.system_library(allocator)}:{jobs.library}"}
+    env = {"LD_PRELOAD": f"{heap_jobs.system_library(allocator)}:{jobs.library}"}
     job = jobs.ready("kept = bytearray(100 * MIB)  # here\npause()", env=env)
     assert all(site.arena for site in job.sites("here") if site.newest)
     assert [note.kind for note in job.heap().notes] == ["bypassed"]
     job.finish()
 
 
-@pytest.mark.parametrize("name", rig.VERSIONS)
+@pytest.mark.parametrize("name", heap_jobs.VERSIONS)
 def test_shutdown_while_daemon_threads_allocate(jobs, awkward, name):
     source = f"""
         import threading
@@ -94,7 +93,7 @@ def test_shutdown_while_daemon_threads_allocate(jobs, awkward, name):
         print("done")
     """
     for _ in range(8):
-        assert jobs.start(source, rig.python(name)).finish() == "done\n"
+        assert jobs.start(source, heap_jobs.python(name)).finish() == "done\n"
 
 
 def test_a_kill_at_any_instant_leaves_a_readable_file(jobs, awkward):
@@ -136,11 +135,13 @@ def test_a_kill_during_start_up_is_not_called_damage(jobs):
 def test_the_sampler_is_clean_under_sanitizers(jobs, awkward, tmp_path):
     """The hooks get no address checks, since they run before the sanitizer's runtime has started."""
     objects = []
-    for source in (rig.PACKAGE / "native").glob("*.c"):
+    for source in (heap_jobs.PACKAGE / "native").glob("*.c"):
         checks = "undefined" if source.stem in ("hooks", "next", "dice") else "address,undefined"
         flags = [f"-fsanitize={checks}", "-fno-sanitize-recover=all", "-fno-builtin", "-fPIC", "-g", "-c"]
-        objects.append(rig.compile_c(tmp_path / f"{source.stem}.o", *flags, source))
-    library = rig.compile_c(tmp_path / "checked.so", "-shared", "-fsanitize=address,undefined", *objects)
+        objects.append(heap_jobs.compile_c(tmp_path / f"{source.stem}.o", *flags, source))
+    library = heap_jobs.compile_c(
+        tmp_path / "checked.so", "-shared", "-fsanitize=address,undefined", *objects
+    )
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     env = {"LD_PRELOAD": f"{library}:{runtime}", "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     # The sanitizer's own allocator is not safe to fork under threads.
@@ -198,7 +199,7 @@ PLAIN_PROGRAM = """
 def test_other_programs_run_as_before(jobs, tmp_path, compiler, flags):
     source = tmp_path / "plain.c"
     source.write_text(PLAIN_PROGRAM)
-    program = rig.compile_c(tmp_path / "plain", "-fno-builtin", *flags, source, compiler=compiler)
+    program = heap_jobs.compile_c(tmp_path / "plain", "-fno-builtin", *flags, source, compiler=compiler)
     # Older sanitizers can't cope with the widest address randomisation.
     command = ["sh", "-c", f"setarch -R {program} | cat"]
     done = subprocess.run(command, env=jobs.env, capture_output=True, text=True)
@@ -232,7 +233,7 @@ def test_a_library_that_allocates_inside_dlsym(jobs, tmp_path):
             return real(handle, name);
         }
     """)
-    hook = rig.compile_c(tmp_path / "hook.so", "-shared", "-fPIC", "-fno-builtin", source)
+    hook = heap_jobs.compile_c(tmp_path / "hook.so", "-shared", "-fPIC", "-fno-builtin", source)
     job = jobs.ready("libc.malloc(50 * MIB)  # here\npause()", env={"LD_PRELOAD": f"{jobs.library}:{hook}"})
     assert job.held("here") == about(50 * MIB)
     job.finish()
@@ -240,7 +241,7 @@ def test_a_library_that_allocates_inside_dlsym(jobs, tmp_path):
 
 @pytest.mark.parametrize("architecture", ["x86_64", "aarch64"])
 def test_needs_nothing_newer_than_glibc_2_17(architecture):
-    library = rig.PACKAGE / f"lib/sampler-{architecture}.so"
+    library = heap_jobs.PACKAGE / f"lib/sampler-{architecture}.so"
     facts = subprocess.check_output([needs.program("readelf"), "-dV", library], text=True)
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", facts)) <= 17
     assert set(re.findall(r"Shared library: \[(.*)]", facts)) <= {
@@ -265,6 +266,6 @@ def test_a_child_that_changes_user(jobs):
     source = f"""
         import subprocess
         code = "print('libtacho' in open('/proc/self/maps').read(), len(bytearray(5_000_000)))"
-        subprocess.run([{rig.python("debian")!r}, "-c", code], user=65534, cwd="/", check=True)
+        subprocess.run([{heap_jobs.python("debian")!r}, "-c", code], user=65534, cwd="/", check=True)
     """
     assert jobs.start(source).finish() == "True 5000000\n"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tachograph.heap import preload
 from tachograph.heap.watcher import HeapWatcher, read_heaps
-from tests import needs
-from tests.heap.rig import MIB, about
+from tests.helpers import needs
+from tests.helpers.heap_jobs import MIB, about
 
 
 def kinds(heap):

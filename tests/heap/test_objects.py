@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.heap import rig
-from tests.heap.rig import MIB, about
+from tests.helpers import heap_jobs
+from tests.helpers.heap_jobs import MIB, about
 
 # The scratch line is always the one to need a new arena, and the other fills what it has freed.
 BESIDE_SCRATCH = """
@@ -18,9 +18,9 @@ BESIDE_SCRATCH = """
 """
 
 
-@pytest.mark.parametrize("version", rig.VERSIONS)
+@pytest.mark.parametrize("version", heap_jobs.VERSIONS)
 def test_the_line_whose_objects_stay_is_charged(jobs, version):
-    job = jobs.ready(BESIDE_SCRATCH, rig.python(version))
+    job = jobs.ready(BESIDE_SCRATCH, heap_jobs.python(version))
     assert job.held("keeps") == about(150 * 2500 * 448)
     assert job.held("scratch") < 2 * MIB
     assert sum(site.small_objects for site in job.sites("keeps")) < MIB
@@ -28,7 +28,7 @@ def test_the_line_whose_objects_stay_is_charged(jobs, version):
     assert job.heap().bytes < 10 * MIB
 
 
-@pytest.mark.parametrize("version", rig.VERSIONS)
+@pytest.mark.parametrize("version", heap_jobs.VERSIONS)
 def test_kinds_that_the_interpreter_reuses_are_marked(jobs, version):
     source = """
         count = 400_000
@@ -42,7 +42,7 @@ def test_kinds_that_the_interpreter_reuses_are_marked(jobs, version):
         later = [str(at) for at in range(100_000)]  # a sample is sorted when the next is taken
         pause()
     """
-    job = jobs.ready(source, rig.python(version))
+    job = jobs.ready(source, heap_jobs.python(version))
     sites = job.heap().sites
     shares = [
         sum(site.small_objects for site in job.sites(mark, sites)) / job.held(mark, sites)
@@ -51,7 +51,7 @@ def test_kinds_that_the_interpreter_reuses_are_marked(jobs, version):
     assert shares == pytest.approx([1, 1, 1, 1, 0], abs=0.03)
 
 
-@pytest.mark.parametrize("version", rig.VERSIONS)
+@pytest.mark.parametrize("version", heap_jobs.VERSIONS)
 def test_the_hooks_rest_in_a_steady_job_and_come_back_for_a_leak(jobs, version):
     source = """
         import tracemalloc
@@ -77,7 +77,9 @@ def test_the_hooks_rest_in_a_steady_job_and_come_back_for_a_leak(jobs, version):
         assert hook() == ours
         pause()
     """
-    assert jobs.ready(source, rig.python(version)).held("keeps") == pytest.approx(150_000 * 448, rel=0.3)
+    assert jobs.ready(source, heap_jobs.python(version)).held("keeps") == pytest.approx(
+        150_000 * 448, rel=0.3
+    )
 
 
 @pytest.mark.parametrize("allocator", ["", "malloc"])

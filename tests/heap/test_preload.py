@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tachograph import procfs
 from tachograph.heap import places, preload
-from tests import needs
-from tests.heap import rig
+from tachograph.record import frames
+from tachograph.record.frames import Frame
+from tachograph.system import procfs
+from tests.helpers import heap_jobs, needs
 
 
 @pytest.fixture
@@ -99,13 +100,14 @@ def test_sweeps_only_folders_that_are_ownerless_idle_and_unused(scratch, jobs):
 
 def test_works_from_a_zipapp_on_python_3_9_with_light_imports(tmp_path):
     shutil.copytree(
-        rig.PACKAGE, tmp_path / "app/tachograph/heap", ignore=shutil.ignore_patterns("__pycache__")
+        heap_jobs.PACKAGE, tmp_path / "app/tachograph/heap", ignore=shutil.ignore_patterns("__pycache__")
     )
-    shutil.copy(procfs.__file__, tmp_path / "app/tachograph")
+    shutil.copytree(Path(procfs.__file__).parent, tmp_path / "app/tachograph/system")
+    shutil.copytree(Path(frames.__file__).parent, tmp_path / "app/tachograph/record")
     (tmp_path / "app/tachograph/__init__.py").touch()
     (tmp_path / "app/__main__.py").write_text("""if True:
         import os, sys
-        import tachograph.procfs  # the recorder has it already
+        import tachograph.system.procfs  # the recorder has it already
         before = set(sys.modules)
         from tachograph.heap import preload
         env, folder = preload.prepare(dict(os.environ))
@@ -117,7 +119,9 @@ def test_works_from_a_zipapp_on_python_3_9_with_light_imports(tmp_path):
         preload.remove(folder)
     """)
     zipapp.create_archive(tmp_path / "app", tmp_path / "app.pyz")
-    output = subprocess.check_output([rig.python("3.9"), tmp_path / "app.pyz", rig.python("3.14")], text=True)
+    output = subprocess.check_output(
+        [heap_jobs.python("3.9"), tmp_path / "app.pyz", heap_jobs.python("3.14")], text=True
+    )
     imported, stack = output.splitlines()
     assert set(ast.literal_eval(imported)) <= {"binascii"}
-    assert stack == "(Frame(file='<string>', line=1, function='<module>'),)"
+    assert stack == repr((Frame("<string>", 1, "<module>"),))

@@ -7,8 +7,8 @@ import pytest
 from tachograph.heap import preload, proc
 from tachograph.heap.file import HeapFile
 from tachograph.heap.watcher import HeapWatcher, read_heaps
-from tests.heap import rig
-from tests.heap.rig import MIB, about
+from tests.helpers import heap_jobs
+from tests.helpers.heap_jobs import MIB, about
 
 
 @pytest.mark.parametrize("name", ["3.10", "3.15"])
@@ -32,7 +32,7 @@ def test_inherited_memory_is_charged_once(jobs, method, name):
             pause(ours.recv())
             ours.send(None)
         """,
-        rig.python(name),
+        heap_jobs.python(name),
     )
     child = job.heap(*job.paused())
     assert (job.held("parent"), job.held("child")) == (about(100 * MIB), 0)

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.heap.model import OMITTED
-from tests import needs
-from tests.heap import rig
-from tests.heap.rig import MIB, about
+from tachograph.record.frames import OMITTED
+from tests.helpers import heap_jobs, needs
+from tests.helpers.heap_jobs import MIB, about
 
-KNOWN = [*rig.VERSIONS, *(f"{version}-pyenv" for version in rig.VERSIONS[:4]), "debian"]
+KNOWN = [*heap_jobs.VERSIONS, *(f"{version}-pyenv" for version in heap_jobs.VERSIONS[:4]), "debian"]
 
 EVERY_WAY = """
     import asyncio, mmap, threading
@@ -67,27 +66,27 @@ def check_every_way(job):
 
 @pytest.mark.parametrize("name", KNOWN)
 def test_names_the_line(jobs, name):
-    check_every_way(jobs.start(EVERY_WAY, rig.python(name)))
+    check_every_way(jobs.start(EVERY_WAY, heap_jobs.python(name)))
 
 
 def test_names_the_line_on_aarch64(jobs):
-    interpreter = rig.RIGS / "python-aarch64/bin/python"
+    interpreter = heap_jobs.RIGS / "python-aarch64/bin/python"
     if not interpreter.exists():
         needs.missing("an aarch64 Python: run `make rigs`")
-    guest_preload = f"LD_PRELOAD={rig.PACKAGE}/lib/sampler-aarch64.so"
+    guest_preload = f"LD_PRELOAD={heap_jobs.PACKAGE}/lib/sampler-aarch64.so"
     launcher = [needs.program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-E", guest_preload]
     check_every_way(jobs.start(EVERY_WAY, str(interpreter), launcher=launcher, env={"LD_PRELOAD": ""}))
 
 
-@pytest.mark.parametrize("name", rig.VERSIONS)
+@pytest.mark.parametrize("name", heap_jobs.VERSIONS)
 def test_offsets_match_the_headers(name, tmp_path):
-    headers = Path(rig.python(name)).parents[1] / f"include/python{name}"
-    program = rig.compile_c(tmp_path / "offsets", "-w", f"-I{headers}", rig.HERE / "offsets.c")
+    headers = Path(heap_jobs.python(name)).parents[1] / f"include/python{name}"
+    program = heap_jobs.compile_c(tmp_path / "offsets", "-w", f"-I{headers}", heap_jobs.HERE / "offsets.c")
     row = subprocess.check_output([program], text=True).strip()
-    assert f"    {row},\n" in (rig.PACKAGE / "native/python.c").read_text()
+    assert f"    {row},\n" in (heap_jobs.PACKAGE / "native/python.c").read_text()
 
 
-@pytest.mark.parametrize("name", rig.VERSIONS)
+@pytest.mark.parametrize("name", heap_jobs.VERSIONS)
 def test_agrees_with_the_interpreter_throughout_real_code(jobs, name):
     """A trace function allocates all over the standard library, and notes where Python says it is."""
     job = jobs.start(
@@ -113,7 +112,7 @@ def test_agrees_with_the_interpreter_throughout_real_code(jobs, name):
             json.dump(expected, file)
         pause()
         """,
-        rig.python(name),
+        heap_jobs.python(name),
     )
     job.paused()
     expected = json.loads(job.script.with_suffix(".py.json").read_text())
@@ -125,7 +124,7 @@ def test_agrees_with_the_interpreter_throughout_real_code(jobs, name):
 
 @pytest.mark.parametrize("name", ["3.9", "3.14t"])
 def test_an_unknown_interpreter_gets_libraries_only(jobs, name):
-    heap = jobs.ready("libc.malloc(150 * MIB); pause()", rig.python(name)).heap()
+    heap = jobs.ready("libc.malloc(150 * MIB); pause()", heap_jobs.python(name)).heap()
     assert [note.kind for note in heap.notes] == ["unknown_interpreter"]
     assert not any(site.stack for site in heap.sites)
     assert sum(site.bytes for site in heap.sites if site.library.startswith("libffi")) == about(150 * MIB)
@@ -140,7 +139,7 @@ def test_a_native_thread_is_named_by_its_library(jobs, awkward):
 @pytest.mark.parametrize("word", ["café", "数据", "𠀀x"])
 def test_names_outside_ascii(jobs, name, word):
     source = f"def {word}(): return bytearray(50 * MIB)\nkept = {word}()\npause()"
-    job = jobs.ready(source, rig.python(name), name=f"{word}\udcff.py")
+    job = jobs.ready(source, heap_jobs.python(name), name=f"{word}\udcff.py")
     frame = job.heap().sites[0].stack[0]
     assert (frame.file, frame.function) == (str(job.script), word)
 
@@ -167,7 +166,7 @@ def test_code_at_a_reused_address_is_not_mistaken_for_its_predecessor(jobs, name
             exec(compile(f"libc.malloc(MIB + {number})", f"/made/{number}/generated.py", "exec"))
         pause()
     """
-    sites = jobs.ready(source, rig.python(name)).heap().sites
+    sites = jobs.ready(source, heap_jobs.python(name)).heap().sites
     found = {
         site.newest.size - MIB: int(re.search(r"\d+", site.stack[0].file)[0])
         for site in sites
@@ -176,7 +175,7 @@ def test_code_at_a_reused_address_is_not_mistaken_for_its_predecessor(jobs, name
     assert found == {number: number for number in range(100, 400)}
 
 
-@pytest.mark.parametrize("name", rig.VERSIONS)
+@pytest.mark.parametrize("name", heap_jobs.VERSIONS)
 def test_lines_of_long_code_are_right_in_any_order(jobs, name):
     """Each pass goes back up the code, and each version of it may take the address of the one before."""
     source = """
@@ -188,7 +187,7 @@ def test_lines_of_long_code_are_right_in_any_order(jobs, name):
             exec(compile("\\n".join(lines), "long.py", "exec"))
         pause()
     """
-    sites = jobs.ready(source, rig.python(name)).heap().sites
+    sites = jobs.ready(source, heap_jobs.python(name)).heap().sites
     found = [site for site in sites if site.newest and site.library.startswith("libffi")]
     assert sum(site.bytes // MIB for site in found) == 1200
     assert [site.stack[0].line for site in found] == [site.newest.size - MIB for site in found]

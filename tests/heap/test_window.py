@@ -10,8 +10,8 @@ import pytest
 
 from tachograph.heap import window
 from tachograph.heap.file import HeapFile
-from tests.heap.rig import MIB, about
-from tests.rigs.command import until
+from tests.helpers.command import until
+from tests.helpers.heap_jobs import MIB, about
 
 LONG = 200
 SOURCE = """

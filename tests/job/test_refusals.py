@@ -11,7 +11,7 @@ from tachograph import Job, Kubernetes, Plugins, Resources, TachoError
 from tachograph.job import file_nodes
 from tachograph.job.file import load
 from tachograph.job.file_keys import JOB
-from tachograph.job.file_syntax import Mistake
+from tachograph.job.file_syntax import ValidationError
 
 BOMB = "x-0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 12)
@@ -134,7 +134,7 @@ def test_any_text_is_a_job_or_a_mistake(text):
     try:
         root = file_nodes.parse(text)
         assert root is None or isinstance(JOB.read(root, ""), Job)
-    except Mistake as mistake:
+    except ValidationError as mistake:
         assert 1 <= mistake.line <= text.count("\n") + 1
 
 

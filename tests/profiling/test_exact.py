@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.profiling import memray_attach, tracing
-from tests import needs
-from tests.profiling.rig import (
+from tests.helpers import needs
+from tests.helpers.command import python, until
+from tests.helpers.profile_jobs import (
     LEAKY,
     answer,
     bare_environment,
@@ -24,7 +25,6 @@ from tests.profiling.rig import (
     script,
     start,
 )
-from tests.rigs.command import python, until
 
 ASLEEP = "import sys; print('ready', flush=True); sys.stdin.readline(); print(bytearray(1000).count(0))"
 

@@ -6,13 +6,14 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from tachograph.common.units import MIB
 from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
 from tachograph.profiling.model import Part, Profile
 from tachograph.profiling.pprof import as_pprof
-from tachograph.record.heap import Frame, Holding
-from tachograph.units import MIB
-from tests.profiling.rig import rig
+from tachograph.record.frames import Frame
+from tachograph.record.heap import Holding
+from tests.helpers.profile_jobs import rig
 from tests.rigs.browser import chromium, new_page
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$style é"

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.common.units import MIB
 from tachograph.heap import layout
 from tachograph.heap.file import HeapFile
-from tachograph.units import MIB
-from tests import needs
-from tests.profiling.rig import LEAKY, answer, finish, mebibytes, refusal, start
-from tests.rigs.command import until
+from tests.helpers import needs
+from tests.helpers.command import until
+from tests.helpers.profile_jobs import LEAKY, answer, finish, mebibytes, refusal, start
 from tests.rigs.confinement import OWN_PIDS
 
 

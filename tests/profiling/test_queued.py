@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.dashboard.rig import GPU_WAIT, Unstarted, run_folder
+from tests.helpers.dashboard import GPU_WAIT, Unstarted, run_folder
 
 
 @pytest.mark.parametrize(

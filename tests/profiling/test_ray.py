@@ -5,9 +5,9 @@ import tempfile
 
 import pytest
 
-from tests import needs
-from tests.profiling.rig import answer, finish, mebibytes, need_py_spy, start
-from tests.rigs.command import is_alive
+from tests.helpers import needs
+from tests.helpers.command import is_alive
+from tests.helpers.profile_jobs import answer, finish, mebibytes, need_py_spy, start
 
 ONLY_LOOPBACK = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "isolated"]
 CLUSTER = """

@@ -7,8 +7,8 @@ import pytest
 from tachograph.diagnosis import heap
 from tachograph.profiling.recorded import recorded_profile
 from tachograph.profiling.selection import select
-from tests.profiling.rig import answer, finish, mebibytes, refusal, script, snapshot_with, start, step
-from tests.rigs.command import Tacho, until
+from tests.helpers.command import Tacho, until
+from tests.helpers.profile_jobs import answer, finish, mebibytes, refusal, script, snapshot_with, start, step
 
 # Each phase lasts until it is told to go on, and is busy meanwhile, so that snapshots keep coming.
 PHASES = """

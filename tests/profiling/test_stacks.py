@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
-from tachograph.recorder import py_spy
-from tachograph.recorder.probes.stacks import Schedule
-from tachograph.units import HOUR
-from tests.profiling.rig import answer, finish, need_py_spy, refusal, start, step, tacho_without_py_spy
-from tests.rigs.command import until
+from tachograph.common.units import HOUR
+from tachograph.record.events import StacksCaptured
+from tachograph.recorder.sampler.probes.stacks import Schedule
+from tachograph.system import py_spy
+from tests.helpers.command import until
+from tests.helpers.profile_jobs import answer, finish, need_py_spy, refusal, start, step, tacho_without_py_spy
 
 STUCK = """
     import os, subprocess, sys, threading
@@ -29,7 +30,7 @@ WAITING = "import sys; print('ready', flush=True); sys.stdin.readline()"
 
 
 def captures(recording):
-    return [event for event in recording.events if event["event"] == "stacks"]
+    return [event.as_json() for event in recording.events_of(StacksCaptured)]
 
 
 def innermost(dump):

@@ -2,7 +2,7 @@ import tempfile
 
 import pytest
 
-from tests.real_jobs.rig import Jobs
+from tests.helpers.real_jobs import Jobs
 from tests.rigs.network import loopback_only
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tachograph.units import GIB
-from tests.diagnosis.rig import findings
-from tests.real_jobs.rig import marked, script
+from tachograph.common.units import GIB
+from tests.helpers.real_jobs import marked, script
+from tests.helpers.steady_jobs import findings
 
 pytestmark = pytest.mark.heavy
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests import needs
-from tests.heap.rig import python
-from tests.real_jobs.rig import marked, script
+from tests.helpers import needs
+from tests.helpers.heap_jobs import python
+from tests.helpers.real_jobs import marked, script
 
 BATCH_SCRIPT = """
 set -eo pipefail

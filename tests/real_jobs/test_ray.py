@@ -1,7 +1,7 @@
 import pytest
 
-from tests.diagnosis.rig import findings
-from tests.real_jobs.rig import blamed, marked, script
+from tests.helpers.real_jobs import blamed, marked, script
+from tests.helpers.steady_jobs import findings
 
 pytestmark = pytest.mark.heavy
 

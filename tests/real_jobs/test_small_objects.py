@@ -1,6 +1,6 @@
 """Leaks of objects that the interpreter cuts from its own arenas, beside a line that only borrows some."""
 
-from tests.real_jobs.rig import blamed, marked, script
+from tests.helpers.real_jobs import blamed, marked, script
 
 
 def test_the_line_that_keeps_them_is_blamed_and_not_the_one_that_needed_the_arenas(jobs):

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.diagnosis.rig import findings
-from tests.real_jobs.rig import marked, script
+from tests.helpers.real_jobs import marked, script
+from tests.helpers.steady_jobs import findings
 
 heavy = pytest.mark.heavy
 LIBRARIES = ["pandas", "polars", pytest.param("pyarrow", marks=heavy)]

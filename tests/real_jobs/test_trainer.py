@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from tests.diagnosis.rig import findings
-from tests.real_jobs.rig import marked, script
-from tests.rigs.command import python
+from tests.helpers.command import python
+from tests.helpers.real_jobs import marked, script
+from tests.helpers.steady_jobs import findings
 
 pytestmark = pytest.mark.heavy
 

@@ -8,11 +8,11 @@ import pytest
 
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.export import frames
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.sample_writer import SampleWriter
 from tachograph.record.tables import TABLES, Sample, Shm
-from tests.rigs.command import python
+from tests.helpers.command import python
 
 
 def random_samples(seed, count):
@@ -117,7 +117,7 @@ def test_the_record_is_private_and_holds_no_environment_values(tacho):
 
 def test_a_record_with_any_file_cut_short_or_missing_still_gives_a_verdict(tacho):
     tacho.run(python("import time; held = b'x' * (99 << 20); time.sleep(0.6); raise KeyError"))
-    run, chance = Run.open(next(tacho.home.glob("runs/*"))), random.Random(0)
+    run, chance = StoredRun.open(next(tacho.home.glob("runs/*"))), random.Random(0)
     causes = set()
     for path in sorted(run.folder.glob("recorders/*/*")):
         whole = path.read_bytes()

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record import create, store
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tachograph.recorder import cgroups
-from tachograph.recorder.cgroup_reader import CgroupReader
-from tachograph.units import GIB
+from tachograph.common.units import GIB
+from tachograph.system import cgroups
+from tachograph.system.cgroup_reader import CgroupReader
 
 V2_MOUNT = "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
 UNLIMITED_V1 = 9223372036854771712

@@ -11,14 +11,13 @@ import pytest
 
 from tachograph.record import output
 from tachograph.record.tables import Host, Process, Shm
-from tachograph.recorder import probe_runner
 from tachograph.recorder.journal import Journal, Shared
-from tachograph.recorder.probe_runner import ProbeRunner
-from tachograph.recorder.probes.base import Notebook, Probe
-from tests import needs
-from tests.recorder.waiting import READS_A_LINE, await_sample, has, run_until
-from tests.rigs import jobs
-from tests.rigs.command import TACHO, is_alive, python, until
+from tachograph.recorder.sampler import probe_runner
+from tachograph.recorder.sampler.probe_runner import ProbeRunner
+from tachograph.recorder.sampler.probes.base import EventQueue, Probe
+from tests.helpers import jobs, needs
+from tests.helpers.command import TACHO, is_alive, python, until
+from tests.helpers.waiting import READS_A_LINE, await_sample, has, run_until
 from tests.rigs.confinement import kill_all_in
 
 PRINTS_MUCH = python("import sys; print('ready', flush=True); input(); print('x' * 999_999); sys.exit(7)")
@@ -188,7 +187,7 @@ class Troubled(Probe):
 def test_a_troubled_probe_costs_its_own_data_and_one_warning(capfd, kind):
     clock, is_troubled, cured = [1.0], threading.Event(), threading.Event()
     troubled = Troubled(lambda: None)
-    runner = ProbeRunner([troubled, Steady()], Notebook(lambda: clock[0]))
+    runner = ProbeRunner([troubled, Steady()], EventQueue(lambda: clock[0]))
     until(lambda: Shm in runner.read())
 
     def trouble():
@@ -213,5 +212,5 @@ def test_a_troubled_probe_costs_its_own_data_and_one_warning(capfd, kind):
 def test_the_last_sample_waits_for_a_probe_that_is_only_slow(monkeypatch):
     monkeypatch.setattr(probe_runner, "_STALE_SECONDS", 60)
     monkeypatch.setattr(probe_runner, "_LAST_PATIENCE_SECONDS", 0.01)
-    runner = ProbeRunner([Troubled(lambda: time.sleep(0.2)), Steady()], Notebook(time.monotonic))
+    runner = ProbeRunner([Troubled(lambda: time.sleep(0.2)), Steady()], EventQueue(time.monotonic))
     assert runner.read(is_last=True).keys() == {Shm, Host}

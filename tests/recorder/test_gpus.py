@@ -2,12 +2,13 @@
 
 import pytest
 
+from tachograph.common.units import GIB, MIB
+from tachograph.record.events import Unobserved
 from tachograph.record.tables import Gpu, Host
-from tachograph.units import GIB, MIB
-from tests import needs
-from tests.recorder.waiting import READS_A_LINE, await_sample, has, run_until
-from tests.rigs import jobs, nvml
-from tests.rigs.command import python, until
+from tests.helpers import jobs, needs
+from tests.helpers.command import python, until
+from tests.helpers.waiting import READS_A_LINE, await_sample, has, run_until
+from tests.rigs import nvml
 from tests.rigs.confinement import OWN_PIDS
 
 FAILS_ON_A_LINE = python("raise RuntimeError(input())")
@@ -101,7 +102,7 @@ def test_a_call_that_hangs_costs_only_gpu_data_and_one_warning(tacho, driver, ca
 def test_a_driver_that_will_not_start(tacho, driver, code, warnings):
     driver.set(nvmlInitWithFlags=code)
     process = tacho.start("run", *READS_A_LINE)
-    until(lambda: any(event.get("subject") == "GPUs" for event in until(tacho.recordings)[0].events))
+    until(lambda: any(it.subject == "GPUs" for it in until(tacho.recordings)[0].events_of(Unobserved)))
     said = process.communicate("\n")[1]
     assert (process.returncode, said.count("cannot read GPUs")) == (0, warnings)
     assert "Not recorded: GPUs" in said

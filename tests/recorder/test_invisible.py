@@ -9,10 +9,10 @@ import time
 
 import pytest
 
-from tachograph import procfs
-from tests import needs
-from tests.recorder.waiting import await_sample, has_processes
-from tests.rigs.command import TACHO, is_alive, python, until
+from tachograph.system import procfs
+from tests.helpers import needs
+from tests.helpers.command import TACHO, is_alive, python, until
+from tests.helpers.waiting import await_sample, has_processes
 from tests.rigs.confinement import OWN_PIDS
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from tachograph.record.tables import Cgroup, Gpu, Host, Pss
 from tachograph.recorder.plan import Plan
-from tests import needs
-from tests.recorder.waiting import await_sample, has
-from tests.rigs.command import python, until
+from tests.helpers import needs
+from tests.helpers.command import python, until
+from tests.helpers.waiting import await_sample, has
 
 PYTHONS = Path(__file__).parents[2] / ".rigs" / "python"
 

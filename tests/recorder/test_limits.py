@@ -7,11 +7,10 @@ import tempfile
 import pytest
 
 from tachograph.record.tables import Cgroup
-from tachograph.targets import systemd
-from tests import needs
-from tests.recorder.waiting import run_until
-from tests.rigs import jobs
-from tests.rigs.command import kinds, python
+from tachograph.system import systemd
+from tests.helpers import jobs, needs
+from tests.helpers.command import kinds, python
+from tests.helpers.waiting import run_until
 from tests.rigs.portable import SYSTEM_PYTHON
 
 

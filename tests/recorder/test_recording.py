@@ -8,17 +8,17 @@ from itertools import pairwise
 
 import pytest
 
-from tachograph import procfs
+from tachograph.common.units import GIB, MIB
 from tachograph.job.spec import DETAILED_VARIABLE
 from tachograph.record.metrics import CORE, DETAILED
 from tachograph.record.tables import Cgroup, Disk, Host, JobTotals, Process, Pss, Sample, Shm
-from tachograph.recorder.kernel_log import Parser
-from tachograph.recorder.pace import Pace
-from tachograph.recorder.probes.roles import role_of, script_of
-from tachograph.units import GIB, MIB
-from tests.recorder.waiting import READS_A_LINE, await_sample, has, has_processes, run_until
-from tests.rigs import jobs
-from tests.rigs.command import python, until
+from tachograph.recorder.sampler.pace import Pace
+from tachograph.recorder.sampler.probes.roles import role_of, script_of
+from tachograph.system import procfs
+from tachograph.system.kernel_log import KernelLogParser
+from tests.helpers import jobs
+from tests.helpers.command import python, until
+from tests.helpers.waiting import READS_A_LINE, await_sample, has, has_processes, run_until
 
 SHOWS_SWITCH = ["sh", "-c", f"echo ${{{DETAILED_VARIABLE}-absent}}; read line"]
 IS_WHOLE = has(Cgroup, Host, Process, Shm)
@@ -128,7 +128,7 @@ def test_processes_have_a_role_a_start_and_an_end(tacho):
         return [each for each in processes if each.role == "DataLoader worker of rank 3"]
 
     until(workers, 120)
-    seen_at = tacho.recordings()[0].events[-1]["time"]
+    seen_at = tacho.recordings()[0].events[-1].time
     await_sample(tacho, lambda sample: sample.time > seen_at + 0.1)
     process.communicate("\n")
     top, [worker] = tacho.recordings()[0].processes[0], workers()
@@ -256,13 +256,13 @@ def test_a_kill_whose_details_the_kernel_left_out_borrows_none():
             for pid in (7, 8)
         ),
     ]
-    parser = Parser()
+    parser = KernelLogParser()
     first, second = filter(None, (parser.feed(f"3,1,5000000,-;{line}\n") for line in lines))
-    assert (first.cgroup, first.fields["limit"], first.fields["name"], first.fields["resident"]) == (
+    assert (first.cgroup, first.event.limit, first.event.name, first.event.resident) == (
         "/a/b",
         MIB,
         "a) b",
         4096,
     )
-    assert (second.cgroup, second.fields["limit"]) == (None, None)
+    assert (second.cgroup, second.event.limit) == (None, None)
     assert parser.feed(f"12,1,5000000,-;{lines[-1]}\n") is None  # written by a program

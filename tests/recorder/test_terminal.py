@@ -6,9 +6,9 @@ import textwrap
 
 import pytest
 
-from tachograph import procfs
-from tests import needs
-from tests.rigs.command import TACHO, until
+from tachograph.system import procfs
+from tests.helpers import needs
+from tests.helpers.command import TACHO, until
 from tests.rigs.terminal import PROMPT, Shell
 
 

@@ -18,8 +18,8 @@ from tachograph.agent.messages import message
 from tachograph.agent.publisher import SLICES
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, PREFIX, RESOURCE_API, template_spec
+from tests.helpers.command import TACHO
 from tests.rigs import images, kubelet, nvidia_cdi, nvml
-from tests.rigs.command import TACHO
 from tests.rigs.control_plane import PATIENCE, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

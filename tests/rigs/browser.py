@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests import needs
+from tests.helpers import needs
 from tests.rigs.network import loopback_only
 
 _PATIENCE_MS = 60_000

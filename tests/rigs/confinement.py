@@ -7,10 +7,10 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-from tachograph.recorder import cgroups
-from tachograph.units import parse_size
-from tests import needs
-from tests.rigs.command import until
+from tachograph.common.units import parse_size
+from tachograph.system import cgroups
+from tests.helpers import needs
+from tests.helpers.command import until
 
 # A container's view: its own pids, and so no kernel log that it could match them to.
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc"]

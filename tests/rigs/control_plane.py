@@ -10,8 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tachograph.cluster.api import Api, ApiError
-from tests import needs
-from tests.rigs import command
+from tests.helpers import command, needs
 from tests.rigs.network import Network
 
 PROGRAMS = Path(__file__).parents[2] / ".rigs" / "kubernetes" / "bin"

@@ -15,9 +15,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tachograph.record import locks
-from tests import needs
+from tests.helpers import needs
+from tests.helpers.command import until
 from tests.rigs import network
-from tests.rigs.command import until
 from tests.rigs.confinement import need_v1
 from tests.rigs.portable import SYSTEM_PYTHON
 

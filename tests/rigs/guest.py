@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests import needs
+from tests.helpers import needs
 
 KERNEL = Path(__file__).parents[2] / ".rigs" / "kernel"
 MEMORY_MIB = 640

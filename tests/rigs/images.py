@@ -6,7 +6,7 @@ import json
 import tarfile
 from pathlib import Path
 
-from tests import needs
+from tests.helpers import needs
 from tests.rigs import docker
 
 PYTHON = "test/python:1"

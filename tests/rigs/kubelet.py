@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tachograph.cluster.api import ApiError
+from tests.helpers.command import until
 from tests.rigs import control_plane, guest, images, nvidia_cdi, nvml
-from tests.rigs.command import until
 from tests.rigs.network import Network
 
 NODE = "guest"

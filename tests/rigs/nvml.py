@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from tests import needs
+from tests.helpers import needs
 
 EVERY = -1
 HANG = -1

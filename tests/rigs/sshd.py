@@ -7,8 +7,8 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tests import needs
-from tests.rigs.command import until
+from tests.helpers import needs
+from tests.helpers.command import until
 from tests.rigs.portable import SYSTEM_PYTHON
 
 HOST = "gpu-box"

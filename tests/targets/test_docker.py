@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from tachograph.job.spec import DETAILED_VARIABLE
+from tachograph.record.events import ContainerExited, JobExited
 from tachograph.targets.docker import oom
 from tachograph.targets.docker.bare import BareClient
 from tachograph.targets.docker.engine import Engine
-from tests import needs
-from tests.rigs import docker, jobs, nvml
-from tests.rigs.command import kinds, until
+from tests.helpers import jobs, needs
+from tests.helpers.command import kinds, until
+from tests.rigs import docker, nvml
 from tests.rigs.portable import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -140,7 +141,7 @@ def test_a_childs_kill_sets_dockers_flag_but_is_not_the_cause(tacho, engine):
     assert run.returncode == 0, said
     verdict = tacho.why()
     assert verdict["cause"] == "ok" and "child_oom_kill" in kinds(verdict)
-    assert tacho.recordings()[0].first("container_exit")["oom_killed"]
+    assert tacho.recordings()[0].first(ContainerExited).oom_killed
 
 
 def test_a_kill_that_takes_the_recorder_has_its_cause_and_line(tacho, engine):
@@ -155,7 +156,7 @@ def test_a_kill_that_takes_the_recorder_has_its_cause_and_line(tacho, engine):
     tacho.sampled(len(list(tacho.recordings()[0].samples)) + 2)
     said = run.communicate("\n", timeout=60)[1]
     assert run.returncode == 137, said
-    assert not tacho.recordings()[0].first("exit")
+    assert not tacho.recordings()[0].first(JobExited)
     verdict = tacho.why()
     assert (verdict["cause"], verdict["peak"]["memory_limit"]) == ("oom_kill", 160 << 20)
     assert verdict["culprits"][0]["source"] == 'table = b"x" * 400_000_000'
@@ -225,7 +226,7 @@ def test_nodes_that_share_a_store_and_a_run_id_each_run_the_job(tacho, engine):
     assert (done.returncode, done.stdout) == (0, "other\n"), done.stderr
     assert len(engine.containers()) == 1
     assert tacho("stop", "shared").returncode == 0
-    assert [found.first("exit")["status"] for found in tacho.recordings()] == [-signal.SIGTERM, 0]
+    assert [found.first(JobExited).status for found in tacho.recordings()] == [-signal.SIGTERM, 0]
 
 
 def test_a_killed_keepers_work_is_finished_and_a_second_launch_starts_nothing(tacho, engine, driver):

@@ -6,7 +6,7 @@ import signal
 import textwrap
 
 from tachograph.job.spec import DETAILED_VARIABLE
-from tests.rigs.command import until
+from tests.helpers.command import until
 
 AWKWARD = [
     "two words",

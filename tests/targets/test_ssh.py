@@ -8,8 +8,9 @@ import subprocess
 
 import pytest
 
+from tachograph.record.events import JobExited, JobStarted
+from tests.helpers.command import is_alive, until
 from tests.rigs import nvml, sshd
-from tests.rigs.command import is_alive, until
 
 COUNTER = """\
 import os, time
@@ -72,7 +73,7 @@ def test_a_cut_link_loses_and_doubles_nothing(tacho, box):
     verdict = tacho.why()
     assert verdict["cause"] == "running" and "last heard" in verdict["summary"]
     write(work(box), {"go1999": "", "go2999": ""})
-    until(lambda: tacho.recordings(box.home / "hosted")[0].first("exit"))
+    until(lambda: tacho.recordings(box.home / "hosted")[0].first(JobExited))
     box.link.is_up = True
     assert seen + run.stdout.read() == COUNTED
     assert run.wait() == 0 and "in touch again" in run.stderr.read()
@@ -259,25 +260,25 @@ def test_a_launch_that_is_still_logging_in_is_starting_and_ends_alone(tacho, box
 def test_a_job_that_outlives_its_recorder_there_can_still_be_stopped(tacho, box):
     run_id = tacho.run(["sleep", "300"], *box.flags, "--detach").stdout.strip()
     (recording,) = tacho.recordings(box.home / "hosted")
-    start = until(lambda: tacho.recordings(box.home / "hosted")[0].first("start"))
+    start = until(lambda: tacho.recordings(box.home / "hosted")[0].first(JobStarted))
     for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none of them acts on another's death
-        for pid in (*start["helpers"], start["supervisor"]):
+        for pid in (*start.helpers, start.supervisor):
             os.kill(pid, number)
     until(lambda: not recording.is_being_written())
     assert tacho.why()["cause"] == "running" and tacho("rm", run_id).returncode == 1
-    assert "stopped" in tacho("stop", run_id).stderr and not is_alive(start["pid"])
+    assert "stopped" in tacho("stop", run_id).stderr and not is_alive(start.pid)
 
 
 def test_stop_does_not_call_a_job_ended_whose_record_there_is_gone(tacho, box):
     run_id = tacho.run(["sleep", "300"], *box.flags, "--detach").stdout.strip()
-    start = until(lambda: tacho.why() and tacho.recordings()[0].first("start"))
+    start = until(lambda: tacho.why() and tacho.recordings()[0].first(JobStarted))
     hosted = box.home / "hosted"
     (box.home / "moved").mkdir()
     (hosted / "runs").rename(box.home / "moved/runs")
     tacho.other_homes.append(box.home / "moved")
     for _ in range(2):  # the second time, the run is closed here
         done = tacho("stop", run_id)
-        assert done.returncode == 1 and f"still running there (pid {start['pid']})" in done.stderr
+        assert done.returncode == 1 and f"still running there (pid {start.pid})" in done.stderr
 
 
 def test_machines_with_one_home_each_have_their_own_output_signals_and_status(tacho, box, machines):

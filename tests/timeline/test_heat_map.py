@@ -1,8 +1,8 @@
+from tachograph.common.units import GIB
 from tachograph.record.tables import Gpu, Host
-from tachograph.units import GIB
-from tests.long_records import gpu_node
-from tests.records import Record
-from tests.timeline.rig import query
+from tests.helpers.long_records import gpu_node
+from tests.helpers.records import Record
+from tests.helpers.timeline import query
 
 
 def node(folder, name, seconds=600, **options):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tachograph.timeline import index
-from tests.long_records import gpu_node
-from tests.timeline.rig import query
+from tests.helpers.long_records import gpu_node
+from tests.helpers.timeline import query
 
 
 @pytest.fixture

@@ -4,16 +4,16 @@ import signal
 
 import pytest
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB, MIB
 from tachograph.record.metrics import CORE
 from tachograph.record.tables import Gpu, Host
 from tachograph.timeline.model import Stretch
-from tachograph.units import GIB, MIB
-from tests.dashboard.rig import GPU_WAIT, Unstarted
-from tests.long_records import gpu_node
-from tests.records import Record
-from tests.rigs.command import python
-from tests.timeline.rig import peak, query, row
+from tests.helpers.command import python
+from tests.helpers.dashboard import GPU_WAIT, Unstarted
+from tests.helpers.long_records import gpu_node
+from tests.helpers.records import Record
+from tests.helpers.timeline import peak, query, row
 
 SECONDS = 9000
 
@@ -156,7 +156,7 @@ def test_only_published_metrics_get_rows(tmp_path):
 
 def test_nodes_share_one_axis_and_markers_stand_on_it(tmp_path):
     first = gpu_node(tmp_path, 100, gpus=1, processes=3)
-    late = Record(tmp_path, "node-b", first.about["started_at"] + 50)
+    late = Record(tmp_path, "node-b", first.metadata["started_at"] + 50)
     for time in range(600):
         late.sample(time, GIB + 10 * MIB * max(0, time - 200))
     for key in range(1, 6):

@@ -13,13 +13,13 @@ from tachograph.agent.lifetime import log
 from tachograph.agent.monitor import Monitor
 from tachograph.cluster.api import Api, ApiError, Object
 from tachograph.cluster.claims import DRIVER, RESOURCE_API
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.gpus import mps
 from tachograph.gpus.grant import Grant
-from tachograph.gpus.inventory import COMPUTE_UNITS, Gpu
+from tachograph.gpus.inventory import COMPUTE_UNITS, GpuInfo
 
 
-class Claim(NamedTuple):
+class PreparedClaim(NamedTuple):
     uid: str
     namespace: str
     name: str
@@ -39,7 +39,7 @@ class Claim(NamedTuple):
         return not all(result.get("adminAccess") for result in self.results)
 
 
-class Claims:
+class PreparedClaims:
     def __init__(
         self, api: Api, folder: Path, specs: cdi.Specs, monitor: Monitor, mps_pipe: str | None
     ) -> None:
@@ -49,10 +49,10 @@ class Claims:
         self._monitor = monitor
         self._mps_pipe = mps_pipe
         self._lock = threading.RLock()
-        self.prepared: dict[str, Claim] = {}  # replaced and never changed, so a reader needs no lock
+        self.prepared: dict[str, PreparedClaim] = {}  # replaced and never changed, so a reader needs no lock
         self._restore()
 
-    def prepare(self, namespace: str, name: str, uid: str) -> Claim:
+    def prepare(self, namespace: str, name: str, uid: str) -> PreparedClaim:
         with self._lock:
             known = self.prepared.get(uid)
             try:
@@ -69,7 +69,9 @@ class Claims:
             grant = self._grant(gpus, results)
             specs = [self._api.get(f"/api/v1/namespaces/{namespace}/pods/{pod}") for pod in pods.values()]
             uuids = [gpu.uuid for gpu in gpus]
-            claim = Claim(uid, namespace, name, pods, results, uuids, grant, container_edits(grant, specs))
+            claim = PreparedClaim(
+                uid, namespace, name, pods, results, uuids, grant, container_edits(grant, specs)
+            )
             self._check_room(claim, gpus)
             shares = ", ".join(f"{portion.label} of {portion.uuid}" for portion in grant.gpus)
             log.info("prepared %s/%s: %s", namespace, name, shares)
@@ -97,14 +99,14 @@ class Claims:
         for path in self._folder.glob("*.json"):
             try:
                 saved = json.loads(path.read_text())
-                self._keep(Claim(**saved | {"grant": Grant.from_json(saved["grant"])}))
+                self._keep(PreparedClaim(**saved | {"grant": Grant.from_json(saved["grant"])}))
             except (ValueError, TypeError, KeyError):
                 log.error("%s is damaged, so that claim's share is not enforced", path)
         # A reboot empties the CDI folder, and a kill may have left a file there.
         for uid in self._specs.uids() - {path.stem for path in self._folder.glob("*.json")}:
             self._specs.remove(uid)
 
-    def _keep(self, claim: Claim) -> Claim:
+    def _keep(self, claim: PreparedClaim) -> PreparedClaim:
         cdi.write_whole(
             self._folder / f"{claim.uid}.json", claim._asdict() | {"grant": claim.grant.as_json()}
         )
@@ -127,14 +129,14 @@ class Claims:
         results = status.get("allocation", {}).get("devices", {}).get("results", ())
         return pods, [result for result in results if result["driver"] == DRIVER]
 
-    def _gpu(self, device: str) -> Gpu:
+    def _gpu(self, device: str) -> GpuInfo:
         gpu = self._monitor.latest.gpus.get(device)
         if gpu is None or gpu.fault:
             fault = gpu.fault if gpu else "this node no longer has it"
             raise TachoError(f"{device} cannot be used: {fault}. Delete the pod, to have it placed anew.")
         return gpu
 
-    def _grant(self, gpus: list[Gpu], results: list[Object]) -> Grant:
+    def _grant(self, gpus: list[GpuInfo], results: list[Object]) -> Grant:
         portions = (
             devices.portion_of(gpu, [result for result in results if result["device"] == name])
             for name, gpu in {devices.name_of(gpu): gpu for gpu in gpus}.items()
@@ -146,10 +148,10 @@ class Claims:
             raise TachoError(f"no MPS daemon answers at {self._mps_pipe}: start it, or leave out --mps-pipe")
         return grant._replace(mps_pipe=self._mps_pipe)
 
-    def _check_room(self, claim: Claim, gpus: list[Gpu]) -> None:
+    def _check_room(self, claim: PreparedClaim, gpus: list[GpuInfo]) -> None:
         """A busy scheduler can give out the same capacity twice, and those who have it must not suffer."""
 
-        def is_overbooked(gpu: Gpu) -> bool:
+        def is_overbooked(gpu: GpuInfo) -> bool:
             holders = (self.prepared | {claim.uid: claim}).values()
             taken = [p for one in holders if one.is_booked for p in one.grant.gpus if p.uuid == gpu.uuid]
             memory, compute = sum(p.memory or 0 for p in taken), sum(p.compute or 0 for p in taken)

@@ -6,24 +6,24 @@ import re
 
 from tachograph.cluster.api import Object, amount_of
 from tachograph.cluster.claims import MEMORY_STEP
+from tachograph.common.units import size_flag
 from tachograph.gpus.grant import Portion
-from tachograph.gpus.inventory import COMPUTE_UNITS, Gpu
-from tachograph.units import size_flag
+from tachograph.gpus.inventory import COMPUTE_UNITS, GpuInfo
 
 _LONGEST_ATTRIBUTE = 64
 
 
-def name_of(gpu: Gpu) -> str:
+def name_of(gpu: GpuInfo) -> str:
     """From the UUID, because an index may mean another GPU after a reboot."""
     return re.sub("[^a-z0-9]", "-", gpu.uuid.lower())
 
 
-def memory_of(gpu: Gpu) -> int:
+def memory_of(gpu: GpuInfo) -> int:
     """0 where the GPU has none of its own."""
     return (gpu.memory_capacity or 0) // MEMORY_STEP * MEMORY_STEP
 
 
-def describe(gpu: Gpu) -> Object:
+def describe(gpu: GpuInfo) -> Object:
     texts = {
         "uuid": gpu.uuid,
         "model": gpu.name,
@@ -47,7 +47,7 @@ def describe(gpu: Gpu) -> Object:
     return device | {"allowMultipleAllocations": True}
 
 
-def portion_of(gpu: Gpu, results: list[Object]) -> Portion:
+def portion_of(gpu: GpuInfo, results: list[Object]) -> Portion:
     """What one claim's allocation results on this GPU add up to. Requests may have been rounded up."""
     amounts = [result.get("consumedCapacity", {}) for result in results]
     memory, compute = (

@@ -11,14 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from tachograph.agent.claims import Claim, Claims
+from tachograph.agent.claims import PreparedClaim, PreparedClaims
 from tachograph.agent.lifetime import Lifetime, log
-from tachograph.agent.monitor import Monitor, Reading
+from tachograph.agent.monitor import Monitor, NodeGpus
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, OVER_SHARE_REASON, STOPPED_REASON
 from tachograph.gpus import mps, pids, watchdog
 from tachograph.gpus.grant import Grant
-from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.inventory import GpuInfo
 
 # Kubelet's cgroupfs driver writes the UID with dashes, and its systemd driver with underscores.
 _POD_CGROUP = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
@@ -27,7 +27,7 @@ _POD_CGROUP = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]
 class _Tenant:
     """The pods that answer for one amount on one GPU. Pods may share a claim, and a pod may have several."""
 
-    def __init__(self, uuid: str, claims: list[Claim], grace: float) -> None:
+    def __init__(self, uuid: str, claims: list[PreparedClaim], grace: float) -> None:
         portions = [portion for claim in claims for portion in claim.grant.gpus if portion.uuid == uuid]
         memory, is_whole = sum(p.memory or 0 for p in portions), any(p.whole for p in portions)
         self.watchdog = watchdog.Watchdog(
@@ -41,7 +41,7 @@ class _Tenant:
 
 
 class Enforcer:
-    def __init__(self, api: Api, node: str, claims: Claims, grace: float, lifetime: Lifetime) -> None:
+    def __init__(self, api: Api, node: str, claims: PreparedClaims, grace: float, lifetime: Lifetime) -> None:
         self._api = api
         self._node = node
         self._claims = claims
@@ -58,7 +58,7 @@ class Enforcer:
                 self._check(seen)
             self._lifetime.pause()
 
-    def _check(self, reading: Reading) -> None:
+    def _check(self, reading: NodeGpus) -> None:
         pod_of = {pid: _pod_of(pid) for gpu in reading.gpus.values() for pid in gpu.memory_by_pid or ()}
         self._learn_of(filter(None, pod_of.values()))
         tenants = {}
@@ -79,7 +79,7 @@ class Enforcer:
                 self._claims.refresh()
             self._strangers = strangers
 
-    def _hold(self, tenant: _Tenant, gpu: Gpu, own: set[int], now: float) -> None:
+    def _hold(self, tenant: _Tenant, gpu: GpuInfo, own: set[int], now: float) -> None:
         if not self._has_warned_of_pids and not pids.are_ours(gpu.memory_by_pid or ()):
             self._has_warned_of_pids = True
             log.error("shares are not enforced, since the driver's pids are not this pod's: give it hostPID")
@@ -122,8 +122,8 @@ class Enforcer:
                 self._api.create(f"/api/v1/namespaces/{tenant.namespace}/events", event)
 
 
-def _sharing_pods(claims: Iterable[Claim]) -> list[list[Claim]]:
-    groups: list[list[Claim]] = []
+def _sharing_pods(claims: Iterable[PreparedClaim]) -> list[list[PreparedClaim]]:
+    groups: list[list[PreparedClaim]] = []
     for claim in claims:
         linked = [group for group in groups if any(other.pods.keys() & claim.pods for other in group)]
         groups = [group for group in groups if group not in linked]

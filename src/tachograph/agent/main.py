@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from tachograph.agent import cdi, plugin
-from tachograph.agent.claims import Claims
+from tachograph.agent.claims import PreparedClaims
 from tachograph.agent.enforcer import Enforcer
 from tachograph.agent.lifetime import Ended, Lifetime, log
 from tachograph.agent.monitor import Monitor
 from tachograph.agent.publisher import Publisher
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.support import check_version
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.gpus import state
 
 
-class Settings(NamedTuple):
+class AgentSettings(NamedTuple):
     node: str
     kubeconfig: str | None
     kubelet_folder: Path
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     mps_pipe: str | None
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: AgentSettings) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     lifetime = Lifetime()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -58,13 +58,13 @@ def serve(settings: Settings) -> None:
             raise
 
 
-def _run(settings: Settings, api: Api, publisher: Publisher, lifetime: Lifetime) -> NoReturn:
+def _run(settings: AgentSettings, api: Api, publisher: Publisher, lifetime: Lifetime) -> NoReturn:
     folder = plugin.own_folder(settings.kubelet_folder)
     os.environ[state.VARIABLE] = str(folder)  # so that a GPU's fault is remembered across restarts
     specs = cdi.Specs(settings.cdi_folders)
     monitor = Monitor(specs, settings.interval, lifetime)
     monitor.start()
-    claims = Claims(api, folder / "claims", specs, monitor, settings.mps_pipe)
+    claims = PreparedClaims(api, folder / "claims", specs, monitor, settings.mps_pipe)
     # Running pods are served and held to their shares even while the API server is away.
     lifetime.spawn(lambda: Enforcer(api, settings.node, claims, settings.grace, lifetime).run(monitor))
     with plugin.serving(settings.kubelet_folder, claims, lifetime):

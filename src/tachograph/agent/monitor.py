@@ -8,18 +8,18 @@ from typing import NamedTuple, NoReturn
 from tachograph.agent import cdi, devices
 from tachograph.agent.lifetime import Lifetime, log
 from tachograph.cluster.api import Object
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.gpus import faults, inventory
-from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.inventory import GpuInfo
 from tachograph.gpus.nvml import NoGpus, Nvml
 
 _HUNG_AFTER_INTERVALS = 30
 _FIRST_READING_SECONDS = 120
 
 
-class Reading(NamedTuple):
+class NodeGpus(NamedTuple):
     time: float
-    gpus: dict[str, Gpu]  # by device name
+    gpus: dict[str, GpuInfo]  # by device name
     offered: list[Object]
 
 
@@ -29,7 +29,7 @@ class Monitor:
         self._interval = interval
         self._lifetime = lifetime
         self._is_hung = False
-        self.latest = Reading(0, {}, [])
+        self.latest = NodeGpus(0, {}, [])
 
     def start(self) -> None:
         """Returns once there is a reading."""
@@ -64,10 +64,10 @@ class Monitor:
             found = (self._judge(gpu, injectable) for gpu in inventory.read(nvml, faults.noted()))
             gpus = {devices.name_of(gpu): gpu for gpu in found}
             offered = [devices.describe(gpu) for gpu in gpus.values() if gpu.healthy]
-            self.latest = Reading(time.monotonic(), gpus, offered)
+            self.latest = NodeGpus(time.monotonic(), gpus, offered)
             self._lifetime.pause(self._interval)
 
-    def _judge(self, gpu: Gpu, injectable: set[str]) -> Gpu:
+    def _judge(self, gpu: GpuInfo, injectable: set[str]) -> GpuInfo:
         before = self.latest.gpus.get(devices.name_of(gpu))
         if before and before.memory_capacity:
             # Shares were cut from that figure, so neither a failed reading nor the driver's reserve moves it.

@@ -12,12 +12,12 @@ from typing import Any
 import grpc
 
 from tachograph.agent import cdi
-from tachograph.agent.claims import Claim, Claims
+from tachograph.agent.claims import PreparedClaim, PreparedClaims
 from tachograph.agent.lifetime import Lifetime, log
 from tachograph.agent.messages import message
 from tachograph.cluster.api import Object
 from tachograph.cluster.claims import DRIVER
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 REGISTRATION = "pluginregistration.Registration"
 DRA = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
@@ -28,7 +28,7 @@ def own_folder(kubelet_folder: Path) -> Path:
 
 
 @contextmanager
-def serving(kubelet_folder: Path, claims: Claims, lifetime: Lifetime) -> Iterator[None]:
+def serving(kubelet_folder: Path, claims: PreparedClaims, lifetime: Lifetime) -> Iterator[None]:
     endpoint = own_folder(kubelet_folder) / "dra.sock"
     plugin = {"type": "DRAPlugin", "name": DRIVER, "endpoint": str(endpoint), "versions": ["v1.DRAPlugin"]}
     registration = {
@@ -92,16 +92,16 @@ def _each(handle: Callable[[Any], Object], request: Any) -> Object:
     return {"claims": pairs}
 
 
-def _prepare(claims: Claims, asked: Any) -> Object:
+def _prepare(claims: PreparedClaims, asked: Any) -> Object:
     return {"devices": list(_devices(claims.prepare(asked.namespace, asked.name, asked.uid)))}
 
 
-def _unprepare(claims: Claims, asked: Any) -> Object:
+def _unprepare(claims: PreparedClaims, asked: Any) -> Object:
     claims.unprepare(asked.uid)
     return {}
 
 
-def _devices(claim: Claim) -> Iterator[Object]:
+def _devices(claim: PreparedClaim) -> Iterator[Object]:
     for result, uuid, name in zip(claim.results, claim.uuids, claim.cdi_names):
         yield {
             "requests": [result["request"].partition("/")[0]],  # a container knows no subrequest

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import TypeVar
 
-from tachograph.errors import TachoError
-from tachograph.units import parse_duration, parse_size
+from tachograph.common.errors import TachoError
+from tachograph.common.units import parse_duration, parse_size
 
 Value = TypeVar("Value")
 

@@ -7,13 +7,13 @@ import sys
 from collections import deque
 from dataclasses import replace
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.recorder.detach import announce_run
 from tachograph.recorder.plan import START_FAILED
-from tachograph.recorder.voice import say
 from tachograph.targets import start
 from tachograph.targets.base import NotStarted, Options
 
@@ -22,7 +22,7 @@ _STATUS_UNKNOWN = 255  # as ssh has it
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
-class _Signals:
+class _SignalForwarder:
     """From now on, they are kept for the job."""
 
     def __init__(self) -> None:
@@ -48,14 +48,14 @@ def launch(job: Job, options: Options) -> int:
     tried: list[Placement] = []
     try:
         placement = start.launch(job, options, on_trying=tried.append)
-        signals = None if options.detach else _Signals()
+        signals = None if options.detach else _SignalForwarder()
     except (KeyboardInterrupt, SystemExit) as reason:
         if getattr(reason, "code", None) != 128 + signal.SIGHUP and tried and tried[-1].path.exists():
             _withdraw(tried[-1])
         raise
     except NotStarted as error:
         if str(error):
-            say(str(error))
+            warn(str(error))
         return START_FAILED
     if signals is None:
         announce_run(job.name or "", placement.run_id)
@@ -71,23 +71,23 @@ def _withdraw(placement: Placement) -> None:
     from tachograph.targets import runs
 
     try:
-        runs.withdraw(Run.open(placement.run_folder), [placement])
+        runs.withdraw(StoredRun.open(placement.run_folder), [placement])
     except TachoError as error:
-        say(f"the job may have started ({error}): see `tacho why {placement.run_id}`")
+        warn(f"the job may have started ({error}): see `tacho why {placement.run_id}`")
 
 
-def _attend(placement: Placement, signals: _Signals, on_exit: str | None) -> int:
+def _attend(placement: Placement, signals: _SignalForwarder, on_exit: str | None) -> int:
     from tachograph.cli import conclusion, verdict_text
     from tachograph.cli.following import Follower
     from tachograph.diagnosis.diagnose import diagnose
     from tachograph.recorder import post_mortem
     from tachograph.targets import runs
 
-    run = Run.open(placement.run_folder)
+    run = StoredRun.open(placement.run_folder)
     try:
         Follower(run, only=[placement]).follow(signals.waiting)
     except (TachoError, OSError) as error:
-        say(
+        warn(
             f"cannot follow {run.name} any further ({error}). "
             f"The job is left as it is: see `tacho logs -f {run.id}` and `tacho stop {run.id}`."
         )
@@ -100,7 +100,7 @@ def _attend(placement: Placement, signals: _Signals, on_exit: str | None) -> int
     try:
         runs.target_of(placement).fetch_outputs(placement)
     except (TachoError, OSError) as error:
-        say(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
+        warn(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
     print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
     if on_exit and not runs.target_of(placement).runs_on_exit:
         conclusion.notify(on_exit, verdict_text.as_json(verdict) + "\n")

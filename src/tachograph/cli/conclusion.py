@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from tachograph.cli import verdict_text
+from tachograph.common.log import warn
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.record.run import Recording, Run
-from tachograph.recorder.voice import say
+from tachograph.record import events
+from tachograph.record.run import Recording, StoredRun
 
 _ON_EXIT_SECONDS = 60
 
@@ -20,14 +21,16 @@ _ON_EXIT_SECONDS = 60
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     outcome = json.load(sys.stdin)
+    ending = events.from_json(outcome["ending"])
+    assert ending
     run_folder = Path(outcome["run_folder"])
-    run = Run(run_folder, run_folder.name, outcome["name"], outcome["about"]["started_at"])
-    recording = Recording.ended(outcome["folder"], outcome["about"], outcome["ending"])
+    run = StoredRun(run_folder, run_folder.name, outcome["name"], outcome["about"]["started_at"])
+    recording = Recording.ended(outcome["folder"], outcome["about"], ending)
     try:
         verdict = diagnose(run, [recording])
     except Exception as error:  # whoever waits for a notification must still get one
-        say(f"cannot read the record ({error!r})")
-        verdict = diagnose(run, [Recording.ended(None, outcome["about"], outcome["ending"])])
+        warn(f"cannot read the record ({error!r})")
+        verdict = diagnose(run, [Recording.ended(None, outcome["about"], ending)])
     if verdict.cause != "start_failed":  # whose reason has been told already
         with suppress(OSError):
             print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
@@ -42,6 +45,6 @@ def notify(command: str, verdict: str) -> None:
             command, shell=True, input=verdict.encode(), stdout=2, timeout=_ON_EXIT_SECONDS, check=True
         )
     except subprocess.CalledProcessError as error:
-        say(f"the --on-exit command failed with code {error.returncode}")
+        warn(f"the --on-exit command failed with code {error.returncode}")
     except subprocess.TimeoutExpired:
-        say(f"the --on-exit command was ended after {_ON_EXIT_SECONDS} s")
+        warn(f"the --on-exit command was ended after {_ON_EXIT_SECONDS} s")

@@ -11,25 +11,26 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tachograph.cli.verdict_text import printable
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.common.units import format_size
+from tachograph.record.events import GpuGranted, GpuQueued, JobStarted, Warned
 from tachograph.record.output import Chunk
 from tachograph.record.placement import Placement
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 from tachograph.record.tail import Tail
-from tachograph.recorder.voice import say
 from tachograph.targets import runs
 from tachograph.targets.base import Unreachable
-from tachograph.units import format_size
 
 _POLL_SECONDS = 0.2
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 30
-_DETACHINGS, _WARNINGS = ("gpu_wait", "start"), ("warning", "gpu_share")
+_DETACHINGS, _WARNINGS = (GpuQueued, JobStarted), (Warned, GpuGranted)
 
 
 class Follower:
     """Each byte is printed once, since it is read from the copy here and never from a connection."""
 
-    def __init__(self, run: Run, only: list[Placement] | None = None) -> None:
+    def __init__(self, run: StoredRun, only: list[Placement] | None = None) -> None:
         """A `tacho run` follows `only` its own part of a run that several have launched."""
         self._run, self._only = run, only
         self._placements = only or runs.unfinished(run)
@@ -63,7 +64,7 @@ class Follower:
             for warning in _live_warnings(recordings) if signals is not None else ():
                 if warning not in warned:
                     warned.add(warning)
-                    say(printable(warning))
+                    warn(printable(warning))
             if not goes_on:
                 return
             if not is_pulling:
@@ -87,20 +88,20 @@ class Follower:
         except TachoError as error:
             if not signals:
                 raise
-            say(f"{signal.Signals(signals.popleft()).name} did not reach the job: {error}")
+            warn(f"{signal.Signals(signals.popleft()).name} did not reach the job: {error}")
         else:
             if self._retry_seconds:
-                say("in touch again")
+                warn("in touch again")
             self._retry_seconds = 0
 
     def _wait_to_retry(self, error: Unreachable, signals: deque[int] | None) -> None:
         if not self._retry_seconds:
-            say(f"{error}. The job does not depend on this connection; trying again")
+            warn(f"{error}. The job does not depend on this connection; trying again")
         self._retry_seconds = min(2 * self._retry_seconds or _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
         deadline = time.monotonic() + self._retry_seconds
         while time.monotonic() < deadline:
             for number in {signal.SIGINT, signal.SIGTERM}.intersection(signals or ()):
-                say(f"the job could not be told: it may run on. See `tacho stop {self._run.id}`.")
+                warn(f"the job could not be told: it may run on. See `tacho stop {self._run.id}`.")
                 sys.exit(128 + number)
             time.sleep(0.05)
 
@@ -108,10 +109,10 @@ class Follower:
 def _live_warnings(recordings: list[Recording]) -> Iterator[str]:
     """What the recorder would have said, had anyone been listening."""
     for recording in recordings:
-        detached = recording.first(*_DETACHINGS)
+        detached = recording.first(GpuQueued) or recording.first(JobStarted)
         for event in recording.events[recording.events.index(detached) + 1 :] if detached else ():
-            if event["event"] in _WARNINGS:
-                yield event["text"]
+            if isinstance(event, _WARNINGS):
+                yield event.text
 
 
 class _Cursor:

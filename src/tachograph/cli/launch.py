@@ -8,12 +8,13 @@ import sys
 from dataclasses import replace
 from typing import NoReturn
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.recorder.plan import START_FAILED
-from tachograph.recorder.voice import say
-from tachograph.targets import addresses, local
+from tachograph.targets import addresses
 from tachograph.targets.base import Options
+from tachograph.targets.local import exec_recorder
 
 # Whatever only some jobs need is imported late, so that a plain local one starts soon.
 
@@ -25,7 +26,7 @@ def main() -> None:
     try:
         run_and_exit(Job.from_json(job), Options(**options))
     except (TachoError, OSError) as error:
-        say(str(error))
+        warn(str(error))
         sys.exit(START_FAILED)
 
 
@@ -39,7 +40,7 @@ def describe(job: Job, options: Options) -> str:
 def run_and_exit(job: Job, options: Options) -> NoReturn:
     job = _checked(job, options)
     if addresses.of_job(job) == ["local"]:
-        local.become_recorder(job, options)
+        exec_recorder.become_recorder(job, options)
     from tachograph.cli import attach
 
     sys.exit(attach.launch(job, options))

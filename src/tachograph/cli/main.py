@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from tachograph import __version__
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.recorder.plan import START_FAILED
 
 # Each is a module in `commands`, with `add_arguments(parser)` and `execute(arguments)`.
@@ -41,7 +41,7 @@ COMMANDS = {
 _USAGE_ERROR = 2
 
 
-class _Parser(ArgumentParser):
+class _ArgumentParser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise _UsageError(f"{message}. See `{self.prog} --help`.")
 
@@ -69,7 +69,7 @@ def main() -> None:
 
 def _dispatch(words: list[str]) -> None:
     # An abbreviated flag would stop working when a later release adds a similar one.
-    parser = _Parser(
+    parser = _ArgumentParser(
         "tacho", description="Run an ML job, record it, and learn why it died or crawled.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"tacho {__version__}")

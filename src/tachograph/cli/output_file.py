@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 
 def checked(name: str | None) -> Path | None:

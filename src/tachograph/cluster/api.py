@@ -18,7 +18,7 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 from kubernetes.utils.quantity import parse_quantity
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 Object = dict[str, Any]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tachograph.errors import TachoError
-from tachograph.units import MIB, size_flag
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MIB, size_flag
 
 # With no dot, these are valid names that claim nobody's domain. deploy/ spells them out.
 PREFIX = "tachograph"  # of labels and annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import MEMORY_STEP, RESOURCE_API, template_spec
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 CAPACITY_IS_DROPPED = (
     "this cluster silently drops consumable capacity, so its GPUs cannot be shared: turn on the feature gate "

@@ -5,6 +5,7 @@ from typing import Annotated, Optional
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard import captures, flames
 from tachograph.dashboard.log import Log, read_log
 from tachograph.dashboard.overview import Explained, Overview, RunRow, explained, overview
@@ -12,11 +13,10 @@ from tachograph.dashboard.processes import ProcessTable, process_table
 from tachograph.dashboard.runs import RunList, Runs
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Verdict
-from tachograph.errors import TachoError
 from tachograph.profiling.flame_graph import FlameGraph
 from tachograph.profiling.html_page import to_json
-from tachograph.profiling.on_demand import Window
-from tachograph.record.run import Recording, Run
+from tachograph.profiling.on_demand import WatchOptions
+from tachograph.record.run import Recording, StoredRun
 from tachograph.timeline.model import GpuMeasure, Timeline
 from tachograph.timeline.query import timeline
 
@@ -43,11 +43,11 @@ def _runs(request: Request) -> Runs:
 Shown = Annotated[Runs, Depends(_runs)]
 
 
-def _run(run: str, runs: Shown) -> Run:
+def _run(run: str, runs: Shown) -> StoredRun:
     return runs.find(run)
 
 
-TheRun = Annotated[Run, Depends(_run)]
+TheRun = Annotated[StoredRun, Depends(_run)]
 
 
 def _recordings(run: TheRun, runs: Shown) -> list[Recording]:
@@ -69,7 +69,7 @@ class WhichProcess(BaseModel):
 
 
 class ProfileRequest(WhichProcess):
-    seconds: float = Field(default=Window.seconds, gt=0, le=_LONGEST_WINDOW_SECONDS)
+    seconds: float = Field(default=WatchOptions.seconds, gt=0, le=_LONGEST_WINDOW_SECONDS)
     leaks: bool = False
     exact: bool = False
     native: bool = False
@@ -154,7 +154,7 @@ def get_log(
 def take_profile(run: TheRun, recordings: Recordings, wanted: ProfileRequest) -> Answer:
     if wanted.native and not wanted.exact:
         raise TachoError("native frames need an exact profile: ask for both")
-    window = Window(wanted.seconds, wanted.leaks, wanted.exact, wanted.native)
+    window = WatchOptions(wanted.seconds, wanted.leaks, wanted.exact, wanted.native)
     return Answer(captures.take(run, recordings, wanted.node, wanted.pid, window))
 
 

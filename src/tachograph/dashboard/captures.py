@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard.nodes import find_node
-from tachograph.errors import TachoError
 from tachograph.profiling import stacks
 from tachograph.profiling.flame_graph import FlameGraph, flame_graph
-from tachograph.profiling.on_demand import Which, Window, take_profile, take_stacks
+from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_profile, take_stacks
 from tachograph.record import layout
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,14 @@ class Capture:
     stacks: list[dict[str, Any]] | None = None  # as in `tacho stacks --json`
 
 
-def take(run: Run, recordings: list[Recording], node: str | None, pid: int, window: Window | None) -> Capture:
+def take(
+    run: StoredRun, recordings: list[Recording], node: str | None, pid: int, window: WatchOptions | None
+) -> Capture:
     """A profile of that window; or with none, the stacks."""
     name = find_node(recordings, node)[0].place.node
     folder = run.folder / layout.CAPTURES
     folder.mkdir(0o700, exist_ok=True)  # before the wait, which would be lost on a read-only store
-    which = Which(str(run.folder), pid, node=name)
+    which = ProcessQuery(str(run.folder), pid, node=name)
     key, when = os.urandom(6).hex(), time.time() - recordings[0].started_at
     if window:
         flame = flame_graph(take_profile(which, window))
@@ -54,7 +56,7 @@ def take(run: Run, recordings: list[Recording], node: str | None, pid: int, wind
     return capture
 
 
-def notes(run: Run) -> list[CaptureNote]:
+def notes(run: StoredRun) -> list[CaptureNote]:
     """Newest first."""
     found = []
     for file in (run.folder / layout.CAPTURES).glob("*.note"):
@@ -63,7 +65,7 @@ def notes(run: Run) -> list[CaptureNote]:
     return sorted(found, key=lambda note: -note.time)
 
 
-def read(run: Run, key: str) -> dict[str, Any]:
+def read(run: StoredRun, key: str) -> dict[str, Any]:
     """In the shape of a `Capture`."""
     if key.isalnum():
         with suppress(FileNotFoundError, ValueError):

@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard.nodes import find_node
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.gpus import seconds_queued
 from tachograph.diagnosis.kills import fatal_kill
-from tachograph.errors import TachoError
 from tachograph.profiling.flame_graph import FlameGraph, flame_graph
 from tachograph.profiling.recorded import Moment, recorded_profile, require_heap
 from tachograph.profiling.selection import Chosen, Selection
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 
 HeldAt = Literal["peak", "end"]
 
 
-def held(run: Run, recordings: list[Recording], node: str | None, at: HeldAt) -> FlameGraph:
+def held(run: StoredRun, recordings: list[Recording], node: str | None, at: HeldAt) -> FlameGraph:
     return flame_graph(recorded_profile(_whole_job(run, find_node(recordings, node)[0]), at))
 
 
 def growth(
-    run: Run, recordings: list[Recording], node: str | None, start: float | None, end: float | None
+    run: StoredRun, recordings: list[Recording], node: str | None, start: float | None, end: float | None
 ) -> FlameGraph:
     """By default, from the middle of the job's time on the node to its end."""
     recording, offset = find_node(recordings, node)
@@ -40,7 +40,7 @@ def growth(
     return flame_graph(recorded_profile(selection, at, since))
 
 
-def _whole_job(run: Run, recording: Recording) -> Selection:
+def _whole_job(run: StoredRun, recording: Recording) -> Selection:
     evidence = Evidence(recording)
     selection = Selection(run, [Chosen(evidence, list(evidence.processes.values()))], is_whole_job=True)
     require_heap(selection)

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard.nodes import find_node
-from tachograph.errors import TachoError
 from tachograph.record.output import Chunk
 from tachograph.record.run import Recording
 
@@ -41,7 +41,7 @@ def read_log(
 ) -> Log:
     """Up to `limit` lines, to the one numbered `last`. `search` is plain text, in any case."""
     recording, offset = find_node(recordings, node)
-    if recording.about["watching"]:
+    if recording.metadata["watching"]:
         raise TachoError("there is no output: `tacho watch` leaves a process's output where it is")
     is_running = recording.is_running  # asked first, so that the last lines cannot come after the answer
     wanted = search.lower()

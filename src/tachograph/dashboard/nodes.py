@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record.run import Recording
 
 

@@ -11,7 +11,8 @@ from tachograph.diagnosis.kills import hides_a_kill
 from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.verdict import Peak, Verdict
 from tachograph.profiling.selection import is_waiting
-from tachograph.record.run import Recording, Run
+from tachograph.record.events import OutOfReach
+from tachograph.record.run import Recording, StoredRun
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Explained:
     sections: list[Section]
 
 
-def overview(run: Run, recordings: list[Recording]) -> Overview:
+def overview(run: StoredRun, recordings: list[Recording]) -> Overview:
     verdict = diagnose(run, recordings, brief=True)
     row = RunRow(
         id=run.id,
@@ -56,12 +57,12 @@ def overview(run: Run, recordings: list[Recording]) -> Overview:
         duration=verdict.duration,
         cause=verdict.cause,
         queued=any(is_waiting(Evidence(it)) for it in recordings if it.place.node == verdict.node),
-        out_of_reach=any(found.first("out_of_reach") for found in recordings),
+        out_of_reach=any(found.first(OutOfReach) for found in recordings),
         hides_a_kill=verdict.cause == "ok" and any(hides_a_kill(Evidence(it)) for it in recordings),
         exit_code=verdict.exit_code,
         peak=verdict.peak,
         nodes=sorted({recording.place.node for recording in recordings}),
-        command=recordings[0].about["command"] if recordings else [],
+        command=recordings[0].metadata["command"] if recordings else [],
     )
     nodes = [NodeName(found.folder.name, found.place.node) for found in recordings]
     return Overview(

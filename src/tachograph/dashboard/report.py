@@ -9,6 +9,7 @@ from functools import partial
 
 from plotly.offline import get_plotlyjs
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard import captures, flames
 from tachograph.dashboard.document import document
 from tachograph.dashboard.log import read_log
@@ -16,8 +17,8 @@ from tachograph.dashboard.overview import Overview, explained, overview
 from tachograph.dashboard.processes import process_table
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Facts, Verdict
-from tachograph.errors import TachoError
-from tachograph.record.run import Recording, Run
+from tachograph.record.events import StartFailed
+from tachograph.record.run import Recording, StoredRun
 from tachograph.targets.runs import recordings_of
 from tachograph.timeline.model import Timeline
 from tachograph.timeline.query import timeline
@@ -38,7 +39,7 @@ class _Kept:
     refusal: str | None = None
 
 
-def report_html(run: Run, *, logs: bool = True) -> str:
+def report_html(run: StoredRun, *, logs: bool = True) -> str:
     """Without `logs`, it has no output, no command line, and nothing that the verdict quotes from them."""
     recordings = recordings_of(run)
     verdict, brief = diagnose(run, recordings), overview(run, recordings)
@@ -61,7 +62,7 @@ def report_html(run: Run, *, logs: bool = True) -> str:
     return _document(run, kept, has_logs=logs)
 
 
-def timeline_html(run: Run) -> str:
+def timeline_html(run: StoredRun) -> str:
     """The timeline alone, for a notebook."""
     recordings = recordings_of(run)
     drawn = _timeline(run, recordings, diagnose(run, recordings))
@@ -71,12 +72,12 @@ def timeline_html(run: Run) -> str:
     return _document(run, kept, is_bare=True)
 
 
-def _document(run: Run, kept: list[_Kept], **settings: bool) -> str:
+def _document(run: StoredRun, kept: list[_Kept], **settings: bool) -> str:
     report = {"run": run.id, "made_at": time.time(), "kept": kept, **settings}
     return document(f"{run.name} · Tachograph", report | {"plotly": get_plotlyjs()})
 
 
-def _timeline(run: Run, recordings: list[Recording], verdict: Verdict) -> Timeline:
+def _timeline(run: StoredRun, recordings: list[Recording], verdict: Verdict) -> Timeline:
     query = partial(timeline, run, recordings, findings=verdict.findings)
     coarse = query(pixels=_HEAT_MAP_PIXELS)
     if coarse.heat_map is None:
@@ -84,14 +85,16 @@ def _timeline(run: Run, recordings: list[Recording], verdict: Verdict) -> Timeli
     return query(pixels=_HEAT_MAP_PIXELS, nodes=[node.id for node in coarse.heat_map.nodes[:_MOST_NODES]])
 
 
-def _flame_graphs(run: Run, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:
+def _flame_graphs(run: StoredRun, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:
     for at in ("peak", "end"):
         yield _kept("/held", partial(flames.held, run, recordings), node=node, at=at)
     yield from _growth_of_findings(run, recordings, node, drawn)
     yield _kept("/growth", partial(flames.growth, run, recordings), node=node, start=None, end=None)
 
 
-def _growth_of_findings(run: Run, recordings: list[Recording], node: str, drawn: Timeline) -> Iterator[_Kept]:
+def _growth_of_findings(
+    run: StoredRun, recordings: list[Recording], node: str, drawn: Timeline
+) -> Iterator[_Kept]:
     for marker in drawn.markers:
         if marker.node == node and marker.kind == "finding" and marker.end is not None:
             work = partial(flames.growth, run, recordings)
@@ -107,7 +110,7 @@ def _kept(path: str, work: Callable[..., object], **parameters: object) -> _Kept
 
 def _without_quotes(verdict: Verdict, recordings: list[Recording]) -> Verdict:
     """Why a node did not start may quote its command or its output, also where another node speaks."""
-    reasons = [event["reason"] for found in recordings if (event := found.first("start_failed"))]
+    reasons = [event.reason for found in recordings if (event := found.first(StartFailed))]
 
     def unquoted(facts: Facts) -> Facts:
         return {

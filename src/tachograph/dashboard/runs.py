@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from tachograph.common.errors import TachoError
 from tachograph.dashboard.overview import RunRow, overview
-from tachograph.errors import TachoError
 from tachograph.record import store
-from tachograph.record.run import Recording, Run
+from tachograph.record.events import OutOfReach
+from tachograph.record.run import Recording, StoredRun
 from tachograph.targets.runs import recordings_of, unfinished
 
 Answer = TypeVar("Answer")
@@ -33,27 +34,27 @@ class RunList:
     skipped: list[str]  # why each unreadable one is left out
 
 
-class _Memory(NamedTuple):
+class _RunCache(NamedTuple):
     state: object
     good_until: float
     answer: Any
 
 
 class Runs:
-    def __init__(self, chosen: Run | None = None) -> None:
+    def __init__(self, chosen: StoredRun | None = None) -> None:
         """`chosen` is shown even if its folder is outside the store."""
         self._chosen = [chosen] if chosen else []
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
         self._pulled_at: dict[str, float] = {}
-        self._memories: dict[object, _Memory] = {}
+        self._memories: dict[object, _RunCache] = {}
         self._news: dict[str, RunRow] = {}  # of runs that were still on a target
         self._following: dict[str, threading.Thread] = {}  # by target
 
-    def all(self, on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[Run]:
+    def all(self, on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[StoredRun]:
         chosen = [run for run in self._chosen if run.folder.is_dir()]
         return list({run.id: run for run in store.all_runs(on_unreadable) + chosen}.values())
 
-    def find(self, reference: str) -> Run:
+    def find(self, reference: str) -> StoredRun:
         """By id or name. A request never names a folder."""
         runs = self.all()
         matching = [run for run in runs if run.id == reference] or [it for it in runs if it.name == reference]
@@ -61,13 +62,13 @@ class Runs:
             raise UnknownRun(f"no run has the id or name {reference!r}: it may have been removed")
         return matching[-1]
 
-    def recordings(self, run: Run) -> list[Recording]:
+    def recordings(self, run: StoredRun) -> list[Recording]:
         """A page asks several things at once, and one pull from a remote target serves them all."""
         with self._locks[run.id]:
             is_stale = time.monotonic() - self._pulled_at.get(run.id, -_FRESH_SECONDS) >= _FRESH_SECONDS
             recordings = recordings_of(run, refresh=is_stale)
             # Only a pull tells that a target is out of reach, and for a while it then tells so at once.
-            if is_stale and not any(recording.first("out_of_reach") for recording in recordings):
+            if is_stale and not any(recording.first(OutOfReach) for recording in recordings):
                 self._pulled_at[run.id] = time.monotonic()
             return recordings
 
@@ -75,7 +76,7 @@ class Runs:
         """It waits for no target: their news is in the next answer."""
         rows = []
         problems: list[Exception] = []
-        away: defaultdict[str, list[Run]] = defaultdict(list)
+        away: defaultdict[str, list[StoredRun]] = defaultdict(list)
         for run in self.all(problems.append):
             try:
                 news = None
@@ -92,10 +93,10 @@ class Runs:
                     self._following[target].start()
         return RunList(sorted(rows, key=lambda row: -row.started_at), list(map(str, problems)))
 
-    def _row(self, run: Run, recordings: list[Recording]) -> RunRow:
+    def _row(self, run: StoredRun, recordings: list[Recording]) -> RunRow:
         return self.remembered(overview, run, recordings).run
 
-    def _follow(self, runs: list[Run]) -> None:
+    def _follow(self, runs: list[StoredRun]) -> None:
         began = time.monotonic()
         for run in runs:
             try:
@@ -107,19 +108,22 @@ class Runs:
         time.sleep(min(_LONGEST_REST_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))
 
     def remembered(
-        self, work: Callable[[Run, list[Recording]], Answer], run: Run, recordings: list[Recording]
+        self,
+        work: Callable[[StoredRun, list[Recording]], Answer],
+        run: StoredRun,
+        recordings: list[Recording],
     ) -> Answer:
         """Worked out once for a run that has ended, and for a live one in a tenth of the time at most."""
         running = [recording.is_running for recording in recordings]
         is_live = any(running) or not recordings
-        silent = [recording.first("out_of_reach") for recording in recordings]
+        silent = [recording.first(OutOfReach) for recording in recordings]
         state = (running, silent) if is_live else [_sizes(recording) for recording in recordings]
         with self._locks[work, run.id]:
             memory, now = self._memories.get((work, run.id)), time.monotonic()
             if memory is None or memory.state != state or (is_live and now > memory.good_until):
                 answer = work(run, recordings)
                 rest = max(_FRESH_SECONDS, _REST_PER_WORK * (time.monotonic() - now))
-                memory = self._memories[work, run.id] = _Memory(state, now + rest, answer)
+                memory = self._memories[work, run.id] = _RunCache(state, now + rest, answer)
             return memory.answer  # type: ignore[no-any-return]
 
 

@@ -14,11 +14,11 @@ from fastapi.security import HTTPBearer
 from plotly.offline import get_plotlyjs
 
 from tachograph import __version__
+from tachograph.common.errors import TachoError
 from tachograph.dashboard import api
+from tachograph.dashboard.access import AccessControl
 from tachograph.dashboard.document import document
-from tachograph.dashboard.guard import Guard
 from tachograph.dashboard.runs import Runs, UnknownRun
-from tachograph.errors import TachoError
 from tachograph.export import prometheus
 
 
@@ -29,7 +29,11 @@ def serve(listener: socket.socket, runs: Runs, token: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # No access log, since addresses hold the token.
     config = uvicorn.Config(
-        Guard(_application(runs), token), log_level="warning", access_log=False, lifespan="off", ws="none"
+        AccessControl(_application(runs), token),
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
     )
     uvicorn.Server(config).run([listener])
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tachograph.analysis.trend import Growth
+from tachograph.common.units import MIB, format_size
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.cow_growth import copying
@@ -15,9 +17,7 @@ from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.lines import describe, describe_library, describe_reused, lines_of, place_of
 from tachograph.diagnosis.spike import spike
 from tachograph.diagnosis.verdict import Cause, Facts, Finding, Line
-from tachograph.record.heap import Frame
-from tachograph.trend import Growth
-from tachograph.units import MIB, format_size
+from tachograph.record.frames import Frame, is_importing
 
 _MOST_LINES = 10
 _SMALLEST_CULPRIT = 4 * MIB
@@ -87,7 +87,7 @@ def _case(evidence: Evidence, cause: Cause, kinds: set[str]) -> _Case | None:
 
 
 def _is_an_import(line: Line) -> bool:
-    return heap.is_importing(tuple(Frame(**frame) for frame in line.stack))
+    return is_importing(tuple(Frame(**frame) for frame in line.stack))
 
 
 def _growers(evidence: Evidence, growth: Growth) -> _Case:

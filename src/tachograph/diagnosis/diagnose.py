@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from tachograph.common.units import format_duration
 from tachograph.diagnosis import causes, findings, gpus
 from tachograph.diagnosis.blame import blame
 from tachograph.diagnosis.evidence import Evidence
@@ -13,9 +14,8 @@ from tachograph.diagnosis.kills import fatal_kill, kernel_kills
 from tachograph.diagnosis.nodes import Node, describe_failure, in_order_of_blame
 from tachograph.diagnosis.suggest import suggest
 from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Cause, Facts, Finding, Peak, Suggested, Verdict
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 from tachograph.record.tables import Cgroup
-from tachograph.units import format_duration
 
 _OPENINGS = {
     "running": "Running for {}",
@@ -29,7 +29,7 @@ _OPENINGS = {
 _ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oom_kill")
 
 
-def diagnose(run: Run, recordings: list[Recording], brief: bool = False) -> Verdict:
+def diagnose(run: StoredRun, recordings: list[Recording], brief: bool = False) -> Verdict:
     """`brief` leaves out findings and suggestions, and so reads little of a healthy run."""
     if not recordings and run.is_starting:
         return Verdict(run.id, run.name, None, "running", None, 0, "Starting: nothing is recorded yet.")
@@ -136,11 +136,11 @@ def _unseen(evidence: Evidence) -> list[str]:
     gaps += [f"part of the heap (pid {note['pid']}: {note['text']})" for note in evidence.events("heap_note")]
     has_no_sampler = any(warning["topic"] == "sampler" for warning in evidence.events("warning"))
     unsampled = evidence.end - evidence.last_sample.time if evidence.top else 0
-    if evidence.about["watching"]:
+    if evidence.metadata["watching"]:
         gaps.append(WATCHED_OUTPUT)
-    if not evidence.about["record"]:
+    if not evidence.metadata["record"]:
         gaps.append("anything but the output and the exit status (--no-record)")
-    elif has_no_sampler or (not evidence.is_running and unsampled > 2 + 2 * evidence.about["interval"]):
+    elif has_no_sampler or (not evidence.is_running and unsampled > 2 + 2 * evidence.metadata["interval"]):
         gaps.append(f"anything after {format_duration(evidence.last_sample.time)} (sampling had ended)")
     if any(not kill.is_job and not kill.is_logged for kill in kernel_kills(evidence)):
         gaps.append(

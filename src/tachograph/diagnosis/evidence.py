@@ -10,9 +10,9 @@ from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from tachograph.diagnosis.verdict import Victim
-from tachograph.record.events import Event
+from tachograph.record.events import ContainerExited, Event
 from tachograph.record.metrics import TOP_PROCESS
-from tachograph.record.run import ENDINGS, ProcessInfo, Recording
+from tachograph.record.run import ProcessInfo, Recording
 from tachograph.record.tables import AnyRow, Cgroup, JobTotals, Peaks, Process, Sample, Shm
 
 Result = TypeVar("Result")
@@ -28,11 +28,11 @@ class Evidence:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         is_running = recording.is_running  # before any event is read, since it may end meanwhile
-        self.container_exit = recording.first("container_exit")
+        self.container_exit = recording.first(ContainerExited)
         self.is_running = is_running and not self.container_exit
-        self.about = recording.about
+        self.metadata = recording.metadata
         self.node = recording.place.node
-        self.ending = recording.first(*ENDINGS)
+        self.ending = recording.ending
         # The exit code, or minus the signal:
         self.status: int | None = self.ending.get("status") if self.ending else None
         if self.container_exit and not self.ending:
@@ -68,7 +68,7 @@ class Evidence:
         return max([self.last_sample.time, *(event["time"] for event in self.recording.events[-1:])])
 
     def is_at_the_end(self, time: float) -> bool:
-        return bool(self.end - time <= _TEARDOWN_SECONDS + self.about["interval"])
+        return bool(self.end - time <= _TEARDOWN_SECONDS + self.metadata["interval"])
 
     @property
     def was_sampled_to_the_end(self) -> bool:
@@ -139,7 +139,7 @@ class Evidence:
         fields: tuple[str, ...] = table._fields  # type: ignore[attr-defined]
         readings = [(sample.time, sample.row(table)) for sample in self.samples if sample.rows(table)]
         for event in self.events("start", "exit"):
-            if name in event:
+            if event.get(name) is not None:
                 time = 0.0 if event["event"] == "start" else event["time"]
                 readings.append((time, table(*map(event[name].get, fields))))
         return sorted(readings, key=lambda reading: reading[0])

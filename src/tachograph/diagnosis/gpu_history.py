@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from tachograph.common.errors import TachoError
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.suggest import gpu_memory
-from tachograph.errors import TachoError
 from tachograph.record import store
 
 _RUNS_CONSULTED = 5

@@ -19,7 +19,7 @@ def label_of_uuid(evidence: Evidence, uuid: str) -> str:
 
 
 def grant(evidence: Evidence) -> Grant:
-    return next(map(Grant.from_json, evidence.events("gpu_share")), Grant(()))
+    return next((Grant.from_json(vars(it)) for it in evidence.events("gpu_share")), Grant(()))
 
 
 def is_queued(evidence: Evidence) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable
 from math import inf
 from typing import NamedTuple
 
+from tachograph.common.units import MIB
 from tachograph.diagnosis.evidence import Evidence, remembered, remembered_for_each
 from tachograph.diagnosis.kills import Kill, fatal_kill, oom_kills
 from tachograph.diagnosis.spike import spike
-from tachograph.record.heap import NOTHING_HELD, WHOLE_JOB, Frame, HeapState, Holding
-from tachograph.record.packages import is_well_known, package_of
+from tachograph.record.frames import is_importing
+from tachograph.record.heap import NOTHING_HELD, WHOLE_JOB, HeapState, Holding
 from tachograph.record.tables import Process
-from tachograph.units import MIB
 
 _SAME_MOMENT = 0.3
 _IN_FLIGHT_SECONDS = 1.5
@@ -37,27 +37,6 @@ class Held(NamedTuple):
         )
 
 
-def frame_to_name(stack: tuple[Frame, ...]) -> Frame | None:
-    """The innermost frame of the user's own code; or else of the program that was run; or else of any."""
-    frames = [frame for frame in stack if frame.file]
-    is_typed = bool(frames) and frames[-1].file == "<string>" and not _is_multiprocessing(frames)
-    own = [frame for frame in frames if frame.own and (is_typed or frame.file != "<string>")]
-    # `python -m` and a launcher in bin/ only start the user's program, wherever it was installed from.
-    program = next(filter(None, (package_of(frame.file) for frame in reversed(frames))), None)
-    if program and not is_well_known(program) and all(_is_launcher(frame) for frame in own):
-        own = [frame for frame in frames if package_of(frame.file) == program]
-    return next(iter(own + frames), None)
-
-
-def _is_launcher(frame: Frame) -> bool:
-    return frame.function == "<module>" and frame.file.rpartition("/")[0].endswith("/bin")
-
-
-def _is_multiprocessing(stack: list[Frame]) -> bool:
-    """A spawned worker starts from a line of `python -c` that the user never wrote."""
-    return len(stack) > 1 and "/multiprocessing/" in stack[-2].file
-
-
 @remembered
 def imports_ended_at(evidence: Evidence) -> float:
     """When the job's processes had imported their libraries. Most of that is at sites too small to list."""
@@ -70,18 +49,6 @@ def imports_ended_at(evidence: Evidence) -> float:
         totals.append((state.time, sum(size for size in sizes.values() if size >= 8 * MIB)))
     most = max((size for _, size in totals), default=0)
     return next((time for time, size in totals if most - size <= max(8 * MIB, most / 10)), 0) if most else 0
-
-
-def is_importing(stack: tuple[Frame, ...]) -> bool:
-    """Whether a library's module is being run for the first time, and not as the program."""
-    for frame, caller in zip(stack, stack[1:]):
-        if frame.file.startswith("<"):
-            continue
-        if frame.own:
-            return False
-        if frame.function == "<module>":
-            return caller.function != "_run_code"
-    return False
 
 
 def held_at(evidence: Evidence, time: float) -> Held:

@@ -6,11 +6,11 @@ import re
 import signal
 from dataclasses import dataclass, field
 
+from tachograph.common.units import GIB
 from tachograph.diagnosis import messages
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.messages import SAME_INSTANT, Message, Work
 from tachograph.record.tables import JobTotals, Process
-from tachograph.units import GIB
 
 # Errors that only report another process's trouble.
 _OF_A_DEATH = (

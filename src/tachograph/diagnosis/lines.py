@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from tachograph.diagnosis.heap import frame_to_name
+from tachograph.common.units import counted, format_size
 from tachograph.diagnosis.verdict import Facts, Line
-from tachograph.record.heap import Frame, Holding
-from tachograph.units import counted, format_size
+from tachograph.record.frames import Frame, frame_to_name
+from tachograph.record.heap import Holding
 
 _MOST_CALLERS = 3
 _NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/(\d+)\.py$")

@@ -6,13 +6,14 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
+from tachograph.common.units import counted, format_duration
 from tachograph.diagnosis.causes.cluster import error_before_teardown
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.kills import fatal_kill
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.messages import Message
 from tachograph.diagnosis.verdict import Cause, Facts
-from tachograph.units import counted, format_duration
+from tachograph.record.events import PodPlaced
 
 _LOST_A_PEER = re.compile(
     r"(?i)remote process exited|ncclRemoteError|Rendezvous\w*Error|DistNetworkError|DistStoreError"
@@ -87,7 +88,7 @@ class Node(NamedTuple):
 
     @property
     def label(self) -> str:
-        placed, rank = self.evidence.recording.first("placed"), self.rank
+        placed, rank = self.evidence.recording.first(PodPlaced), self.rank
         if not placed:
             return self.evidence.node if rank is None else f"rank {rank} on {self.evidence.node}"
         who = f"node rank {placed['rank']}" if rank is None else f"rank {rank}"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from itertools import takewhile
 
+from tachograph.analysis.trend import Stretch
+from tachograph.common.units import HOUR
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.kills import fatal_kill
 from tachograph.record.tables import Cgroup, Host, Sample
-from tachograph.trend import Stretch
-from tachograph.units import HOUR
 
 
 @remembered

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.common.units import MIB, format_size, size_flag
 from tachograph.diagnosis.lines import place_of
 from tachograph.diagnosis.verdict import Facts, Finding, Verdict
-from tachograph.units import MIB, format_size, size_flag
 
 _WORTH_NAMING = 64 * MIB
 

@@ -13,7 +13,7 @@ _SPIKE_SECONDS = 60
 
 def fullest_before(evidence: Evidence, kill: Kill) -> Sample:
     """The last sample may show the victim already gone. Of several that are about as full, the latest."""
-    recent = evidence.between(kill.time - 1 - evidence.about["interval"], kill.time)
+    recent = evidence.between(kill.time - 1 - evidence.metadata["interval"], kill.time)
     sizes = [sample.row(JobTotals).memory or 0 for sample in recent]
     full = [sample for sample, size in zip(recent, sizes) if size >= 0.99 * max(sizes)]
     return full[-1] if full else Sample(kill.time, {})

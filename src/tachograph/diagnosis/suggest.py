@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tachograph.common.units import GIB, MIB
 from tachograph.diagnosis import gpus, heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.findings.cpu_throttled import throttling
@@ -11,7 +12,6 @@ from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
 from tachograph.diagnosis.kills import Kill, oom_kills
 from tachograph.diagnosis.verdict import Cause, Finding, Suggested
 from tachograph.record.tables import Gpu, JobTotals, Process
-from tachograph.units import GIB, MIB
 
 
 def suggest(evidence: Evidence, cause: Cause, findings: list[Finding]) -> Suggested:
@@ -65,7 +65,7 @@ def _with_blocks_in_flight(evidence: Evidence, kill: Kill) -> int:
 def _cpus(evidence: Evidence) -> float | None:
     if held := throttling(evidence):
         wanted = math.ceil(held.cores_wanted - 0.1)
-        return max(math.floor(held.quota) + 1, min(wanted, evidence.about["cpus_available"] or wanted))
+        return max(math.floor(held.quota) + 1, min(wanted, evidence.metadata["cpus_available"] or wanted))
     uses: list[float] = []
     anchor = next(iter(evidence.samples_alive), None)
     for sample in evidence.samples_alive:

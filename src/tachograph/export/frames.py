@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tachograph.record.events import DiskFound, GpuFound, ProcessStarted
 from tachograph.record.run import Recording
 from tachograph.record.tables import Disk, Gpu, Process
 from tachograph.timeline import metrics
@@ -40,7 +41,7 @@ def parts(
     """In order of time. Scope `container` has the published set, unless `everything`."""
     ends = [each.started_at + (each.samples.last_time or 0) for each in recordings]
     count = max(_FEWEST_AT_ONCE, _SAMPLES_AT_ONCE / max(1, len(recordings)))
-    span = count * min((each.about["interval"] for each in recordings), default=1)
+    span = count * min((each.metadata["interval"] for each in recordings), default=1)
     start = min((each.started_at for each in recordings), default=0)
     while left := [each for each, end in zip(recordings, ends) if end >= start - 1]:
         end = max(start, min(each.started_at for each in left)) + span
@@ -95,14 +96,14 @@ def _groups(
         yield _Group("container", {0: ""}, each, zeros, chosen)
     if "host" in scopes:
         yield _Group("host", {0: ""}, each, zeros, metrics.host(samples))
-    for scope, table, kind, label, derive in (
-        ("host", Disk, "disk", "mount", metrics.disks),
-        ("gpu", Gpu, "gpu", "uuid", metrics.gpus),
-        ("process", Process, "process", "pid", metrics.processes),
+    mounts = {disk.id: disk.mount for disk in recording.events_of(DiskFound)}
+    uuids = {gpu.id: gpu.uuid for gpu in recording.events_of(GpuFound) if gpu.uuid is not None}
+    pids = {process.id: str(process.pid) for process in recording.events_of(ProcessStarted)}
+    for scope, table, names, derive in (
+        ("host", Disk, mounts, metrics.disks),
+        ("gpu", Gpu, uuids, metrics.gpus),
+        ("process", Process, pids, metrics.processes),
     ):
         if scope in scopes:
-            named = (
-                event for event in recording.events if event["event"] == kind and event[label] is not None
-            )
-            ids = {event["id"]: as_unicode(str(event[label])) for event in named}
+            ids = {key: as_unicode(name) for key, name in names.items()}
             yield _Group(scope, ids, samples[table].samples, samples[table].keys, derive(samples))

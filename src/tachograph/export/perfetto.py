@@ -11,7 +11,7 @@ import polars as pl
 
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.export import frames
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 from tachograph.timeline import markers
 from tachograph.timeline.track import Track
 
@@ -25,7 +25,9 @@ _GAP_RESOLUTION = 1 / 4000  # of the run
 _Slice = tuple[str, str, float, float | None, str]  # kind, label, start, end and text
 
 
-def write_perfetto(run: Run, recordings: list[Recording], destination: BinaryIO, everything: bool) -> None:
+def write_perfetto(
+    run: StoredRun, recordings: list[Recording], destination: BinaryIO, everything: bool
+) -> None:
     origin, verdict = recordings[0].started_at if recordings else run.created_at, diagnose(run, recordings)
     about = {"run": run.id, "name": run.name, "started_at": origin, "verdict": verdict.summary}
     destination.write(b'{"metadata":%s,"traceEvents":[' % json.dumps(about).encode())

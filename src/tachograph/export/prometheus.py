@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import Metric
 
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MINUTE
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.errors import TachoError
 from tachograph.export import frames
 from tachograph.record.metrics import COUNTERS, unit_of
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 from tachograph.targets.runs import recordings_of
-from tachograph.units import MINUTE
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -63,7 +63,7 @@ class _Scrape(CollectorRegistry):
         return families.values()
 
 
-def exposition(runs: Iterable[Run]) -> bytes:
+def exposition(runs: Iterable[StoredRun]) -> bytes:
     readings: list[_Reading] = []
     unreadable = 0
     for run in runs:
@@ -74,7 +74,7 @@ def exposition(runs: Iterable[Run]) -> bytes:
     return generate_latest(_Scrape([*readings, ("runs_unreadable", {}, unreadable)]))
 
 
-def _of_run(run: Run, recordings: list[Recording]) -> Iterator[_Reading]:
+def _of_run(run: StoredRun, recordings: list[Recording]) -> Iterator[_Reading]:
     since = time.time() - _KEPT_SECONDS
     if not any(each.is_running or each.last_written_at() > since for each in recordings):
         return

@@ -8,19 +8,19 @@ from dataclasses import asdict
 
 import polars as pl
 
-from tachograph import extras
+from tachograph.common import extras
+from tachograph.common.errors import TachoError
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Verdict
-from tachograph.errors import TachoError
 from tachograph.export import frames
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 
 _STRETCHES = 1000  # of a long run; each keeps its lowest and its highest sample
 _MLFLOW_BATCH = 1000  # the most that its servers take at once
 _CLOCK = "tacho/seconds"
 
 
-def to_mlflow(run: Run, recordings: list[Recording], run_id: str) -> str:
+def to_mlflow(run: StoredRun, recordings: list[Recording], run_id: str) -> str:
     """Returns what to tell the user. MLflow's own settings choose the server."""
     verdict = _final_verdict(run, recordings)
     extras.require("mlflow", "mlflow")
@@ -48,7 +48,7 @@ def to_mlflow(run: Run, recordings: list[Recording], run_id: str) -> str:
     return f"added {len(values)} values and the verdict to the MLflow run {run_id}"
 
 
-def to_wandb(run: Run, recordings: list[Recording], path: str) -> str:
+def to_wandb(run: StoredRun, recordings: list[Recording], path: str) -> str:
     """`path` is ENTITY/PROJECT/ID, of which W&B's own settings may supply the first two."""
     verdict = _final_verdict(run, recordings)
     if not re.fullmatch(r"(?:[^/]+/){0,2}[^/]+", path):
@@ -92,7 +92,7 @@ def to_wandb(run: Run, recordings: list[Recording], path: str) -> str:
     return f"added {len(values)} values and the verdict to the W&B run {path}{unsent}"
 
 
-def _final_verdict(run: Run, recordings: list[Recording]) -> Verdict:
+def _final_verdict(run: StoredRun, recordings: list[Recording]) -> Verdict:
     verdict = diagnose(run, recordings)
     if verdict.cause == "running":
         raise TachoError(f"{run.name} is still running: export it when it has ended, or `tacho stop` it")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from tachograph.common.units import MIB
 from tachograph.gpus.grant import Portion, Request
-from tachograph.gpus.inventory import COMPUTE_UNITS, Gpu
-from tachograph.units import MIB
+from tachograph.gpus.inventory import COMPUTE_UNITS, GpuInfo
 
 # An idle GPU is seldom at exactly 0. Any process that computes holds more than this.
 IDLE_BYTES = 256 * MIB
@@ -17,7 +17,7 @@ _DISPLAY_ALLOWANCE = 0.1
 class Room(NamedTuple):
     """A GPU and what is taken of it."""
 
-    gpu: Gpu
+    gpu: GpuInfo
     portions: tuple[Portion, ...] = ()
     outside: int = 0  # memory in use that no share accounts for
     excess: int = 0  # what jobs use beyond their shares
@@ -56,7 +56,7 @@ class Room(NamedTuple):
         return self._replace(portions=(*self.portions, *here))
 
 
-def portion_of(gpu: Gpu, request: Request) -> Portion | None:
+def portion_of(gpu: GpuInfo, request: Request) -> Portion | None:
     """What the request would take of this GPU, if it could ever fit there."""
     capacity = gpu.memory_capacity
     if not Room(gpu).is_open or (request.memory and request.memory > (capacity or 0)):

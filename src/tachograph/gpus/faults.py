@@ -6,10 +6,10 @@ import os
 import time
 from contextlib import suppress
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import DAY
 from tachograph.gpus import pids, state
 from tachograph.gpus.nvml import HARDWARE_XIDS
-from tachograph.units import DAY
 
 _SUFFIX = ".fault"
 _REMEMBERED_SECONDS = DAY  # a reset cannot be seen, and must not leave the GPU shut for good

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tachograph.errors import TachoError
-from tachograph.units import GIB, counted, format_size
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB, counted, format_size
 
 
-class NoRoom(TachoError):
+class GpusBusy(TachoError):
     """Others have what the request needs, so waiting could help."""
 
 

@@ -10,7 +10,7 @@ from tachograph.gpus.nvml import LOST, Device, Nvml
 COMPUTE_UNITS = 100
 
 
-class Gpu(NamedTuple):
+class GpuInfo(NamedTuple):
     """A GPU, or a MIG instance."""
 
     uuid: str
@@ -38,10 +38,10 @@ class Gpu(NamedTuple):
         return f"GPU {self.index}" + (f" MIG {self.mig_ids}" if self.mig_parent else "")
 
 
-def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[Gpu]:
+def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[GpuInfo]:
     """`faults` has, by UUID, what only a listener could know: Xids leave no trace in NVML."""
     driver_version = nvml.driver_version()
-    gpus = [Gpu(f"index-{index}", index, fault=LOST) for index in nvml.unreachable]
+    gpus = [GpuInfo(f"index-{index}", index, fault=LOST) for index in nvml.unreachable]
     for device in nvml.devices:
         instances = device.mig_instances()
         parts = [_describe(part) for part in ([device] if instances is None else instances)]
@@ -70,9 +70,9 @@ def devices_by_uuid(nvml: Nvml) -> dict[str, Device]:
     return {part.uuid: part for device in nvml.devices for part in device.mig_instances() or [device]}
 
 
-def _describe(device: Device) -> Gpu:
+def _describe(device: Device) -> GpuInfo:
     memory, (computing, drawing) = device.memory(), device.processes()
-    return Gpu(
+    return GpuInfo(
         device.uuid,
         device.index,
         device.name,

@@ -15,10 +15,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tachograph import procfs
+from tachograph.common.units import DAY
 from tachograph.gpus import pids, state
 from tachograph.gpus.grant import Grant, Portion, Request
-from tachograph.units import DAY
+from tachograph.system import procfs
 
 WAITING, CLAIMING, HELD = "waiting", "claiming", "held"
 
@@ -28,7 +28,7 @@ _SILENT_SECONDS = 10
 _LARGEST = 1 << 62
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     path: str
     uid: int
     name: str
@@ -57,7 +57,7 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class Claim:
+class Booking:
     """Our own file. Every process that inherits `lock` keeps it standing."""
 
     def __init__(self, request: Request, name: str, run_id: str) -> None:
@@ -138,7 +138,7 @@ class Claim:
             raise state.unwritable(error) from None
 
 
-def entries() -> list[Entry]:
+def entries() -> list[LedgerEntry]:
     """Those that stand, in order of arrival. The others are swept away where we may."""
     standing = []
     for path, fd, status in state.files(_SUFFIX):
@@ -161,7 +161,7 @@ def entries() -> list[Entry]:
 
 
 @lru_cache(maxsize=1024)  # a request reads them all at least twice, and few change
-def _last_entry(path: str, uid: int, tail: bytes) -> tuple[Entry | None, bool]:
+def _last_entry(path: str, uid: int, tail: bytes) -> tuple[LedgerEntry | None, bool]:
     """And whether its pids are another container's, so that we cannot tell if they live."""
     for line in reversed(tail.split(b"\n")):
         try:
@@ -174,7 +174,7 @@ def _last_entry(path: str, uid: int, tail: bytes) -> tuple[Entry | None, bool]:
     return None, False
 
 
-def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry:
+def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> LedgerEntry:
     grant, processes = Grant.from_json(content["grant"]), dict(content["processes"] if is_here else [])
     request = Request(*map(content["request"].get, ("count", "memory", "compute", "mps")))
     amounts = [request.memory, request.compute]
@@ -189,7 +189,7 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Entry
         and 0 <= content["arrived"] < _LARGEST
     ):
         raise ValueError("damaged")
-    return Entry(
+    return LedgerEntry(
         path,
         uid,
         state.plain(content["name"]),

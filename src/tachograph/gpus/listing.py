@@ -20,7 +20,7 @@ def listing() -> list[dict[str, Any]]:
     return [describe(gpu, entries) for gpu in gpus]
 
 
-def describe(gpu: inventory.Gpu, entries: list[ledger.Entry]) -> dict[str, Any]:
+def describe(gpu: inventory.GpuInfo, entries: list[ledger.LedgerEntry]) -> dict[str, Any]:
     held = occupancy.holdings(gpu, entries)
     room = occupancy.room(gpu, held)
     return {
@@ -64,6 +64,6 @@ def describe(gpu: inventory.Gpu, entries: list[ledger.Entry]) -> dict[str, Any]:
     }
 
 
-def _who(entry: ledger.Entry) -> dict[str, Any]:
+def _who(entry: ledger.LedgerEntry) -> dict[str, Any]:
     since = time.time() - (ledger.now() - entry.arrived)
     return {"user": entry.user, "name": entry.name, "run": entry.run, "since": round(since)}

@@ -11,12 +11,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from tachograph import procfs
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.gpus import ledger, state
-from tachograph.gpus.grant import Grant, NoRoom
-from tachograph.gpus.inventory import Gpu
+from tachograph.gpus.grant import GpusBusy, Grant
+from tachograph.gpus.inventory import GpuInfo
 from tachograph.gpus.visible import visible
+from tachograph.system import procfs
 
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 
@@ -33,14 +33,18 @@ def check_installed() -> None:
 
 
 def arrange(
-    grant: Grant, gpus: list[Gpu], is_asked: bool, env: Mapping[str, str], publish: Callable[[Grant], None]
+    grant: Grant,
+    gpus: list[GpuInfo],
+    is_asked: bool,
+    env: Mapping[str, str],
+    publish: Callable[[Grant], None],
 ) -> Grant:
     """Adds the daemon that the job should join, if any. Only when asked is one started."""
     ambient = env.get(PIPE_VARIABLE) or _DEFAULT_PIPE
     servers = _servers(ambient)
     is_taken = servers is not None and _serves_another_user(ambient, servers)
     if is_taken and is_asked:
-        raise NoRoom(f"MPS serves one user at a time, and {ambient} is serving another: leave out --mps")
+        raise GpusBusy(f"MPS serves one user at a time, and {ambient} is serving another: leave out --mps")
     if servers is not None and not is_taken and _offers(ambient, grant, gpus):
         grant = grant._replace(mps_pipe=ambient)
     elif not is_taken and (own := _own_folder(create=is_asked)) and (is_asked or grant.parts):
@@ -93,7 +97,7 @@ def _serves_another_user(pipe: str, servers: list[int]) -> bool:
     return owner != 0 or any(user != os.geteuid() for user in users)  # one that /proc hides is not ours
 
 
-def _offers(pipe: str, grant: Grant, gpus: list[Gpu]) -> bool:
+def _offers(pipe: str, grant: Grant, gpus: list[GpuInfo]) -> bool:
     """A daemon's clients see only the GPUs that it was started with. No command lists them."""
     try:
         offered = {gpu.uuid for gpu in visible(gpus, _daemons_environment(pipe))}

@@ -6,13 +6,13 @@ import os
 from collections.abc import Collection, Mapping
 
 from tachograph.gpus import ledger, pids
-from tachograph.gpus.ledger import Entry
+from tachograph.gpus.ledger import LedgerEntry
 
 
-def enclosing(entries: list[Entry]) -> list[Entry]:
+def enclosing(entries: list[LedgerEntry]) -> list[LedgerEntry]:
     """The shares of the jobs that this process is part of, innermost first."""
     owners = {process: entry for entry in entries if entry.portions for process in entry.processes.items()}
-    found: list[Entry] = []
+    found: list[LedgerEntry] = []
     while owners and (ancestor := pids.first_ancestor_among(os.getpid(), owners)):
         found.append(owners[ancestor])
         owners = {process: entry for process, entry in owners.items() if entry is not found[-1]}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tachograph.common.units import format_duration
 from tachograph.gpus import pids, variables
 from tachograph.gpus.grant import Grant
-from tachograph.units import format_duration
 
 _FRAMEWORKS = {variables.TORCH: "PyTorch 2.10+", variables.JAX: "JAX", variables.TENSORFLOW: "TensorFlow"}
 

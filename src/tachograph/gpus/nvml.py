@@ -32,7 +32,7 @@ class NoGpus(Exception):
     """There is no driver, or no device. Nothing is wrong."""
 
 
-class Reading(NamedTuple):
+class DeviceReading(NamedTuple):
     utilization: int | None
     memory_utilization: int | None
     memory_used: int | None
@@ -45,7 +45,7 @@ class Reading(NamedTuple):
     clock_reasons: int | None
 
 
-class Memory(NamedTuple):
+class DeviceMemory(NamedTuple):
     total: int
     used: int  # as nvidia-smi has it
     free: int
@@ -62,11 +62,11 @@ class Device:
         self.uuid: str = self._ask("GetUUID") or f"index-{index}"
         self.name: str | None = self._ask("GetName")
 
-    def read(self) -> Reading:
+    def read(self) -> DeviceReading:
         rates, memory = self._ask("GetUtilizationRates"), self.memory()
         reasons = self._ask("GetCurrentClocksEventReasons")
         power_limit, sm_clock_max = self._ceilings
-        return Reading(
+        return DeviceReading(
             utilization=rates and rates.gpu,
             memory_utilization=rates and rates.memory,
             memory_used=memory.used if memory else None,
@@ -83,12 +83,14 @@ class Device:
     def _ceilings(self) -> tuple[int | None, int | None]:
         return self._ask("GetEnforcedPowerLimit"), self._ask("GetMaxClockInfo", self._nvml.NVML_CLOCK_SM)
 
-    def memory(self) -> Memory | None:
+    def memory(self) -> DeviceMemory | None:
         memory = self._ask("GetMemoryInfo", self._nvml.nvmlMemory_v2) or self._ask("GetMemoryInfo")
         if memory is None or not memory.total:  # unified memory reports a total of 0
             return None
         # NVML's own `used` may include what the driver reserves.
-        return Memory(memory.total, memory.total - memory.free - getattr(memory, "reserved", 0), memory.free)
+        return DeviceMemory(
+            memory.total, memory.total - memory.free - getattr(memory, "reserved", 0), memory.free
+        )
 
     def memory_by_pid(self) -> dict[int, int | None] | None:
         """The pids may be the host's, even when asked from a container."""

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tachograph import procfs
 from tachograph.gpus import pids
 from tachograph.gpus.allocator import Room
 from tachograph.gpus.grant import Portion
-from tachograph.gpus.inventory import Gpu
-from tachograph.gpus.ledger import Entry
+from tachograph.gpus.inventory import GpuInfo
+from tachograph.gpus.ledger import LedgerEntry
+from tachograph.system import procfs
 
 
-class Holding(NamedTuple):
-    entry: Entry
+class GpuTenant(NamedTuple):
+    entry: LedgerEntry
     portion: Portion
     used: int | None
 
 
-def holdings(gpu: Gpu, entries: list[Entry]) -> list[Holding]:
+def holdings(gpu: GpuInfo, entries: list[LedgerEntry]) -> list[GpuTenant]:
     held = [(entry, portion) for entry in entries for portion in entry.portions if portion.uuid == gpu.uuid]
     by_pid = gpu.memory_by_pid
     if not held or by_pid is None or not pids.are_ours(by_pid):
-        return [Holding(entry, portion, None) for entry, portion in held]
+        return [GpuTenant(entry, portion, None) for entry, portion in held]
     owners = {process: entry.path for entry, _ in held for process in entry.processes.items()}
     sizes: dict[str, list[int | None]] = {}
     for pid, size in by_pid.items():
         if ancestor := pids.first_ancestor_among(pid, owners):
             sizes.setdefault(owners[ancestor], []).append(size)
-    return [Holding(entry, portion, _use(entry, sizes.get(entry.path, []), gpu)) for entry, portion in held]
+    return [GpuTenant(entry, portion, _use(entry, sizes.get(entry.path, []), gpu)) for entry, portion in held]
 
 
-def room(gpu: Gpu, held: list[Holding]) -> Room:
+def room(gpu: GpuInfo, held: list[GpuTenant]) -> Room:
     inside = sum(holding.used or 0 for holding in held)
     excess = sum(max(0, (holding.used or 0) - (holding.portion.memory or 0)) for holding in held)
     portions = tuple(holding.portion for holding in held)
@@ -41,7 +41,7 @@ def room(gpu: Gpu, held: list[Holding]) -> Room:
     return Room(gpu, portions, _outside(gpu, max(0, used - inside), held), excess)
 
 
-def _outside(gpu: Gpu, unexplained: int, held: list[Holding]) -> int:
+def _outside(gpu: GpuInfo, unexplained: int, held: list[GpuTenant]) -> int:
     """What has come since a share whose use is unknown was taken counts as that share's, up to its size."""
     unknown = [holding for holding in held if holding.used is None]
     booked = sum(holding.portion.memory or 0 for holding in unknown)
@@ -49,7 +49,7 @@ def _outside(gpu: Gpu, unexplained: int, held: list[Holding]) -> int:
     return max(unexplained - booked, min(unexplained, earlier))
 
 
-def _use(entry: Entry, sizes: list[int | None], gpu: Gpu) -> int | None:
+def _use(entry: LedgerEntry, sizes: list[int | None], gpu: GpuInfo) -> int | None:
     if None in sizes:
         return None
     if not sizes and gpu.memory_by_pid and not any(map(procfs.stat_of, entry.processes)):

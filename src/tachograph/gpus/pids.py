@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 
-from tachograph import procfs
+from tachograph.system import procfs
 
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 

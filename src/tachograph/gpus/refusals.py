@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MIB, counted, format_size, size_flag
 from tachograph.gpus import occupancy
 from tachograph.gpus.allocator import IDLE_BYTES, Room, choose, portion_of
 from tachograph.gpus.grant import Request
-from tachograph.gpus.inventory import Gpu
-from tachograph.gpus.ledger import Entry
+from tachograph.gpus.inventory import GpuInfo
+from tachograph.gpus.ledger import LedgerEntry
 from tachograph.gpus.visible import VARIABLE
-from tachograph.units import MIB, counted, format_size, size_flag
 
 
-def check_possible(request: Request, gpus: list[Gpu], allowed: list[Gpu], env: Mapping[str, str]) -> None:
+def check_possible(
+    request: Request, gpus: list[GpuInfo], allowed: list[GpuInfo], env: Mapping[str, str]
+) -> None:
     """Raises unless the request would fit once every other job had gone."""
     if sum(portion_of(gpu, request) is not None for gpu in allowed) >= request.count:
         return
@@ -34,7 +36,7 @@ def check_possible(request: Request, gpus: list[Gpu], allowed: list[Gpu], env: M
     raise TachoError(f"{request.label} can never fit here: {'; '.join(reasons)}. See `tacho gpus`.")
 
 
-def check_possible_inside(request: Request, allowed: list[Gpu], enclosing: list[Entry]) -> None:
+def check_possible_inside(request: Request, allowed: list[GpuInfo], enclosing: list[LedgerEntry]) -> None:
     """Raises if the jobs that are waiting for this run hold what it needs."""
     held = [portion for entry in enclosing for portion in entry.portions]
     rooms = [Room(gpu).after(held) for gpu in allowed]
@@ -45,7 +47,7 @@ def check_possible_inside(request: Request, allowed: list[Gpu], enclosing: list[
         )
 
 
-def who_holds_what(allowed: list[Gpu], entries: list[Entry], ahead: list[Entry]) -> str:
+def who_holds_what(allowed: list[GpuInfo], entries: list[LedgerEntry], ahead: list[LedgerEntry]) -> str:
     """Indented lines, each begun by a line break."""
     lines = []
     for gpu in allowed:

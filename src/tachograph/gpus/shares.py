@@ -13,13 +13,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import format_duration
 from tachograph.gpus import allocator, faults, inventory, ledger, mps, nesting, occupancy, refusals
-from tachograph.gpus.grant import Grant, NoRoom, Portion, Request
-from tachograph.gpus.ledger import CLAIMING, HELD, WAITING, Claim, Entry
+from tachograph.gpus.grant import GpusBusy, Grant, Portion, Request
+from tachograph.gpus.ledger import CLAIMING, HELD, WAITING, Booking, LedgerEntry
 from tachograph.gpus.nvml import NoGpus, Nvml
 from tachograph.gpus.visible import visible
-from tachograph.units import format_duration
 
 _POLL_SECONDS = 0.4
 _SETTLING_SECONDS = 2
@@ -29,7 +29,7 @@ _NOTHING = Grant(())
 class Share:
     """Held until `release`, or until this process and those given to `follow` have all ended."""
 
-    def __init__(self, claim: Claim, grant: Grant, nvml: Nvml, enclosing: Grant) -> None:
+    def __init__(self, claim: Booking, grant: Grant, nvml: Nvml, enclosing: Grant) -> None:
         self.grant = grant
         self.enclosing = enclosing  # of the job that this process is part of
         self.nvml = nvml
@@ -56,14 +56,14 @@ def take(
     env: Mapping[str, str],
     on_queued: Callable[[str], None] = lambda why: None,
     pause: Callable[[float], None] = time.sleep,
-    claim: Claim | None = None,
+    claim: Booking | None = None,
     is_attached: bool = False,
 ) -> Share:
     """Raises NoRoom where waiting could help. `env` is the job's. `pause` may raise, to end a wait.
 
     `is_attached` says that the caller waits for the job, so a share that the caller holds will not come free.
     """
-    claim = claim or Claim(request, name, run_id)
+    claim = claim or Booking(request, name, run_id)
     try:
         try:
             nvml = Nvml()
@@ -83,7 +83,7 @@ def take(
 
 class _Taker:
     def __init__(
-        self, request: Request, claim: Claim, nvml: Nvml, env: Mapping[str, str], is_attached: bool
+        self, request: Request, claim: Booking, nvml: Nvml, env: Mapping[str, str], is_attached: bool
     ) -> None:
         self._request = request
         self._claim = claim
@@ -109,7 +109,7 @@ class _Taker:
             elif waited >= (request.wait or 0):
                 after = f" after {format_duration(waited)}" if request.wait else ""
                 advice = "" if request.wait else "\nQueue for it with --wait 2h, or ask for less."
-                raise NoRoom(f"no room for {request.label}{after}:{self._obstacles()}{advice}")
+                raise GpusBusy(f"no room for {request.label}{after}:{self._obstacles()}{advice}")
             else:
                 if not is_queued:
                     is_queued = True
@@ -119,7 +119,7 @@ class _Taker:
             with suppress(OSError):
                 self._claim.refresh()
 
-    def enclosing(self) -> list[Entry]:
+    def enclosing(self) -> list[LedgerEntry]:
         return nesting.enclosing(self._others)
 
     def _look(self) -> None:
@@ -132,10 +132,10 @@ class _Taker:
     def _read_ledger(self) -> None:
         self._others = [entry for entry in ledger.entries() if entry.path != self._claim.path]
 
-    def _room(self, gpu: inventory.Gpu) -> allocator.Room:
+    def _room(self, gpu: inventory.GpuInfo) -> allocator.Room:
         return occupancy.room(gpu, occupancy.holdings(gpu, self._others))
 
-    def _ahead(self) -> list[Entry]:
+    def _ahead(self) -> list[LedgerEntry]:
         return [each for each in self._others if each.stage == WAITING and each.arrived < self._claim.arrived]
 
     def _choose(self) -> tuple[Portion, ...] | None:
@@ -152,7 +152,7 @@ class _Taker:
         self._read_ledger()
         return not self._mps_rival() and all(self._room(gpus[each.uuid]).holds(each) for each in portions)
 
-    def _mps_rival(self) -> Entry | None:
+    def _mps_rival(self) -> LedgerEntry | None:
         """MPS serves one user at a time, and would leave our job hanging."""
         rivals = (
             entry

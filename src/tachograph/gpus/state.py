@@ -11,7 +11,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 VARIABLE = "TACHO_GPU_STATE"
 

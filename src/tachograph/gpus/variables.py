@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tachograph.common.units import MIB
 from tachograph.gpus import visible
 from tachograph.gpus.grant import Grant, framework_pool
 from tachograph.gpus.mps import PIPE_VARIABLE
-from tachograph.units import MIB
 
 MPS_MEMORY, MPS_COMPUTE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 # PyTorch before 2.10 fails on this option in PYTORCH_CUDA_ALLOC_CONF, and ignores the newer variable.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tachograph.errors import TachoError
-from tachograph.gpus.inventory import Gpu
+from tachograph.common.errors import TachoError
+from tachograph.gpus.inventory import GpuInfo
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
-def visible(gpus: list[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+def visible(gpus: list[GpuInfo], env: Mapping[str, str]) -> list[GpuInfo]:
     """As CUDA reads it: the list ends at the first word that names nothing."""
     if VARIABLE not in env:
         return gpus
@@ -36,7 +36,7 @@ def visible(gpus: list[Gpu], env: Mapping[str, str]) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.uuid in named]
 
 
-def _by_uuid(gpus: list[Gpu], word: str) -> list[Gpu]:
+def _by_uuid(gpus: list[GpuInfo], word: str) -> list[GpuInfo]:
     """A prefix must name one GPU, which brings its MIG instances, or one instance."""
     if not word.startswith(("GPU-", "MIG-")):
         return []

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import format_duration, format_size, parse_duration
 from tachograph.gpus import pids
 from tachograph.gpus.grant import Grant
-from tachograph.units import format_duration, format_size, parse_duration
 
 GRACE_SECONDS = 10.0
 

@@ -9,8 +9,9 @@ import struct
 import sys
 from typing import NamedTuple, TypeVar
 
-from . import layout, proc
-from .model import OMITTED, Allocation, Frame, Note, Site
+from tachograph.heap import layout, proc
+from tachograph.heap.model import Allocation, Note, Site
+from tachograph.record.frames import OMITTED, Frame
 
 _T = TypeVar("_T")
 _HEADER, _SITE, _STACK, _SAMPLE, _FRAME = map(
@@ -64,7 +65,7 @@ class Counters(NamedTuple):
     newest_sample: int
 
 
-class Origin(NamedTuple):
+class SiteOrigin(NamedTuple):
     stack: tuple[Frame, ...]
     library: str | None
     arena: bool
@@ -152,7 +153,7 @@ class HeapFile:
         slots.sort(key=held.__getitem__, reverse=True)
         return {slot: Counters._make(_SITE.unpack_from(table, slot * _SITE.size)) for slot in slots[:limit]}
 
-    def origin(self, slot: int, serial: int) -> Origin | None:
+    def origin(self, slot: int, serial: int) -> SiteOrigin | None:
         """None if the slot has passed to another site since its counters were read."""
         at = layout.STACKS_AT + slot * _STACK.size
         library_at, window_id, kind, size_class, depth, *ids, _ = _STACK.unpack(self._read(at, _STACK.size))
@@ -168,7 +169,7 @@ class HeapFile:
         library = sys.intern(self._text(library_at).removesuffix(" (deleted)")) if library_at else None
         arena = kind == layout.KIND_LIBRARY_MAPPING and not (library or "").startswith(_MAPS_ON_REQUEST)
         is_reused = kind == layout.KIND_REUSED
-        return Origin(_shared(tuple(stack)), library, arena, size_class == 0, window_id, is_reused)
+        return SiteOrigin(_shared(tuple(stack)), library, arena, size_class == 0, window_id, is_reused)
 
     def newest(self, counters: Counters) -> Allocation | None:
         if not counters.newest_sample:

@@ -5,15 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-
-class Frame(NamedTuple):
-    file: str
-    line: int | None
-    function: str
-
-
-# Stands in a deep stack where frames were left out.
-OMITTED = Frame("", None, "…")
+from tachograph.record.frames import Frame
 
 
 class Allocation(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from tachograph import procfs
+from tachograph.system import procfs
 
 # Local, and able to overwrite a preallocated block in place. A copy-on-write file system (btrfs, ZFS) needs
 # free space for that, so on a full disk a store to the mapping would kill the job.

@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-from . import layout, places
+from tachograph.heap import layout, places
 
 FOLDER_VARIABLE = "TACHO_HEAP_DIR"
 _KEEP_SECONDS = 24 * 3600
@@ -147,7 +147,7 @@ def _abandoned(folder: str) -> bool:
         idle = time.time() - max(os.lstat(path).st_mtime for path in [folder, *paths])
         if idle < _KEEP_SECONDS or os.path.exists(f"/proc/{maker}"):
             return False
-        from .file import HeapFile
+        from tachograph.heap.file import HeapFile
 
         for path in paths:
             with HeapFile(path) as file:

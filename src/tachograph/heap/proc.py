@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from tachograph import procfs
+from tachograph.system import procfs
 
 _PENDING_SIGNALS = re.compile(rb"\nS(?:ig|hd)Pnd:\t(\w+)")
 _SIGKILL_BIT = 1 << 8

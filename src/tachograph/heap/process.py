@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from . import proc
-from .file import Counters, Header, HeapFile, Origin
-from .model import Allocation, ProcessHeap, Site, merge
-from .residency import Pagemap, Presence
+from tachograph.heap import proc
+from tachograph.heap.file import Counters, Header, HeapFile, SiteOrigin
+from tachograph.heap.model import Allocation, ProcessHeap, Site, merge
+from tachograph.heap.residency import Pagemap, Presence
 
 _MIB = 1 << 20
 _BLOCKS_PER_PROBE = 8
 _READS_PER_PROBE = 32
 
 
-class _Slot:
+class _SiteState:
     __slots__ = ("counters", "newest", "origin", "presence", "probed_at", "stale")
 
-    def __init__(self, origin: Origin, counters: Counters) -> None:
+    def __init__(self, origin: SiteOrigin, counters: Counters) -> None:
         self.origin = origin
         self.counters = counters
         self.newest: Allocation | None = None
@@ -28,12 +28,12 @@ class _Slot:
         return not self.origin.small_blocks and self.counters.live_bytes >= _MIB
 
 
-class Process:
+class ProcessHeapReader:
     def __init__(self, pid: int, start_time: int, header: Header) -> None:
         self.pid, self.start_time = pid, start_time
         self.created = header.created
         self._header: Header | None = None
-        self._slots: dict[int, _Slot] = {}
+        self._slots: dict[int, _SiteState] = {}
         self._round = 0
         self._resident = 0
         self._anonymous = 0
@@ -50,7 +50,7 @@ class Process:
                 origin = file.origin(index, counters.serial)
                 if origin is None:
                     continue
-                slot = _Slot(origin, counters)
+                slot = _SiteState(origin, counters)
                 slot.newest = file.newest(counters)
             elif slot.counters != counters:
                 slot.counters, slot.newest, slot.stale = counters, file.newest(counters), True

@@ -6,9 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tachograph.procfs import PAGE
-
-from .file import Block
+from tachograph.heap.file import Block
+from tachograph.system.procfs import PAGE
 
 _RUN = 32  # pages in one read
 _GOLDEN = 0.6180339887498949

@@ -5,9 +5,9 @@ This is done from outside, because mallinfo takes the job's locks while it walks
 
 from __future__ import annotations
 
-from . import layout, proc
-from .file import Block, Damaged, HeapFile, path_of
-from .residency import Pagemap
+from tachograph.heap import layout, proc
+from tachograph.heap.file import Block, Damaged, HeapFile, path_of
+from tachograph.heap.residency import Pagemap
 
 _THREAD_HEAP = 64 << 20  # the size and alignment of the heaps that glibc makes for threads
 _READS = 512

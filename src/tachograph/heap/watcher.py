@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 
-from . import layout, proc
-from .file import Damaged, HeapFile, identity
-from .model import Note, ProcessHeap
-from .process import Process
+from tachograph.heap import layout, proc
+from tachograph.heap.file import Damaged, HeapFile, identity
+from tachograph.heap.model import Note, ProcessHeap
+from tachograph.heap.process import ProcessHeapReader
 
 _DAMAGED = Note("damaged", "The sampler's file is damaged.")
 
@@ -25,7 +25,7 @@ class HeapWatcher:
     ) -> None:
         self._folder = os.fspath(folder)
         self._min_bytes, self._max_sites, self._probes = max(1, min_bytes), max_sites, probes
-        self._processes: dict[str, Process] = {}
+        self._processes: dict[str, ProcessHeapReader] = {}
         self._replaced: dict[str, int] = {}
         self._busy = 0
 
@@ -88,7 +88,7 @@ class HeapWatcher:
                     return None, not running()
                 process = self._processes.get(name)
                 if process is None or process.created != header.created:
-                    process = self._processes[name] = Process(pid, start_time, header)
+                    process = self._processes[name] = ProcessHeapReader(pid, start_time, header)
                 process.refresh(file, header, self._min_bytes, self._max_sites)
                 if alive:
                     self._busy += process.measure(file, header, probes)

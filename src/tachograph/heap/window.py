@@ -7,9 +7,9 @@ import struct
 import time
 from typing import NamedTuple
 
-from . import layout
-from .file import Damaged, Header, HeapFile, path_of
-from .model import Note, Site, merge
+from tachograph.heap import layout
+from tachograph.heap.file import Damaged, Header, HeapFile, path_of
+from tachograph.heap.model import Note, Site, merge
 
 _BYTES_PER_SAMPLE = 16 << 10
 # The window is a lease that has to be renewed, so it closes by itself if its owner is killed.

@@ -7,13 +7,13 @@ import os
 import re
 from dataclasses import replace
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import KIB, format_size
 from tachograph.job import file_nodes
 from tachograph.job.file_keys import JOB, NO_COMMAND
-from tachograph.job.file_nodes import Node
-from tachograph.job.file_syntax import Mistake
+from tachograph.job.file_nodes import YamlNode
+from tachograph.job.file_syntax import ValidationError
 from tachograph.job.spec import Job
-from tachograph.units import KIB, format_size
 
 _MOST_BYTES = 256 * KIB
 
@@ -27,7 +27,7 @@ def load(path: str, command: list[str] | None = None) -> Job:
             raise TachoError(f"{name} is empty: a job file needs at least `command: python train.py`")
         job: Job = JOB.read(root, "")
         job = _anchored(job, root, _folder_of(path))
-    except Mistake as mistake:
+    except ValidationError as mistake:
         raise TachoError(f"{name}:{mistake.line}: {mistake}") from None
     if not command and job.command == NO_COMMAND:
         raise TachoError(f"{name} has no command: add `command: python train.py`, or give one after `--`")
@@ -50,7 +50,7 @@ def _text_of(path: str, name: str) -> str:
     try:
         text = data.decode(json.detect_encoding(data))  # YAML tells encodings apart as JSON does
     except UnicodeDecodeError as error:
-        raise Mistake(
+        raise ValidationError(
             data.count(b"\n", 0, error.start) + 1, "this is not UTF-8: save the file as that"
         ) from None
     return re.sub("\r\n?", "\n", text)
@@ -63,7 +63,7 @@ def _folder_of(path: str) -> str:
     return folder if is_file else os.getcwd()
 
 
-def _anchored(job: Job, root: Node, folder: str) -> Job:
+def _anchored(job: Job, root: YamlNode, folder: str) -> Job:
     """With the paths that the file gives made relative to it."""
 
     def whole(path: str) -> str:

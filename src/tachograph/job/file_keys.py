@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tachograph.job.file_kinds import Command, Key, Names, Scalar, Schema, Section, Several
+from tachograph.job.file_kinds import Command, Key, KeyGroup, Names, Scalar, Schema, Several
 from tachograph.job.kubernetes import Kubernetes
 from tachograph.job.resources import Resources
 from tachograph.job.spec import Job, Plugins
@@ -90,7 +90,9 @@ _KUBERNETES = {
     "runAsUser": Key(_WHOLE, "The uid that the job runs as."),
     "fsGroup": Key(_WHOLE, "The group that owns the pods' volumes."),
     "nodeSelector": Key(Names(_TEXT), "Labels that a node must have."),
-    "tolerations": Key(Several(Section(_toleration, _TOLERATION)), "Tolerations, as Kubernetes spells them."),
+    "tolerations": Key(
+        Several(KeyGroup(_toleration, _TOLERATION)), "Tolerations, as Kubernetes spells them."
+    ),
     "volumes": Key(Several(_TEXT), "Volume claims to mount, as CLAIM:/PATH_INSIDE[:ro]."),
     "secrets": Key(Several(_TEXT), "Secrets, as NAME for variables or NAME:/PATH_INSIDE for files."),
     "imagePullSecrets": Key(Several(_TEXT), "Secrets that let the image be pulled."),
@@ -126,13 +128,13 @@ _JOB = {
         "Paths in the working folder that come back from another machine.",
         ("artifacts",),
     ),
-    "resources": Key(Section(Resources, _RESOURCES), "What each node of the job gets.", ("limits",)),
+    "resources": Key(KeyGroup(Resources, _RESOURCES), "What each node of the job gets.", ("limits",)),
     "mps": Key(_SWITCH, "Have NVIDIA MPS enforce the GPU share. Off by default."),
-    "plugins": Key(Section(Plugins, _PLUGINS), "What is measured and published."),
+    "plugins": Key(KeyGroup(Plugins, _PLUGINS), "What is measured and published."),
     "record": Key(_SWITCH, "If false, every plugin is off, and only output, status and GPU shares are kept."),
-    "kubernetes": Key(Section(Kubernetes, _KUBERNETES), "What only a Kubernetes target uses.", ("k8s",)),
+    "kubernetes": Key(KeyGroup(Kubernetes, _KUBERNETES), "What only a Kubernetes target uses.", ("k8s",)),
 }
-JOB = Section(_job, _JOB, spare="x-")
+JOB = KeyGroup(_job, _JOB, spare="x-")
 
 
 def schema() -> Schema:

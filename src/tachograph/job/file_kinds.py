@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, NamedTuple, Protocol
 
-from tachograph.errors import TachoError
-from tachograph.job.file_nodes import Node
-from tachograph.job.file_syntax import Mistake
+from tachograph.common.errors import TachoError
+from tachograph.job.file_nodes import YamlNode
+from tachograph.job.file_syntax import ValidationError
 
 Schema = dict[str, Any]
 
 
 class Kind(Protocol):
-    def read(self, node: Node, name: str) -> Any: ...
+    def read(self, node: YamlNode, name: str) -> Any: ...
 
     def schema(self) -> Schema: ...
 
@@ -29,7 +29,7 @@ class Scalar:
     pattern: str | None = None  # in the syntax that Python and JSON Schema share
     convert: Callable[[str], Any] = str
 
-    def read(self, node: Node, name: str) -> Any:
+    def read(self, node: YamlNode, name: str) -> Any:
         if node.text is None or (self.pattern and not re.fullmatch(self.pattern, node.text, re.ASCII)):
             raise _wrong(node, name, self.wanted)
         with _at(node.line):
@@ -45,9 +45,9 @@ class Several:
 
     item: Kind
 
-    def read(self, node: Node, name: str) -> Any:
+    def read(self, node: YamlNode, name: str) -> Any:
         if node.is_plain and re.search(r", |^-\S", node.text or ""):
-            raise Mistake(
+            raise ValidationError(
                 node.line,
                 f"{name} could be one item or several: write a list, as `[a, b]` or with `- ` before each, "
                 "or put the one in quotes",
@@ -55,7 +55,7 @@ class Several:
         items = [node] if node.items is None else node.items
         for item in items:
             if item.is_null:
-                raise Mistake(item.line, f"an item of {name} is empty: fill it in, or take it out")
+                raise ValidationError(item.line, f"an item of {name} is empty: fill it in, or take it out")
         return tuple(self.item.read(item, name if item is node else f"an item of {name}") for item in items)
 
     def schema(self) -> Schema:
@@ -66,18 +66,18 @@ class Several:
 class Command:
     word: Scalar
 
-    def read(self, node: Node, name: str) -> Any:
+    def read(self, node: YamlNode, name: str) -> Any:
         if node.items is None:
             return self.word.read(node, name)
         words = [self.word.read(item, f"a word of {name}") for item in node.items]
         for item in node.items:
             if item.is_plain and not item.text:
-                raise Mistake(item.line, f'a word of {name} is empty: take it out, or write ""')
+                raise ValidationError(item.line, f'a word of {name} is empty: take it out, or write ""')
         gaps = [right.span[0] - left.span[1] for left, right in zip(node.items, node.items[1:])]
         for left, right, gap in zip(node.items, node.items[1:], gaps):
             if gap == 1 and max(gaps) > 1 and _look_like_one(left, right):
                 joined = f"{left.text},{right.text}"
-                raise Mistake(
+                raise ValidationError(
                     left.line,
                     f'{joined} could be one word or two: write "{joined}", or a space after the comma',
                 )
@@ -96,7 +96,7 @@ class Names:
     value: Scalar
     check: Callable[[str, str], object] = lambda key, value: None
 
-    def read(self, node: Node, name: str) -> Any:
+    def read(self, node: YamlNode, name: str) -> Any:
         if node.entries is None:
             raise _wrong(node, name, "a mapping, with a `NAME: value` to each line")
         found = {}
@@ -117,14 +117,14 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Section:
+class KeyGroup:
     """A mapping with fixed keys, which `build` takes in snake case. One with no value is left out."""
 
     build: Callable[..., Any]
     keys: Mapping[str, Key]
     spare: str | None = None  # the prefix of keys that are ignored
 
-    def read(self, node: Node, name: str) -> Any:
+    def read(self, node: YamlNode, name: str) -> Any:
         if node.entries is None:
             raise _wrong(
                 node, name or "a job file", f"a mapping, with keys such as `{next(iter(self.keys))}: …`"
@@ -134,7 +134,9 @@ class Section:
             if self.spare and key.startswith(self.spare):
                 continue
             if key not in self.keys:
-                raise Mistake(line, f"{key!r} is not a key{name and ' of '}{name}: {self._likely(key)}")
+                raise ValidationError(
+                    line, f"{key!r} is not a key{name and ' of '}{name}: {self._likely(key)}"
+                )
             if not value.is_null:
                 field = re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
                 fields[field] = self.keys[key].kind.read(value, f"{name}.{key}" if name else key)
@@ -153,7 +155,7 @@ class Section:
     def _likely(self, typed: str) -> str:
         fixes: dict[str, str] = {}
         for name, key in self.keys.items():
-            if isinstance(key.kind, Section):
+            if isinstance(key.kind, KeyGroup):
                 for inner, its in key.kind.keys.items():
                     fix = f"write `{inner}`, indented under `{name}:`"
                     fixes |= dict.fromkeys((inner.lower(), *its.elsewhere), fix)
@@ -163,7 +165,7 @@ class Section:
         return fixes[close[0]] if close else f"check its indentation, or use one of {', '.join(self.keys)}"
 
 
-def _look_like_one(left: Node, right: Node) -> bool:
+def _look_like_one(left: YamlNode, right: YamlNode) -> bool:
     """As in [train, --gpus, 0,1] or [train, --sets=dev,test]."""
     is_split = re.fullmatch(r".*\d,\d.*|.*=.*,[^-=][^=]*", f"{left.text},{right.text}")
     return left.is_plain and right.is_plain and bool(is_split)
@@ -175,14 +177,14 @@ def _or_null(schema: Schema) -> Schema:
     return schema | {"type": [*([schema["type"]] if schema["type"] == "object" else schema["type"]), "null"]}
 
 
-def _wrong(node: Node, name: str, wanted: str) -> Mistake:
+def _wrong(node: YamlNode, name: str, wanted: str) -> ValidationError:
     if node.text is not None:
         found = repr(node.text if len(node.text) <= 60 else node.text[:60] + "…")
     else:
         found = "a mapping" if node.items is None else "a list"
     quote = wanted == "text"
     fix = "put it in quotes, as YAML gives `: `, [ and { a meaning" if quote else f"write {wanted}"
-    return Mistake(node.line, f"{name} is {found}{', not text' if quote else ''}: {fix}")
+    return ValidationError(node.line, f"{name} is {found}{', not text' if quote else ''}: {fix}")
 
 
 @contextmanager
@@ -190,4 +192,4 @@ def _at(line: int) -> Iterator[None]:
     try:
         yield
     except TachoError as error:
-        raise Mistake(line, str(error)) from None
+        raise ValidationError(line, str(error)) from None

@@ -12,7 +12,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 
-class Mistake(Exception):
+class ValidationError(Exception):
     def __init__(self, line: int, text: str) -> None:
         super().__init__(text)
         self.line = line
@@ -25,11 +25,15 @@ def events_in(text: str) -> Iterator[Any]:
         yield from yaml.parse(text)
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise Mistake(line, f"there is a control character, U+{error.character:04X}: take it out") from None
+        raise ValidationError(
+            line, f"there is a control character, U+{error.character:04X}: take it out"
+        ) from None
     except MarkedYAMLError as error:
         raise _explained(error, text) from None
     except (AssertionError, ValueError, OverflowError) as error:  # an unknown %YAML, or a \U past Unicode
-        raise Mistake(1, f"this is not YAML 1.2 ({error}): check its directives and escapes") from None
+        raise ValidationError(
+            1, f"this is not YAML 1.2 ({error}): check its directives and escapes"
+        ) from None
 
 
 class _TabScanner(Scanner):
@@ -47,7 +51,7 @@ class _TabScanner(Scanner):
             super().scan_to_next_token()
 
 
-def _explained(error: MarkedYAMLError, text: str) -> Mistake:
+def _explained(error: MarkedYAMLError, text: str) -> ValidationError:
     mark, problem, context = error.problem_mark, error.problem or "", error.context or ""
     typed = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
     line = mark.line + 1
@@ -73,4 +77,4 @@ def _explained(error: MarkedYAMLError, text: str) -> Mistake:
         fix = "indent the line like its neighbours, and put quotes around a whole value or none of it"
     else:
         fix = "put the value in quotes"
-    return Mistake(line, f"this is not YAML ({problem}): {fix}")
+    return ValidationError(line, f"this is not YAML ({problem}): {fix}")

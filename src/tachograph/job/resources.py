@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MIB, TIB, format_size, parse_size
 from tachograph.job.values import expect
-from tachograph.units import MIB, TIB, format_size, parse_size
 
 _MOST_BYTES = 1024 * TIB
 _MOST_GPUS = 64

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.job import values
 from tachograph.job.kubernetes import Kubernetes
 from tachograph.job.resources import Resources as Resources

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from numbers import Real
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 
 def expect(wanted: str, kinds: type | tuple[type, ...], **given: object) -> None:

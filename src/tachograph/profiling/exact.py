@@ -14,18 +14,18 @@ from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
-from tachograph import procfs
-from tachograph.errors import TachoError
-from tachograph.heap import model
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB, MINUTE, format_duration, format_size
 from tachograph.profiling import tracing
 from tachograph.profiling.frames import LiveFrames
 from tachograph.profiling.memray_attach import Memray
 from tachograph.profiling.model import Part, Profile
 from tachograph.profiling.selection import Selection, listing, running_python
 from tachograph.record import machine
-from tachograph.record.heap import Frame, Holding
+from tachograph.record.frames import Frame
+from tachograph.record.heap import Holding
 from tachograph.record.run import ProcessInfo
-from tachograph.units import GIB, MINUTE, format_duration, format_size
+from tachograph.system import procfs
 
 _CAPTURE_NAME = "tacho-exact.memray"
 _DISK_NEEDED = GIB
@@ -140,8 +140,8 @@ def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> l
     frames = LiveFrames(process.pid, process.start_ticks)
 
     def frame(file: str, line: int, function: str, is_native: bool) -> Frame:
-        raw = model.Frame(file, line or None, function)
-        return Frame(*raw) if is_native else frames.describe(raw)
+        raw = Frame(file, line or None, function)
+        return raw if is_native else frames.describe(raw)
 
     return [
         Holding(process.pid, tuple(frame(*raw) for raw in stack), None, False, size, size)

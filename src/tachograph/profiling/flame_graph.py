@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tachograph.profiling.html_page import html_page
 from tachograph.profiling.model import Profile, native_name
 from tachograph.profiling.table import place_of
-from tachograph.record.heap import Frame, Holding
+from tachograph.record.frames import Frame
+from tachograph.record.heap import Holding
 
 _MOST_LINES = 100
 

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from tachograph import procfs
-from tachograph.errors import TachoError
-from tachograph.recorder import py_spy
+from tachograph.common.errors import TachoError
+from tachograph.system import procfs, py_spy
 
 _AT_EXECFN = 31
 _DECIDING_IMPORTS = (

@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MIB, format_duration
 from tachograph.diagnosis.heap import Held
-from tachograph.errors import TachoError
 from tachograph.heap import window
 from tachograph.heap.model import Note, ProcessHeap, Site
 from tachograph.heap.retention import allocator_retention
@@ -17,7 +18,6 @@ from tachograph.profiling.recorded import heap_folder_of, recorded_part, require
 from tachograph.profiling.selection import Chosen, Selection, listing
 from tachograph.record.heap import Holding
 from tachograph.record.tables import JobTotals, Process
-from tachograph.units import MIB, format_duration
 
 _WORTH_EXPLAINING = 64 * MIB
 

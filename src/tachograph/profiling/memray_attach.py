@@ -17,13 +17,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tachograph import procfs
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import MIB, format_size
 from tachograph.profiling import tracing
 from tachograph.profiling.interpreter import Interpreter, interpreter_of
-from tachograph.recorder import cgroups
-from tachograph.recorder.cgroup_reader import CgroupReader
-from tachograph.units import MIB, format_size
+from tachograph.system import cgroups, procfs
+from tachograph.system.cgroup_reader import CgroupReader
 
 _MEMORY_NEEDED, _PIDS_NEEDED = 64 * MIB, 4
 _WAKING_SECONDS, _ATTACHING_SECONDS, _RELEASING_SECONDS = 3, 45, 30

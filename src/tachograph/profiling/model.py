@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis.lines import lines_of
 from tachograph.diagnosis.verdict import Line
 from tachograph.record.heap import Holding
-from tachograph.units import format_duration, format_size
 
 View = Literal["now", "peak", "end", "moment", "growth", "allocated", "leaks"]
 

@@ -6,20 +6,21 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import format_duration
 from tachograph.profiling import stacks
 from tachograph.profiling.exact import exact_profile
 from tachograph.profiling.live import current_profile, window_profile
 from tachograph.profiling.model import Account, Part, Profile
 from tachograph.profiling.recorded import recorded_profile
 from tachograph.profiling.selection import Selection, select
-from tachograph.record.heap import Frame, Holding
+from tachograph.record.frames import Frame
+from tachograph.record.heap import Holding
 from tachograph.targets import runs
-from tachograph.units import format_duration
 
 
 @dataclass(frozen=True)
-class Which:
+class ProcessQuery:
     """The processes meant: all of the run's, unless narrowed."""
 
     run: str | None
@@ -32,7 +33,7 @@ class Which:
 
 
 @dataclass(frozen=True)
-class Window:
+class WatchOptions:
     """How to watch live processes."""
 
     seconds: float = 10.0
@@ -42,7 +43,9 @@ class Window:
 
 
 def take_profile(
-    which: Which, window: Window | None = None, announce: Callable[[str], None] = lambda text: None
+    which: ProcessQuery,
+    window: WatchOptions | None = None,
+    announce: Callable[[str], None] = lambda text: None,
 ) -> Profile:
     """With no window, what is held now, or at the peak of a run that has ended."""
     selection = which.select()
@@ -61,7 +64,7 @@ def take_profile(
     return window_profile(selection, window.seconds, window.leaks, lambda: announce(f"watching for {length}"))
 
 
-def take_stacks(which: Which) -> list[stacks.Dump]:
+def take_stacks(which: ProcessQuery) -> list[stacks.Dump]:
     selection = which.select()
     if _is_on_a_target(selection):
         return [_dump(fields) for answer in _ask(selection, which, kind="stacks") for fields in answer]
@@ -72,7 +75,7 @@ def _is_on_a_target(selection: Selection) -> bool:
     return bool(selection.elsewhere and not selection.live and selection.run and selection.run.placements())
 
 
-def _ask(selection: Selection, which: Which, **request: Any) -> list[Any]:
+def _ask(selection: Selection, which: ProcessQuery, **request: Any) -> list[Any]:
     assert selection.run
     nodes = selection.elsewhere
     node = nodes[0] if len(nodes) == 1 else which.node

@@ -5,7 +5,8 @@ from __future__ import annotations
 import gzip
 
 from tachograph.profiling.model import Profile, native_name
-from tachograph.record.heap import Frame, Holding
+from tachograph.record.frames import Frame
+from tachograph.record.heap import Holding
 
 
 class _Numbering(dict[object, int]):

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, Union
 
+from tachograph.common.errors import TachoError
+from tachograph.common.units import HOUR, MIB, counted, format_duration, format_size
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.heap import Held
 from tachograph.diagnosis.kills import oom_kills
 from tachograph.diagnosis.lines import lines_of, place_of
-from tachograph.errors import TachoError
 from tachograph.profiling.model import Account, Part, Profile, View
 from tachograph.profiling.selection import Chosen, Selection
 from tachograph.record.heap import NOTHING_HELD, HeapState
 from tachograph.record.tables import Process
-from tachograph.units import HOUR, MIB, counted, format_duration, format_size
 
 # A number is seconds into the run.
 Moment = Union[Literal["peak", "end"], float]
@@ -88,7 +88,7 @@ def require_heap(selection: Selection) -> None:
 
 
 def heap_folder_of(group: Chosen) -> str | None:
-    return (group.evidence.recording.first("start") or {}).get("heap_folder")
+    return group.evidence.recording.heap_folder
 
 
 def heap_notes(selection: Selection) -> list[str]:

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tachograph import procfs
+from tachograph.common.errors import TachoError
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.gpus import is_queued
-from tachograph.errors import TachoError
 from tachograph.record import store
-from tachograph.record.run import ProcessInfo, Recording, Run
-from tachograph.recorder import py_spy
-from tachograph.recorder.probes.roles import role_of, script_of
+from tachograph.record.run import ProcessInfo, Recording, StoredRun
+from tachograph.recorder.sampler.probes.roles import role_of, script_of
+from tachograph.system import procfs, py_spy
 from tachograph.targets.runs import recordings_of
 
 _MOST_LISTED = 12
@@ -41,7 +40,7 @@ class Chosen(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    run: Run | None
+    run: StoredRun | None
     groups: list[Chosen]
     is_whole_job: bool = False
     stranger: ProcessInfo | None = None  # a live process that belongs to no run
@@ -188,7 +187,7 @@ def _describe(pid: int) -> ProcessInfo | None:
     return ProcessInfo(-1, pid, None, stat.name, 0, stat.start_ticks, role, script_of(arguments))
 
 
-def _run_of(process: ProcessInfo) -> Run | None:
+def _run_of(process: ProcessInfo) -> StoredRun | None:
     for run in reversed(store.all_runs()):
         with suppress(TachoError, OSError):
             for recording in run.recordings():

@@ -6,16 +6,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tachograph.errors import TachoError
-from tachograph.heap import model
+from tachograph.common.errors import TachoError
+from tachograph.common.units import format_duration
 from tachograph.profiling import tracing
 from tachograph.profiling.frames import LiveFrames
 from tachograph.profiling.selection import Selection, listing, running_python
 from tachograph.record import machine
-from tachograph.record.heap import Frame
+from tachograph.record.frames import Frame
 from tachograph.record.run import ProcessInfo
-from tachograph.recorder import py_spy
-from tachograph.units import format_duration
+from tachograph.system import py_spy
 
 _DUMP_SECONDS = 10
 _ATTEMPTS = 3  # a process that is not paused can change under the reader
@@ -92,16 +91,16 @@ def _recorded(selection: Selection, only_on: list[str] | None = None) -> list[Du
             latest = {event["id"]: event for event in group.evidence.events("stacks")}
             for process in group.processes:
                 if event := latest.get(process.id):
-                    threads = _threads(event["threads"], lambda frame: Frame(*frame))
+                    threads = _threads(event["threads"], lambda frame: frame)
                     dumps.append(
                         Dump(group.evidence.node, process.pid, process.label, event["time"], threads)
                     )
     return dumps
 
 
-def _threads(threads: list[py_spy.Thread], describe: Callable[[model.Frame], Frame]) -> list[Thread]:
+def _threads(threads: list[py_spy.Thread], describe: Callable[[Frame], Frame]) -> list[Thread]:
     return [
-        Thread(thread["name"], tuple(describe(model.Frame(*frame[:3])) for frame in thread["frames"]))
+        Thread(thread["name"], tuple(describe(Frame(*frame[:3])) for frame in thread["frames"]))
         for thread in threads
     ]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 
+from tachograph.common.units import counted, format_size
 from tachograph.diagnosis.verdict import Line
 from tachograph.profiling.model import Profile, native_name
-from tachograph.record.packages import INSTALLED
-from tachograph.units import counted, format_size
+from tachograph.record.frames import INSTALLED
 
 _MOST_LINES, _MOST_PROCESSES = 15, 8
 _SMALLEST_SHARE = 0.002

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from tachograph import procfs
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.system import procfs
 
 _CAP_SYS_PTRACE = 1 << 19
 

@@ -52,13 +52,13 @@ def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
         layout.write_json(manifest, {"format": layout.FORMAT, **identity, **when})
 
 
-def create_recorder_folder(run_folder: str, name: str, about: dict[str, Any]) -> str:
+def create_recorder_folder(run_folder: str, name: str, metadata: dict[str, Any]) -> str:
     # Popped, or a `tacho run` in the --on-exit command would record there too.
     if not (folder := os.environ.pop(LENT_FOLDER_VARIABLE, None)):
-        create_run_folder(run_folder, name, about["started_at"])
+        create_run_folder(run_folder, name, metadata["started_at"])
         folder = os.path.join(run_folder, layout.RECORDERS, new_recorder_name())
     os.makedirs(folder, 0o700, exist_ok=True)
-    layout.write_json(os.path.join(folder, layout.ABOUT), about)
+    layout.write_json(os.path.join(folder, layout.METADATA), metadata)
     return folder
 
 

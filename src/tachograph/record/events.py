@@ -1,83 +1,346 @@
-"""Things that happen once, as JSON lines. Each writer has a file of its own."""
+"""The events of a record: things that happen once.
 
-from __future__ import annotations
+Kinds and field names are part of the stored format. Add freely; never rename. A field with a default may
+be absent from a stored line. The annotations are also what a reader checks each line against.
+"""
 
-import json
-import os
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Optional, TypeVar, get_type_hints
 
-from tachograph.record import layout, shapes
+from tachograph.record import schema
+from tachograph.record.schema import Amount, Id, Readings, Seconds, Status
 
-Event = dict[str, Any]
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:  # Python 3.9 lacks it, and only a type checker needs it
 
-_BACKLOG_BYTES = 128 * 1024
-
-
-class LineWriter:
-    """Keeps what a full store refuses, and writes it at the next flush."""
-
-    def __init__(self, path: str) -> None:
-        self._fd = layout.open_private(path)
-        self._backlog = bytearray()
-        self._is_refused = False
-
-    def queue_line(self, content: dict[str, Any]) -> None:
-        if self._is_refused and len(self._backlog) > _BACKLOG_BYTES:
-            self._backlog[: -_BACKLOG_BYTES // 2] = b"\n"
-        line = json.dumps(content, separators=(",", ":"))
-        self._backlog += line.encode() + b"\n"
-
-    def flush(self) -> int:
-        """Returns the number of bytes written."""
-        size, self._is_refused = len(self._backlog), True
-        while self._backlog:
-            del self._backlog[: os.write(self._fd, self._backlog)]
-        self._is_refused = False
-        return size
-
-    def close(self) -> None:
-        os.close(self._fd)
+    def dataclass_transform(**options):
+        return lambda cls: cls
 
 
-class EventWriter(LineWriter):
-    def __init__(self, folder: str, writer: str) -> None:
-        super().__init__(os.path.join(folder, writer + layout.EVENTS_SUFFIX))
-
-    def queue(self, time: float, kind: str, **fields: Any) -> None:
-        self.queue_line({"time": round(time, 3), "event": kind, **fields})
+_BY_KIND: dict[str, "type[Event]"] = {}
+_FIELDS: dict[type, list[tuple[str, str, schema.Check, bool]]] = {}  # worked out only by readers
 
 
-class EventReader:
-    """Each call of `read` continues where the last one ended."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._offsets: dict[str, int] = {}
-
-    def read(self) -> list[Event]:
-        """Every writer's events in order of time. A torn or damaged line counts as absent."""
-        names = sorted(name for name in os.listdir(self._folder) if name.endswith(layout.EVENTS_SUFFIX))
-        events = [event for name in names for event in self._events_in(name)]
-        return sorted(events, key=lambda event: event["time"])
-
-    def _events_in(self, name: str) -> Iterator[Event]:
-        is_damaged = False
-        with open(os.path.join(self._folder, name), "rb") as lines:
-            offset = lines.seek(self._offsets.get(name, 0))
-            for line in lines:
-                if event := shapes.parse_line(line, shapes.is_event):
-                    yield event
-                elif not line.endswith(b"\n"):  # it may be half written
-                    break
-                elif line.strip() and b"\0" not in line:  # a copy has zeros where a stretch never arrived
-                    is_damaged = True
-                offset += len(line)
-        self._offsets[name] = offset
-        if is_damaged:
-            reason = f"{name} has damaged lines"
-            yield {"time": 0, "event": "blind", "subject": "some events", "reason": reason}
+# Not real dataclasses, which would add tens of milliseconds to the start of every job.
+@dataclass_transform(kw_only_default=True)
+class _Fields:
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
 
 
-def read_events(folder: str) -> list[Event]:
-    return EventReader(folder).read()
+class Event(_Fields):
+    """Something that happened. An event of a kind that this release does not know has only these fields."""
+
+    kind: ClassVar[str] = ""
+    time: Seconds = 0.0  # since the recorder started
+    is_from_cluster: bool = False  # added to the copy of a pod's record, from what the cluster said
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind = kind
+        _BY_KIND[kind] = cls
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+    def __getitem__(self, name: str) -> Any:  # TRANSITION
+        return self.kind if name == "event" else getattr(self, "in_" if name == "in" else name)
+
+    def get(self, name: str, default: Any = None) -> Any:  # TRANSITION
+        return self.kind if name == "event" else vars(self).get(name, default)
+
+    def __contains__(self, name: str) -> bool:  # TRANSITION
+        return name in vars(self)
+
+    def at(self: "AnyEvent", time: float) -> "AnyEvent":
+        """The same event, with its time set."""
+        self.time = time
+        return self
+
+    def as_json(self) -> dict[str, Any]:
+        """The event as it is stored. A field that is named for a keyword loses its underscore."""
+        fields = {name.rstrip("_"): value for name, value in vars(self).items() if name != "time"}
+        return {"time": round(self.time, 3), "event": self.kind, **fields}
+
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
+
+
+def from_json(content: Any) -> Optional[Event]:
+    """A stored event, or None unless it has the fields of its kind. A later release's fields are dropped."""
+    if type(content) is not dict or "time" not in content or type(content.get("event")) is not str:
+        return None
+    cls, fields = _BY_KIND.get(content["event"], Event), {}
+    for name, stored_name, fits, is_required in _fields_of(cls):
+        if stored_name in content:
+            fields[name] = value = content[stored_name]
+            if not fits(value):
+                return None
+        elif is_required:
+            return None
+    return cls(**fields)
+
+
+def _fields_of(cls: type[Event]) -> list[tuple[str, str, schema.Check, bool]]:
+    """Each field's name, its stored name, its check, and whether it is required."""
+    if cls not in _FIELDS:
+        _FIELDS[cls] = [
+            (name, name.rstrip("_"), schema.check_for(annotation), not hasattr(cls, name))
+            for name, annotation in get_type_hints(cls, include_extras=True).items()
+            if name != "kind"
+        ]
+    return _FIELDS[cls]
+
+
+# The top process
+
+
+class JobStarted(Event, kind="start"):
+    pid: Id
+    name: Optional[str]
+    start_ticks: Optional[Amount]
+    supervisor: Id
+    supervisor_start_ticks: Optional[Amount]
+    helpers: list[Id]
+    heap_folder: Optional[Annotated[str, schema.is_heap_folder]] = None
+    # The `Cgroup` and `Shm` rows of that instant, by column:
+    cgroup: Optional[Readings] = None
+    shm: Optional[Readings] = None
+
+
+class StartFailed(Event, kind="start_failed"):
+    reason: str
+    no_room: bool = False  # others held the GPUs, so another target may do
+    interrupted: bool = False  # by a signal, in the queue
+
+
+class JobExited(Event, kind="exit"):
+    status: Optional[Status]  # the exit code, or minus the signal
+    max_rss: Optional[Amount] = None  # of its largest process, by the kernel's account
+    cgroup: Optional[Readings] = None
+    shm: Optional[Readings] = None
+
+
+class WatchEnded(Event, kind="watch_ended"):
+    """`tacho watch` was stopped while the process ran on."""
+
+
+ENDINGS = (JobExited, StartFailed, WatchEnded)
+
+
+# What was done to the run
+
+
+class SignalReceived(Event, kind="signal"):
+    number: Id
+    from_terminal: bool
+    sender_pid: Optional[Id]
+    sender_name: Optional[str]
+
+
+class StopRequested(Event, kind="stop"):
+    grace: Annotated[float, schema.within(0, float("inf"), int, float)]
+
+
+class SupervisorLost(Event, kind="supervisor_lost"):
+    """The sampler has outlived the supervisor."""
+
+
+class PostMortem(Event, kind="post_mortem"):
+    """A reader found the job gone with no ending, and stored what the kernel still knew."""
+
+
+class RecorderLost(Event, kind="lost"):
+    """Stands for the ending that a killed recorder never wrote. Never stored."""
+
+
+class StillAlive(Event, kind="still_alive"):
+    """The job has outlived its recorder. Never stored, since it will not stay true."""
+
+
+class OutOfReach(Event, kind="out_of_reach"):
+    """The target did not answer, so this copy may be behind. Never stored."""
+
+    reason: str
+
+
+# Processes, each by an `id` that is never reused
+
+
+class ProcessStarted(Event, kind="process"):
+    id: Id
+    pid: Id
+    parent: Optional[Id]  # an id
+    name: str
+    started: Seconds
+    start_ticks: Amount
+
+
+class ProcessNamed(Event, kind="process_named"):
+    id: Id
+    name: str
+    role: Optional[str]
+    script: Optional[str]
+    rank: Optional[Id] = None
+
+
+class ProcessEnded(Event, kind="process_ended"):
+    id: Id
+    last_seen: Optional[Seconds]
+    status: Optional[Status]
+
+
+class StacksCaptured(Event, kind="stacks"):
+    id: Id
+    # Each has a `name`, and `frames` of [file, line, function], innermost first.
+    threads: list[Annotated[dict[str, Any], schema.is_thread]]
+
+
+# Kills and crashes
+
+
+class KernelLogOpened(Event, kind="kernel_log_opened"):
+    """From here on, the kernel's kills are logged."""
+
+
+class KernelOomKill(Event, kind="kernel_oom_kill"):
+    pid: Id
+    name: str
+    is_job: bool
+    resident: Amount
+    scope: str  # what ran out: "cgroup" or "host"
+    limit: Optional[Amount]
+    with_group: bool  # killed only because another process in its cgroup was
+
+
+class KernelCrash(Event, kind="kernel_crash"):
+    pid: Id
+    in_: Optional[str]  # the library
+    name: Optional[str] = None
+    fault: Optional[str] = None
+    is_job: bool = True
+
+
+class OomCounted(Event, kind="oom_counted"):
+    """The cgroup's count of OOM kills has risen."""
+
+
+# Devices, each by the `id` of its rows
+
+
+class DiskFound(Event, kind="disk"):
+    id: Id
+    mount: str
+
+
+class DiskWritten(Event, kind="disk_written"):
+    id: Id
+
+
+class GpuFound(Event, kind="gpu"):
+    id: Id
+    uuid: Optional[str]
+    name: Optional[str]
+
+
+class GpuLost(Event, kind="gpu_lost"):
+    id: Id
+
+
+class XidReported(Event, kind="xid"):
+    id: Id
+    xid: Amount
+
+
+# GPU shares
+
+
+class GpuQueued(Event, kind="gpu_wait"):
+    text: str
+    supervisor: Id
+    supervisor_start_ticks: Optional[Amount]
+
+
+class GpuGranted(Event, kind="gpu_share"):
+    text: str
+    gpus: list[Annotated[dict[str, Any], schema.is_gpu_portion]]
+    mps_pipe: Optional[str] = None
+    avoid_mps: bool = False
+    variables: Optional[list[str]] = None  # the names of those that hold the job to its share
+
+
+class MpsJoined(Event, kind="mps_joined"):
+    """The job's processes have been seen as clients of the MPS daemon."""
+
+
+class GpuShareExceeded(Event, kind="gpu_share_exceeded"):
+    uuid: str
+    used: Amount
+    share: Amount
+    grace: Seconds
+    processes: Optional[Id] = None  # of the job's, on that GPU
+
+
+# What Docker, Compute Engine or Kubernetes said
+
+
+class ContainerExited(Event, kind="container_exit"):
+    status: Status  # the container's exit code
+    oom_killed: bool
+    by: str  # who says so
+    memory_limit: Optional[Amount] = None
+
+
+class Evicted(Event, kind="evicted"):
+    reason: str
+    by: str
+    detail: Optional[str] = None
+    advice: Optional[str] = None
+
+
+class PodPending(Event, kind="pending"):
+    text: str
+
+
+class PodPlaced(Event, kind="placed"):
+    rank: Id  # the node's
+    pod: Optional[str]
+    node: Optional[str]
+
+
+class PodFailed(Event, kind="pod_failed"):
+    """Its Job counts the pod as failed, but the pod was gone before it was read."""
+
+
+class StoppedByAgent(Event, kind="stopped_by_agent"):
+    text: str
+
+
+# The other nodes of a job
+
+
+class ClockCompared(Event, kind="clock"):
+    offset: schema.Offset  # to add to this node's time, for the first node's
+
+
+class TornDown(Event, kind="torn_down"):
+    rank: Id  # of the node that had failed
+
+
+# What the user was told, and what could not be read
+
+
+class Warned(Event, kind="warning"):
+    topic: str
+    text: str
+
+
+class Unobserved(Event, kind="blind"):
+    subject: str
+    reason: str
+    warned: bool = False
+
+
+class HeapNoted(Event, kind="heap_note"):
+    topic: str
+    pid: Id
+    text: str

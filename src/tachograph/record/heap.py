@@ -6,19 +6,12 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from tachograph.record import layout, shapes
+from tachograph.record import layout, schema
+from tachograph.record.frames import Frame
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.tables import HeapSite, HeapTotals, Sample
 
 WHOLE_JOB = 0  # the key of the job's own `HeapTotals`; the others are pids
-
-
-class Frame(NamedTuple):
-    file: str
-    line: int | None
-    function: str
-    source: str | None = None
-    own: bool = False  # the user's code, as opposed to Python's or a library's
 
 
 class Holding(NamedTuple):
@@ -125,8 +118,8 @@ def _read_sites(path: str) -> dict[int, Holding]:
     sites: dict[int, Holding] = {}
     with suppress(FileNotFoundError), open(path, "rb") as lines:
         for line in lines:
-            entry = shapes.parse_line(line, lambda it: shapes.is_heap_frame(it) or shapes.is_heap_site(it))
-            if shapes.is_heap_frame(entry):
+            entry = schema.parse_line(line, lambda it: schema.is_heap_frame(it) or schema.is_heap_site(it))
+            if schema.is_heap_frame(entry):
                 frames[entry["frame"]] = Frame(*(entry[name] for name in Frame._fields))
             elif entry and all(key in frames for key in entry["stack"]):  # a full store may have torn one
                 stack = tuple(frames[key] for key in entry["stack"])

@@ -15,7 +15,7 @@ CAPTURES = "captures"
 INDEX = "index"
 
 # Inside each recorder's folder:
-ABOUT = "recorder.json"
+METADATA = "recorder.json"
 SAMPLES = "samples"
 EVENTS_SUFFIX = ".jsonl"
 OUTPUT_PREFIX = "output."

@@ -29,7 +29,7 @@ def read_marks(recording: Recording) -> list[Mark]:
         finally:
             os.close(fd)
     marks = [
-        Mark(round(float(uptime) - recording.about["uptime_origin"], 3), text[:MOST_CHARACTERS])
+        Mark(round(float(uptime) - recording.metadata["uptime_origin"], 3), text[:MOST_CHARACTERS])
         for uptime, text in _LINE.findall(content.decode(errors="replace"))
     ]
     return sorted((mark for mark in marks if mark.time >= 0), key=lambda mark: mark.time)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 CORE = (
@@ -38,11 +39,11 @@ TOP_PROCESS = 0  # the id that the job's top process always has
 Unit = Literal["bytes", "percent", "count", "microseconds", "cores"]
 
 
-def published(about: dict[str, Any]) -> tuple[str, ...]:
+def published(metadata: Mapping[str, Any]) -> tuple[str, ...]:
     """The container metrics that a recorder's settings publish."""
-    if not about.get("collect", True):
+    if not metadata.get("collect", True):
         return ()
-    return DETAILED if about["detailed"] else CORE
+    return DETAILED if metadata["detailed"] else CORE
 
 
 def unit_of(metric: str) -> Unit:

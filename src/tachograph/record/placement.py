@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tachograph.errors import TachoError
-from tachograph.record import layout, machine, shapes
+from tachograph.common.errors import TachoError
+from tachograph.record import layout, machine, schema
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Placement:
         return [
             path.parent
             for path in recorders.glob(f"*/{layout.MIRROR}")
-            if (shapes.parse(path.read_bytes(), shapes.is_mirror) or {}).get("target") == self.target
+            if (schema.parse(path.read_bytes(), schema.is_mirror) or {}).get("target") == self.target
         ]
 
     def save(self) -> None:
@@ -64,7 +64,7 @@ def placements_in(run_folder: Path) -> list[Placement]:
 
 
 def _read(run_folder: Path, path: Path) -> Placement:
-    content = shapes.parse(path.read_bytes(), shapes.is_placement)
+    content = schema.parse(path.read_bytes(), schema.is_placement)
     if content is None:
         raise TachoError(f"{path} is damaged: delete it to read the part of the run that is here")
     return Placement(

@@ -2,28 +2,63 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from tachograph.errors import TachoError
-from tachograph.record import launchers, layout, locks, machine, shapes
-from tachograph.record.events import Event, read_events
+from tachograph.common.errors import TachoError
+from tachograph.record import launchers, layout, locks, machine, schema
+from tachograph.record.event_log import read_events
+from tachograph.record.events import (
+    ENDINGS,
+    AnyEvent,
+    ContainerExited,
+    Event,
+    GpuGranted,
+    JobExited,
+    JobStarted,
+    PostMortem,
+    ProcessEnded,
+    ProcessNamed,
+    ProcessStarted,
+    StartFailed,
+    WatchEnded,
+)
 from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
 from tachograph.record.placement import Placement, placements_in
 from tachograph.record.sample_reader import SampleFile
 
-ENDINGS = ("exit", "start_failed", "watch_ended")
-PROOFS_OF_END = (*ENDINGS, "container_exit", "post_mortem")
+PROOFS_OF_END = (*ENDINGS, ContainerExited, PostMortem)
 
 _HEARTBEAT_GRACE_SECONDS = 15
 
 
+class Metadata(TypedDict):
+    """What a recorder knew when it started: its `recorder.json`."""
+
+    place: dict[str, Any]  # the fields of `machine.Place`
+    started_at: float  # in Unix time
+    uptime_origin: float  # the same moment on CLOCK_BOOTTIME
+    monotonic_origin: float  # and on CLOCK_MONOTONIC
+    command: list[str]
+    watching: bool
+    record: bool
+    collect: bool  # absent where it is not known
+    detailed: bool
+    interval: float
+    cpus_available: int | None
+    limits_set: dict[str, Any]  # memory, cpus and shm, as they were asked for
+    slurm_seconds_left: float | None
+
+
 @dataclass
 class ProcessInfo:
+    """One of the job's processes, from all the events about it."""
+
     id: int
     pid: int
     parent: int | None  # an id
@@ -35,6 +70,7 @@ class ProcessInfo:
     last_seen: float | None = None
     ended: float | None = None
     status: int | None = None  # the exit code, or minus the signal
+    rank: int | None = None
 
     @property
     def label(self) -> str:
@@ -47,25 +83,25 @@ class Recording:
     """What one recorder wrote. Events and samples are read once, on first use."""
 
     folder: Path
-    about: dict[str, Any] = field(repr=False)
+    metadata: Metadata = field(repr=False)
 
     @classmethod
-    def ended(cls, folder: str | None, about: dict[str, Any], ending: Event) -> Recording:
+    def ended(cls, folder: str | None, metadata: Metadata, ending: Event) -> Recording:
         """For the recorder itself, which knows the ending even where the store has failed to keep it."""
-        recording = cls(Path(folder or "/nonexistent"), about)
+        recording = cls(Path(folder or "/nonexistent"), metadata)
         recording.events = read_events(folder) if folder else []
-        if not recording.first(*ENDINGS):
+        if not recording.ending:
             recording.events.append(ending)
         recording.is_running = False
         return recording
 
     @property
     def place(self) -> machine.Place:
-        return machine.Place._make(map(self.about["place"].get, machine.Place._fields))
+        return machine.Place._make(map(self.metadata["place"].get, machine.Place._fields))
 
     @property
     def started_at(self) -> float:
-        return float(self.about["started_at"])
+        return float(self.metadata["started_at"])
 
     @property
     def is_on_this_boot(self) -> bool:
@@ -81,7 +117,7 @@ class Recording:
     def mirror(self) -> dict[str, Any] | None:
         """For a copy of a record that is kept on a target: how things stood there at the last pull."""
         path = self.folder / layout.MIRROR
-        return _read_json(path, shapes.is_mirror) if path.exists() else None
+        return _read_json(path, schema.is_mirror) if path.exists() else None
 
     @cached_property
     def events(self) -> list[Event]:
@@ -98,34 +134,57 @@ class Recording:
     def output(self, last_segments: int | None = None) -> OutputReader:
         return OutputReader(str(self.folder), last_segments)
 
-    def first(self, *kinds: str) -> Event | None:
-        return next((event for event in self.events if event["event"] in kinds), None)
+    def events_of(self, kind: type[AnyEvent]) -> list[AnyEvent]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def first(self, kind: type[AnyEvent]) -> AnyEvent | None:
+        return next((event for event in self.events if isinstance(event, kind)), None)
+
+    def has(self, *kinds: type[Event]) -> bool:
+        return any(isinstance(event, kinds) for event in self.events)
+
+    @property
+    def ending(self) -> JobExited | StartFailed | WatchEnded | None:
+        """The event with which the recorder saw the run out."""
+        return next((event for event in self.events if isinstance(event, ENDINGS)), None)
+
+    @property
+    def mps_pipe(self) -> str | None:
+        """The folder of the MPS daemon that the job was given."""
+        granted = self.first(GpuGranted)
+        return granted.mps_pipe if granted else None
+
+    @property
+    def heap_folder(self) -> str | None:
+        """Where the heap sampler keeps its state, on the job's machine."""
+        start = self.first(JobStarted)
+        return start.heap_folder if start else None
 
     @cached_property
     def processes(self) -> dict[int, ProcessInfo]:
         found: dict[int, ProcessInfo] = {}
         for event in self.events:
-            kind = event["event"]
-            if kind == "process":
-                details = (event[key] for key in ("id", "pid", "parent", "name", "started", "start_ticks"))
-                found[event["id"]] = ProcessInfo(*details)
-            elif kind == "process_named" and (process := found.get(event["id"])):
-                process.name, process.role, process.script = event["name"], event["role"], event["script"]
-            elif kind == "process_ended" and (process := found.get(event["id"])):
-                process.last_seen, process.ended = event["last_seen"], event["time"]
-                process.status = event["status"]
+            if isinstance(event, ProcessStarted):
+                found[event.id] = ProcessInfo(
+                    event.id, event.pid, event.parent, event.name, event.started, event.start_ticks
+                )
+            elif isinstance(event, ProcessNamed) and (process := found.get(event.id)):
+                process.name, process.role, process.script = event.name, event.role, event.script
+                process.rank = _rank_of(event)
+            elif isinstance(event, ProcessEnded) and (process := found.get(event.id)):
+                process.last_seen, process.ended, process.status = event.last_seen, event.time, event.status
         return found
 
     @cached_property
     def is_running(self) -> bool:
         if self.mirror:
-            return bool(self.mirror["is_running"]) and not self.first(*ENDINGS, "container_exit")
+            return bool(self.mirror["is_running"]) and not self.has(*ENDINGS, ContainerExited)
         # The lock comes first: a recorder writes its ending before it lets go.
         locked = self._is_locked()
         if locked is False:
             self.__dict__.pop("events", None)
             return False
-        if self.first(*PROOFS_OF_END):
+        if self.has(*PROOFS_OF_END):
             return False
         if locked:
             return True
@@ -137,7 +196,7 @@ class Recording:
 
     def last_written_at(self) -> float:
         """The supervisor touches its lock file every five seconds, as a heartbeat."""
-        written = (self.folder / name for name in (layout.SAMPLES, layout.ALIVE, layout.ABOUT))
+        written = (self.folder / name for name in (layout.SAMPLES, layout.ALIVE, layout.METADATA))
         return max(path.stat().st_mtime for path in written if path.exists())
 
     def _is_locked(self) -> bool | None:
@@ -146,7 +205,9 @@ class Recording:
 
 
 @dataclass
-class Run:
+class StoredRun:
+    """A run's folder in the store."""
+
     folder: Path
     id: str
     name: str
@@ -154,15 +215,15 @@ class Run:
     created_since_boot: tuple[str, float] | None = None  # the boot's id, and the seconds since
 
     @classmethod
-    def open(cls, folder: Path) -> Run:
-        manifest = _read_json(folder / layout.MANIFEST, shapes.has_format)
+    def open(cls, folder: Path) -> StoredRun:
+        manifest = _read_json(folder / layout.MANIFEST, schema.has_format)
         if manifest["format"] != layout.FORMAT:
             raise TachoError(
                 f"{folder} is in format {manifest['format']}, and this tacho reads format {layout.FORMAT}: "
                 "upgrade tachograph"
             )
-        manifest = _read_json(folder / layout.MANIFEST, shapes.is_manifest)
-        booted = (manifest["boot_id"], manifest["uptime"]) if shapes.has_uptime(manifest) else None
+        manifest = _read_json(folder / layout.MANIFEST, schema.is_manifest)
+        booted = (manifest["boot_id"], manifest["uptime"]) if schema.has_uptime(manifest) else None
         return cls(folder, manifest["id"], manifest["name"], manifest["created_at"], booted)
 
     def placements(self) -> list[Placement]:
@@ -178,16 +239,22 @@ class Run:
         return bool(launchers.pids(self.folder)) or any(not found.is_complete for found in self.placements())
 
     def recordings(self, of: list[Placement] | None = None) -> list[Recording]:
-        abouts = list(self.folder.glob(f"{layout.RECORDERS}/*/{layout.ABOUT}"))
+        paths = list(self.folder.glob(f"{layout.RECORDERS}/*/{layout.METADATA}"))
         if of is not None:
             folders = {folder for placement in of for folder in placement.recorder_folders()}
-            abouts = [about for about in abouts if about.parent in folders]
-        found = [Recording(about.parent, _read_json(about, shapes.is_about)) for about in abouts]
+            paths = [path for path in paths if path.parent in folders]
+        found = [Recording(path.parent, _read_json(path, schema.is_metadata)) for path in paths]
         return sorted(found, key=lambda recording: recording.started_at)
 
 
-def _read_json(path: Path, shape: shapes.Shape) -> dict[str, Any]:
-    content: dict[str, Any] | None = shapes.parse(path.read_bytes(), shape)
+def _rank_of(event: ProcessNamed) -> int | None:
+    """A process's rank. The first release had no field for it, and stored it only in the role."""
+    in_role = re.search(r"rank (\d{1,9})$", event.role) if event.rank is None and event.role else None
+    return int(in_role[1]) if in_role else event.rank
+
+
+def _read_json(path: Path, check: schema.Check) -> Any:
+    content = schema.parse(path.read_bytes(), check)
     if content is None:
         raise TachoError(f"{path} is damaged: restore it from a copy, or delete the folder that it is in")
     return content

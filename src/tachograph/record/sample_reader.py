@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 
-from tachograph.record import shapes
+from tachograph.record import schema
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
 from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
 
@@ -30,7 +30,7 @@ class SampleFile:
         self.columns: dict[str, list[str]] = {}  # of each table, as stored
         # No file, or no whole header, is a recorder that died before its first sample.
         with suppress(FileNotFoundError), open(path, "rb") as file:
-            self.columns = shapes.parse(file.readline(), shapes.is_sample_header) or {}
+            self.columns = schema.parse(file.readline(), schema.is_sample_header) or {}
             if self.columns:
                 self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         known = {table.__name__: table for table in (*TABLES, *HEAP_TABLES)}

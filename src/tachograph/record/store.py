@@ -8,23 +8,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record import layout, machine
 from tachograph.record.home import runs_folder
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 
 
-def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[Run]:
+def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[StoredRun]:
     """Oldest first."""
     return _opened(lambda _, error: on_unreadable(error))
 
 
-def _opened(on_unreadable: Callable[[Path, Exception], None]) -> list[Run]:
+def _opened(on_unreadable: Callable[[Path, Exception], None]) -> list[StoredRun]:
     runs = []
     for folder in _folders():
         try:
             if _is_a_run(folder):
-                runs.append(Run.open(folder))
+                runs.append(StoredRun.open(folder))
         except (TachoError, OSError) as error:
             on_unreadable(folder, error)
     return sorted(runs, key=_creation_time())
@@ -51,33 +51,33 @@ def _is_a_run(folder: Path) -> bool:
     return True
 
 
-def _creation_time() -> Callable[[Run], float]:
+def _creation_time() -> Callable[[StoredRun], float]:
     """By the clock as it is now, in case it has been set since a run of this boot."""
     this_boot = machine.here().boot_id
     booted_at = time.time() - machine.uptime() if this_boot else 0
 
-    def of(run: Run) -> float:
+    def of(run: StoredRun) -> float:
         boot, uptime = run.created_since_boot or ("", 0)
         return booted_at + uptime if boot == this_boot else run.created_at
 
     return of
 
 
-def find(reference: str | None) -> Run:
+def find(reference: str | None) -> StoredRun:
     """A run by id, name or folder. Of several with one name, and with no reference, the latest."""
     if reference is None:
         return _latest()
     for folder in _folders() if "/" not in reference else ():
         if folder.name == reference and _is_a_run(folder):
-            return Run.open(folder)
+            return StoredRun.open(folder)
     if "/" not in reference and (matching := [run for run in all_runs() if run.name == reference]):
         return matching[-1]
     if reference and _is_a_run(Path(reference)):
-        return Run.open(Path(reference))
+        return StoredRun.open(Path(reference))
     raise TachoError(f"no run has the id, name or folder {reference!r}: `tacho ls` lists the runs")
 
 
-def _latest() -> Run:
+def _latest() -> StoredRun:
     unreadable: dict[Path, Exception] = {}
     runs = _opened(unreadable.__setitem__)
     for folder, error in unreadable.items():
@@ -94,7 +94,7 @@ def _oldest_change(run_folder: Path) -> float:
     return min(path.lstat().st_mtime for path in (run_folder, *run_folder.iterdir()))
 
 
-def remove(run: Run) -> None:
+def remove(run: StoredRun) -> None:
     """Only what tacho wrote is deleted from a run's folder."""
     for name in (layout.RECORDERS, layout.TARGETS, layout.CAPTURES, layout.INDEX):
         if (run.folder / name).exists():

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from tachograph.record.events import Event, EventReader
+from tachograph.record.event_log import EventReader
+from tachograph.record.events import Event
 from tachograph.record.run import PROOFS_OF_END, Recording
 
 
 class Tail:
-    def __init__(self, recording: Recording, *kinds: str) -> None:
-        self._folder, self._about = recording.folder, recording.about
-        self._kinds = {*kinds, *PROOFS_OF_END}
+    def __init__(self, recording: Recording, *kinds: type[Event]) -> None:
+        self._folder, self._metadata = recording.folder, recording.metadata
+        self._kinds = (*kinds, *PROOFS_OF_END)
         self._reader = EventReader(str(recording.folder))
         self._events: list[Event] = []
 
     def now(self) -> Recording:
         """Its only events are those of the `kinds` given, and those that tell whether it is running."""
-        news = [event for event in self._reader.read() if event["event"] in self._kinds]
-        recording = Recording(self._folder, self._about)
-        recording.events = self._events = sorted(self._events + news, key=lambda event: event["time"])
+        news = [event for event in self._reader.read() if isinstance(event, self._kinds)]
+        recording = Recording(self._folder, self._metadata)
+        recording.events = self._events = sorted(self._events + news, key=lambda event: event.time)
         return recording

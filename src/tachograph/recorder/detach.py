@@ -7,14 +7,15 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from tachograph.recorder import linux, voice
+from tachograph.common import log
 from tachograph.recorder.plan import START_FAILED, Plan
+from tachograph.system import linux
 
 
 def announce_run(name: str, run_id: str, is_queued: bool = False, has_log: bool = True) -> None:
     state = "queued" if is_queued else "under way"
-    log = f"`tacho logs -f {name}` and " * has_log
-    voice.say(f"{name} is {state}. See {log}`tacho why {name}`.")
+    logs = f"`tacho logs -f {name}` and " if has_log else ""
+    log.warn(f"{name} is {state}. See {logs}`tacho why {name}`.")
     os.write(1, os.fsencode(run_id) + b"\n")
 
 
@@ -37,7 +38,7 @@ def detach(plan: Plan) -> Callable[..., None]:
     null = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):
         os.dup2(null, stream)
-    voice.speak_to(stderr)
+    log.redirect(stderr)
 
     has_announced = False
 
@@ -46,7 +47,7 @@ def detach(plan: Plan) -> Callable[..., None]:
         if has_announced:
             return
         has_announced = True
-        voice.speak_to(2)
+        log.redirect(2)
         os.close(stderr)
         with suppress(BrokenPipeError):  # the caller has left
             os.write(announce, b"q" if is_queued else b".")

@@ -8,12 +8,12 @@ import os
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
+from tachograph.common.log import warn
 from tachograph.record import create, layout, machine
-from tachograph.record.events import EventWriter
+from tachograph.record.event_log import EventWriter
+from tachograph.record.events import Event, Warned
 from tachograph.record.output import Chunk, OutputWriter
-from tachograph.recorder.voice import say
 
 _QUEUE_BYTES = 512 * 1024
 _CHUNK_OVERHEAD = 200
@@ -45,7 +45,9 @@ class Shared:
             self._numbers[_STORE_FAILED] = 1
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             remedy = "Free space with `tacho rm --older-than 7d`, or set" if is_full else "Set"
-            say(f"cannot write the record ({error}); the job goes on. {remedy} TACHO_HOME to another folder.")
+            warn(
+                f"cannot write the record ({error}); the job goes on. {remedy} TACHO_HOME to another folder."
+            )
 
 
 class Journal:
@@ -57,7 +59,7 @@ class Journal:
         self._changed = threading.Condition()
         self._chunks: deque[Chunk] = deque()
         self._queued_bytes = 0
-        self._events: deque[tuple[float, str, dict[str, Any]]] = deque()
+        self._events: deque[Event] = deque()
         self._is_behind = False
         self._is_closing = False
         self._warned: set[str] = set()
@@ -73,17 +75,17 @@ class Journal:
             else:
                 self._thread = thread
 
-    def event(self, kind: str, **fields: Any) -> None:
+    def event(self, event: Event) -> None:
         if self._folder:
             with self._changed:
-                self._events.append((self._shared.now(), kind, fields))
+                self._events.append(event.at(self._shared.now()))
                 self._changed.notify_all()
 
     def warn(self, topic: str, text: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            say(text)
-            self.event("warning", topic=topic, text=text)
+            warn(text)
+            self.event(Warned(topic=topic, text=text))
 
     def output(self, stream: int, data: bytes, uptime: float) -> None:
         if not self._folder:
@@ -135,8 +137,8 @@ class Journal:
                 self._changed.notify_all()
             if is_last:
                 create.release_space(folder)
-            for time, kind, fields in events:
-                event_writer.queue(time, kind, **fields)
+            for event in events:
+                event_writer.queue(event)
             refused = self._write_output(output_writer, chunks)
             try:
                 event_writer.flush()

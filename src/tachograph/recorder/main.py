@@ -6,10 +6,10 @@ import json
 import os
 import sys
 
-from tachograph.recorder import linux
 from tachograph.recorder.detach import detach
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Inheritance
+from tachograph.system import linux
 
 
 def main() -> None:
@@ -20,14 +20,14 @@ def main() -> None:
     on_started = detach(plan) if plan.detach else lambda is_queued=False: None
     share = None
     if plan.gpus or plan.granted:
-        from tachograph.recorder.share import JobShare
+        from tachograph.recorder.gpu_share.job_share import JobShare
 
         share = JobShare(plan)
         share.ask_early()
     # Only now, so that a share is taken while they load.
     from tachograph.recorder.session import Session
-    from tachograph.recorder.supervisor import Supervisor
-    from tachograph.recorder.watcher import watch
+    from tachograph.recorder.supervisor.main import Supervisor
+    from tachograph.recorder.supervisor.watcher import watch
 
     session = Session(plan, inheritance)
     if plan.watch_pid is None:

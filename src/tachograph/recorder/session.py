@@ -10,16 +10,15 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from tachograph import procfs
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import redirect, warn
 from tachograph.heap import preload
 from tachograph.record import create, layout, machine
-from tachograph.record.events import Event
-from tachograph.recorder import cgroups, linux
+from tachograph.record.events import Event, JobStarted, StartFailed, Unobserved
 from tachograph.recorder.journal import Journal, Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Inheritance, fork_helper
-from tachograph.recorder.voice import say, speak_to
+from tachograph.system import cgroups, linux, procfs
 
 _LAST_SAMPLE_SECONDS, _SAMPLER_EXIT_SECONDS = 10, 1
 _STORE_SECONDS = 10
@@ -32,7 +31,7 @@ class Session:
         self.shared = Shared()
         self.sampler_pid: int | None = None
         self._heap_folder: str | None = None
-        self._about = {
+        self._metadata = {
             "place": machine.here()._asdict(),
             "started_at": time.time(),
             "uptime_origin": self.shared.origin,
@@ -49,7 +48,7 @@ class Session:
         }
         self.folder: str | None = None
         try:
-            folder = create.create_recorder_folder(plan.run_folder, plan.name, self._about)
+            folder = create.create_recorder_folder(plan.run_folder, plan.name, self._metadata)
             self._alive_lock = create.hold_alive_lock(folder)
             self.folder = folder
         except OSError as error:
@@ -64,10 +63,10 @@ class Session:
 
         def sample() -> None:
             linux.leave_the_session("tacho-sampler", orders, still_here, self._alive_lock)
-            speak_to(2)
-            from tachograph.recorder import sampler  # here, so that the job does not wait for it
+            redirect(2)
+            from tachograph.recorder.sampler import main  # here, so that the job does not wait for it
 
-            sampler.run(self.plan, folder, located, self.shared, orders)
+            main.run(self.plan, folder, located, self.shared, orders)
             with suppress(BrokenPipeError):  # the supervisor has died
                 os.write(still_here, b".")
 
@@ -89,24 +88,25 @@ class Session:
                 linux.check_loadable("libdl.so.2")
                 env, self._heap_folder = preload.prepare(env)
             except OSError as error:
-                say(f"cannot sample the heap ({error}); the job goes on")
-                self.journal.event("blind", subject="the heap", reason=str(error), warned=True)
+                warn(f"cannot sample the heap ({error}); the job goes on")
+                self.journal.event(Unobserved(subject="the heap", reason=str(error), warned=True))
         return env
 
-    def follow(self, pid: int, helpers: list[int], **readings: Any) -> dict[str, Any]:
+    def follow(self, pid: int, helpers: list[int], **readings: Any) -> JobStarted:
         """Announce the job's top process."""
         top, own = procfs.stat_of(pid), procfs.stat_of(os.getpid())
-        start = {
-            "pid": pid,
-            "name": top and top.name,
-            "start_ticks": top and top.start_ticks,
-            "supervisor": os.getpid(),
-            "supervisor_start_ticks": own and own.start_ticks,
-            "helpers": helpers,
-            "heap_folder": self._heap_folder,
-        }
-        self.journal.event("start", **start, **readings)
-        self._order(json.dumps(start).encode() + b"\n")
+        start = JobStarted(
+            pid=pid,
+            name=top.name if top else None,
+            start_ticks=top.start_ticks if top else None,
+            supervisor=os.getpid(),
+            supervisor_start_ticks=own.start_ticks if own else None,
+            helpers=helpers,
+            heap_folder=self._heap_folder,
+            **readings,
+        )
+        self.journal.event(start)
+        self._order(json.dumps(vars(start)).encode() + b"\n")
         return start
 
     def sampler_died(self) -> None:
@@ -126,19 +126,19 @@ class Session:
 
     def conclude(self, ending: Event) -> None:
         """Close the record, and have the verdict given by a process whose failure cannot touch ours."""
-        ending = {"time": self.shared.now(), **ending}
+        ended_at = self.shared.now()
         is_readable = self.journal.close(_STORE_SECONDS)
         if not is_readable:
-            say("the store does not answer, so the record may be incomplete")
-        goes_elsewhere = self.plan.is_one_of_several and ending["event"] == "start_failed"
+            warn("the store does not answer, so the record may be incomplete")
+        goes_elsewhere = self.plan.is_one_of_several and isinstance(ending, StartFailed)
         if goes_elsewhere or (self.plan.is_followed and not self.plan.on_exit):
             return
         outcome = {
             "run_folder": self.plan.run_folder,
             "name": self.plan.name,
             "folder": self.folder if is_readable else None,
-            "about": self._about,
-            "ending": ending,
+            "about": self._metadata,
+            "ending": ending.as_json() | {"time": ended_at},
             "on_exit": self.plan.on_exit,
         }
         try:
@@ -148,7 +148,7 @@ class Session:
             with suppress(BrokenPipeError), open(sink, "w") as pipe:
                 json.dump(outcome, pipe)
         except (OSError, TachoError) as error:
-            say(f"no verdict ({error}); try `tacho why {self.plan.name}`")
+            warn(f"no verdict ({error}); try `tacho why {self.plan.name}`")
             return
         while not os.waitpid(pid, os.WNOHANG)[0]:
             received = signal.sigwaitinfo([signal.SIGCHLD, signal.SIGINT, signal.SIGTERM])

@@ -7,8 +7,8 @@ import os
 import signal
 from collections.abc import Callable
 
-from tachograph.errors import TachoError
-from tachograph.recorder.voice import say
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 
 # Python ignores these in its own start-up, and we rely on that for our writes.
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
@@ -117,7 +117,7 @@ def fork_helper(work: Callable[[], None]) -> int:
             work()
             os._exit(0)
         except Exception as error:
-            say(f"a helper process failed ({error!r}); the job goes on")
+            warn(f"a helper process failed ({error!r}); the job goes on")
         finally:
             os._exit(1)
     return pid

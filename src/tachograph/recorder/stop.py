@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import signal
 import time
-from contextlib import closing, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 
-from tachograph import procfs
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.gpus import mps
 from tachograph.record import machine
-from tachograph.record.events import Event, EventWriter
+from tachograph.record.event_log import append_event
+from tachograph.record.events import GpuQueued, JobStarted, StopRequested
 from tachograph.record.run import Recording
-from tachograph.recorder.tree import ProcessTree
+from tachograph.system import procfs
+from tachograph.system.process_tree import ProcessTree
 
 _POLL_SECONDS = 0.05
 _FOLLOWING_SECONDS, _AFTER_KILL_SECONDS = 1, 30
@@ -25,30 +27,30 @@ def stop(recording: Recording, grace: float) -> None:
         raise TachoError(
             f"the job runs on {recording.place.node}, in another machine or container: run `tacho stop` there"
         )
-    start = recording.first("start") or recording.first("gpu_wait")
+    start = recording.first(JobStarted) or recording.first(GpuQueued)
     if start is None:
         raise TachoError("the job is still starting: try again in a moment")
-    supervisor = {start["supervisor"]: start["supervisor_start_ticks"]}
-    if recording.about["watching"]:
+    supervisor = {start.supervisor: start.supervisor_start_ticks}
+    if recording.metadata["watching"]:
         send(supervisor, signal.SIGTERM)
         return
-    with suppress(OSError), closing(EventWriter(str(recording.folder), "stop")) as writer:
-        writer.queue(machine.uptime() - recording.about["uptime_origin"], "stop", grace=grace)
-        writer.flush()
-    if start["event"] == "gpu_wait":
+    with suppress(OSError):
+        now = machine.uptime() - recording.metadata["uptime_origin"]
+        append_event(str(recording.folder), "stop", StopRequested(time=now, grace=grace))
+    if isinstance(start, GpuQueued):
         send(supervisor, signal.SIGTERM)
     else:
         known = {process.pid: process.start_ticks for process in recording.processes.values()}
-        terminate(start, known, grace, (recording.first("gpu_share") or {}).get("mps_pipe"))
+        terminate(start, known, grace, recording.mps_pipe)
     send(supervisor, signal.SIGCONT)
 
 
-def terminate(start: Event, alive: dict[int, int], grace: float, mps_pipe: str | None) -> None:
+def terminate(start: JobStarted, alive: dict[int, int], grace: float, mps_pipe: str | None) -> None:
     """`alive` has the start times of the processes already known to be the job's."""
-    top = start["pid"]
-    has_supervisor = procfs.is_alive(start["supervisor"], start["supervisor_start_ticks"])
+    top = start.pid
+    has_supervisor = procfs.is_alive(start.supervisor, start.supervisor_start_ticks)
     tree = ProcessTree(
-        top, start["start_ticks"], start["supervisor"] if has_supervisor else None, start["helpers"]
+        top, start.start_ticks or 0, start.supervisor if has_supervisor else None, start.helpers
     )
     warned: set[int] = set()
     deadline = time.monotonic() + grace
@@ -93,7 +95,7 @@ def _handles_sigterm(pid: int) -> bool:
     return bool(int(caught, 16) >> signal.SIGTERM - 1 & 1)
 
 
-def send(processes: dict[int, int], *numbers: int) -> None:
+def send(processes: Mapping[int, int | None], *numbers: int) -> None:
     for pid, start_ticks in processes.items():
         with suppress(ProcessLookupError, PermissionError):  # it has just ended, or changed its user
             for number in numbers if procfs.is_alive(pid, start_ticks) else ():

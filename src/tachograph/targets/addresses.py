@@ -6,13 +6,13 @@ import atexit
 from functools import cache
 from importlib import import_module
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.job.spec import Job
 from tachograph.targets.base import Target
 
 # Each is imported only when used, as most need a library of their own.
 _KINDS = {
-    "local": ("machine", "LocalTarget"),
+    "local": ("local.target", "LocalTarget"),
     "docker": ("docker.target", "DockerTarget"),
     "ssh://": ("ssh.target", "SshTarget"),
     "gce://": ("gce.target", "GceTarget"),

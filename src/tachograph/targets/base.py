@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.job.spec import Job, check_name
 
 if TYPE_CHECKING:

@@ -11,16 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record import launchers, store
-from tachograph.record.events import Event
+from tachograph.record.events import GpuQueued, JobStarted, OutOfReach, StillAlive
 from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
-from tachograph.record.run import PROOFS_OF_END, Recording, Run
+from tachograph.record.run import PROOFS_OF_END, Recording, StoredRun
 from tachograph.recorder import post_mortem, stop
-from tachograph.targets import mirror
 from tachograph.targets.addresses import open_target
 from tachograph.targets.base import Request, Target, Unreachable
+from tachograph.targets.protocol import mirror
 
 _POLL_SECONDS = 0.02
 _CLOSING_SECONDS = 5
@@ -31,15 +31,14 @@ _WITHDRAWAL_SECONDS = 10
 _last_failures: dict[str, tuple[float, str]] = {}
 
 
-def recordings_of(run: Run, refresh: bool = True) -> list[Recording]:
+def recordings_of(run: StoredRun, refresh: bool = True) -> list[Recording]:
     """With the news from its targets, and what this machine can add about a recorder that was killed."""
     failures = {found.target: _refresh(found) for found in unfinished(run)} if refresh else {}
     recordings = [post_mortem.examine(recording) for recording in run.recordings()]
     for recording in recordings:
         target = (recording.mirror or {}).get("target")
-        if target and failures.get(target) and recording.is_running:
-            # Not stored, since it will not stay true.
-            recording.events.insert(0, {"time": 0, "event": "out_of_reach", "reason": failures[target]})
+        if target and (reason := failures.get(target)) and recording.is_running:
+            recording.events.insert(0, OutOfReach(reason=reason))
     if not recordings and any(failures.values()):
         raise TachoError(f"nothing of {run.name} is here yet, and {next(filter(None, failures.values()))}")
     return recordings
@@ -56,11 +55,11 @@ def target_of(placement: Placement) -> Target:
     return open_target(placement.target)
 
 
-def unfinished(run: Run) -> list[Placement]:
+def unfinished(run: StoredRun) -> list[Placement]:
     return [placement for placement in run.placements() if not placement.is_complete]
 
 
-def _within_reach(run: Run) -> list[Placement]:
+def _within_reach(run: StoredRun) -> list[Placement]:
     return [placement for placement in unfinished(run) if not placement.is_another_nodes]
 
 
@@ -87,7 +86,7 @@ def _refresh(placement: Placement) -> str | None:
     return None
 
 
-def ask(run: Run, request: Request, only: list[Placement] | None = None) -> list[Any]:
+def ask(run: StoredRun, request: Request, only: list[Placement] | None = None) -> list[Any]:
     """The answers of all its live nodes on targets, asked together, since ranks wait for each other."""
     placements = unfinished(run) if only is None else only
     if len(placements) == 1:
@@ -97,18 +96,18 @@ def ask(run: Run, request: Request, only: list[Placement] | None = None) -> list
         return [answer for answers in each for answer in answers]
 
 
-def signal_run(run: Run, number: int, only: list[Placement] | None = None) -> None:
+def signal_run(run: StoredRun, number: int, only: list[Placement] | None = None) -> None:
     """As if it had been sent to a `tacho run` beside the job."""
     for recording in run.recordings(of=only):
         if recording.is_here and (start := _await_start(recording)):
-            stop.send({start["supervisor"]: start["supervisor_start_ticks"]}, number)
+            stop.send({start.supervisor: start.supervisor_start_ticks}, number)
     ask(run, {"kind": "signal", "number": number}, _within_reach(run) if only is None else only)
 
 
-def _await_start(recording: Recording) -> Event | None:
+def _await_start(recording: Recording) -> JobStarted | GpuQueued | None:
     """A job runs, and may have been announced, a moment before its start is on disk."""
     deadline = time.monotonic() + _CLOSING_SECONDS
-    while not (start := recording.first("start") or recording.first("gpu_wait")):
+    while not (start := recording.first(JobStarted) or recording.first(GpuQueued)):
         if not recording.is_being_written() or time.monotonic() > deadline:
             break
         time.sleep(_POLL_SECONDS)
@@ -121,7 +120,7 @@ def _stop_here(recording: Recording, grace: float) -> None:
     stop.stop(recording, grace)
 
 
-def stop_run(run: Run, grace: float) -> bool:
+def stop_run(run: StoredRun, grace: float) -> bool:
     """Whether there was anything to stop."""
     was_starting = _end_launches(run)
     has_targets = bool(unfinished(run))
@@ -129,7 +128,7 @@ def stop_run(run: Run, grace: float) -> bool:
     live = [
         found
         for found in recordings_of(run)
-        if (found.is_running or found.first("still_alive")) and (found.is_here or not has_targets)
+        if (found.is_running or found.first(StillAlive)) and (found.is_here or not has_targets)
     ]
     with ThreadPoolExecutor(max(1, len(live))) as pool:
         list(pool.map(lambda recording: _stop_here(recording, grace), live))
@@ -142,21 +141,21 @@ def stop_run(run: Run, grace: float) -> bool:
     return was_starting or stopped_there or bool(live)
 
 
-def check_none_is_left(run: Run) -> None:
+def check_none_is_left(run: StoredRun) -> None:
     """For the parts of a run that `stop_run` has no way to reach."""
     for placement in run.placements():
         recordings = run.recordings(of=[placement])
         if placement.is_another_nodes and any(it.is_running for it in recordings):
             raise TachoError(f"{run.name} is still running on {placement.node}: run `tacho stop` there")
-        if placement.state.get("has_no_record") and not any(it.first(*PROOFS_OF_END) for it in recordings):
-            pids = "".join(f" (pid {start['pid']})" for it in recordings if (start := it.first("start")))
+        if placement.state.get("has_no_record") and not any(it.has(*PROOFS_OF_END) for it in recordings):
+            pids = "".join(f" (pid {start.pid})" for it in recordings if (start := it.first(JobStarted)))
             raise TachoError(
                 f"{placement.target} has no record of {run.name}, and so cannot stop it: "
                 f"if it is still running there{pids}, end it by hand"
             )
 
 
-def withdraw(run: Run, placements: list[Placement]) -> None:
+def withdraw(run: StoredRun, placements: list[Placement]) -> None:
     """Stop what a launch that was interrupted may have started, and leave the run's other nodes alone."""
     ask(run, {"kind": "stop", "grace": _WITHDRAWAL_SECONDS}, placements)
     for recording in run.recordings(of=placements):
@@ -164,7 +163,7 @@ def withdraw(run: Run, placements: list[Placement]) -> None:
             _stop_here(recording, _WITHDRAWAL_SECONDS)
 
 
-def _end_launches(run: Run) -> bool:
+def _end_launches(run: StoredRun) -> bool:
     pids = launchers.pids(run.folder)
     for pid in pids:
         with suppress(ProcessLookupError):
@@ -175,7 +174,7 @@ def _end_launches(run: Run) -> bool:
     return bool(pids)
 
 
-def ended_before(seconds_ago: float) -> Iterator[Run]:
+def ended_before(seconds_ago: float) -> Iterator[StoredRun]:
     for run in store.all_runs():
         with suppress(TachoError):  # a damaged one may be running, and must not keep the others
             if run.created_at < time.time() - seconds_ago:
@@ -192,11 +191,11 @@ def _ended_at(recording: Recording) -> float:
     return recording.last_written_at()
 
 
-def is_under_way(run: Run) -> bool:
+def is_under_way(run: StoredRun) -> bool:
     return run.is_starting or any(recording.is_running for recording in run.recordings())
 
 
-def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:
+def remove(chosen: list[StoredRun], force: bool = False) -> Iterator[StoredRun]:
     """Here and on their targets. Removes none if one is running. `force` gives up on what is out of reach."""
     for run in chosen:
         try:
@@ -217,6 +216,6 @@ def remove(chosen: list[Run], force: bool = False) -> Iterator[Run]:
         yield run
 
 
-def _give_up(run: Run, error: TachoError, force: bool) -> None:
+def _give_up(run: StoredRun, error: TachoError, force: bool) -> None:
     if not force:
         raise TachoError(f"{error}. To remove only what is here of {run.name}, add --force") from None

@@ -15,13 +15,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record import create, launchers, layout
+from tachograph.record.events import StartFailed
 from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
-from tachograph.record.run import Run
-from tachograph.recorder.voice import say
+from tachograph.record.run import StoredRun
 from tachograph.targets import addresses
 from tachograph.targets.base import NoRoom, NotStarted, Options, Unreachable
 
@@ -42,14 +43,14 @@ def launch(job: Job, options: Options, on_trying: Callable[[Placement], None] = 
 
     def fresh(url: str) -> Placement:
         on_trying(placement := Placement.new(folder, url))
-        for copy in Run.open(folder).recordings(of=[placement]):
-            if copy.first("start_failed"):  # an earlier refusal would speak for this attempt too
+        for copy in StoredRun.open(folder).recordings(of=[placement]):
+            if copy.first(StartFailed):  # an earlier refusal would speak for this attempt too
                 shutil.rmtree(copy.folder)
         return placement
 
     try:
         with launchers.launching(folder):
-            for earlier in Run.open(folder).placements():
+            for earlier in StoredRun.open(folder).placements():
                 if earlier.target in urls and not earlier.is_another_nodes:
                     return _launch_again(earlier, job, options)
             if len(urls) == 1:
@@ -70,10 +71,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _launch_again(placement: Placement, job: Job, options: Options) -> Placement:
-    if Run.open(placement.run_folder).recordings(of=[placement]):
-        say(f"{options.run_id} was already sent to {placement.target}, and is not started again")
+    if StoredRun.open(placement.run_folder).recordings(of=[placement]):
+        warn(f"{options.run_id} was already sent to {placement.target}, and is not started again")
     else:
-        say(f"{options.run_id} was already sent to {placement.target}: it starts only if that never arrived")
+        warn(f"{options.run_id} was already sent to {placement.target}: it starts only if that never arrived")
     if placement.is_complete and not placement.recorder_folders():
         placement.is_complete = False
         placement.save()
@@ -114,12 +115,12 @@ def _launch_on_any(
                     raise
                 is_worth_waiting |= isinstance(error, NoRoom)
                 if url not in refused:
-                    say(f"not on {url}: {str(error) or 'see above'}")
+                    warn(f"not on {url}: {str(error) or 'see above'}")
                 refused.add(url)
                 for left in placement.recorder_folders():
                     shutil.rmtree(left)
             else:
-                say(f"{job.name} runs on {url}")
+                warn(f"{job.name} runs on {url}")
                 return placement
         left_seconds = deadline - time.monotonic()
         if not is_worth_waiting or left_seconds <= 0:
@@ -142,7 +143,7 @@ def _heard_only_on_success() -> Iterator[None]:
         os.write(2, said.read())
 
 
-def start_in_child(job: Job, detach: bool = False) -> Run:
+def start_in_child(job: Job, detach: bool = False) -> StoredRun:
     """For a caller that must live on as it is. The job shares its standard streams."""
     job, options = named(job, Options(detach=detach))
     code = "import sys; sys.path[:] = sys.argv[2:]; from tachograph.cli.launch import main; main()"
@@ -162,7 +163,7 @@ def start_in_child(job: Job, detach: bool = False) -> Run:
     folder = Path(runs_folder(), options.run_id or "")
     if not folder.exists():
         raise TachoError("the job could not be started, for the reason printed on stderr")
-    return Run.open(folder)
+    return StoredRun.open(folder)
 
 
 def gpus_of(target: str) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tachograph.record.events import JobExited
 from tachograph.timeline import signals
 from tachograph.timeline.decode import Floats
 from tachograph.timeline.index import FINEST_SECONDS, grain
@@ -28,7 +29,7 @@ _SUBJECTS = {
 }
 
 
-class _Line(NamedTuple):
+class _NodeValues(NamedTuple):
     node: str
     kind: RowKind
     label: str
@@ -44,14 +45,14 @@ def heat_map(
     if end - start >= _FEWEST_COLUMNS * FINEST_SECONDS:
         step = max(step, FINEST_SECONDS)
     edges = step * np.arange(start // step, math.ceil(end / step) + 1)
-    lines: dict[_Line, Floats] = {}
+    lines: dict[_NodeValues, Floats] = {}
     for track in tracks:
         for line, cells in _lines(track, track.points(start, end, step, is_detailed=False), edges):
             lines[line] = np.fmax(lines[line], cells) if line in lines else cells
     oddities = _oddities(lines)
     names = {track.id: track.name for track in tracks}
     # A job that is doing well has workers end badly too.
-    failed = {track.id for track in tracks if (track.recording.first("exit") or {}).get("status")}
+    failed = {track.id for track in tracks if (ended := track.recording.first(JobExited)) and ended.status}
     faults = {
         names[marker.node]: marker
         for marker in reversed(markers)
@@ -73,17 +74,23 @@ def heat_map(
     return HeatMap(measure, ((edges[:-1] + edges[1:]) / 2).round(3).tolist(), nodes)
 
 
-def _lines(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_Line, Floats]]:
-    busy: dict[_Line, str] = {}
-    shares: dict[_Line, tuple[str, str]] = {}
+def _lines(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_NodeValues, Floats]]:
+    busy: dict[_NodeValues, str] = {}
+    shares: dict[_NodeValues, tuple[str, str]] = {}
     for key, gpu in sorted(track.gpus.items()):
-        label, device = f"GPU {key}", str(gpu["uuid"])
-        busy[_Line(track.name, "gpu_utilization", label, device)] = of_gpu(key, "utilization")
-        line = _Line(track.name, "gpu_memory", label, device)
+        label, device = f"GPU {key}", str(gpu.uuid)
+        busy[_NodeValues(track.name, "gpu_utilization", label, device)] = of_gpu(key, "utilization")
+        line = _NodeValues(track.name, "gpu_memory", label, device)
         shares[line] = of_gpu(key, "memory_used"), of_gpu(key, "memory_total")
-    shares[_Line(track.name, "host_memory", "Host memory", None)] = signals.HOST_USED, signals.HOST_TOTAL
+    shares[_NodeValues(track.name, "host_memory", "Host memory", None)] = (
+        signals.HOST_USED,
+        signals.HOST_TOTAL,
+    )
     if signals.LIMIT in points.names:
-        shares[_Line(track.name, "container_memory", "Container memory", None)] = signals.HELD, signals.LIMIT
+        shares[_NodeValues(track.name, "container_memory", "Container memory", None)] = (
+            signals.HELD,
+            signals.LIMIT,
+        )
     parts, wholes = (np.array([points.get(name)[HIGH] for name in names]) for names in zip(*shares.values()))
     percents = 100 * parts / np.where(wholes > 0, wholes, np.nan)
     values = np.array([*(points.get(name)[VALUE] for name in busy.values()), *percents])
@@ -116,7 +123,7 @@ def _cells(track: Track, points: Points, values: NDArray[np.floating], means: in
     return cells
 
 
-def _oddities(lines: dict[_Line, Floats]) -> dict[str, tuple[float, str]]:
+def _oddities(lines: dict[_NodeValues, Floats]) -> dict[str, tuple[float, str]]:
     """For each node that stands out, how far its oddest row is from the median of its kind, and in words."""
     found: list[tuple[float, str, str]] = []
     for kind, subject in _SUBJECTS.items():

@@ -14,7 +14,8 @@ from itertools import accumulate
 import numpy as np
 
 from tachograph.record import layout
-from tachograph.record.run import Recording, Run
+from tachograph.record.events import ProcessEnded, ProcessStarted
+from tachograph.record.run import Recording, StoredRun
 from tachograph.record.sample_reader import SampleFile
 from tachograph.timeline import signals, tiles
 from tachograph.timeline.decode import Samples
@@ -34,7 +35,7 @@ _WORTH_SAVING_BYTES = 16 * 1024
 class Index:
     """Times are the recorder's own."""
 
-    def __init__(self, run: Run, recording: Recording) -> None:
+    def __init__(self, run: StoredRun, recording: Recording) -> None:
         self._recording = recording
         self._file: SampleFile = recording.samples
         self._folder = run.folder / layout.INDEX / recording.folder.name
@@ -60,10 +61,10 @@ class Index:
 
     @cached_property
     def _seconds_at_once(self) -> float:
-        changes = ({"process": 1, "process_ended": -1}.get(it["event"], 0) for it in self._recording.events)
+        changes = ({ProcessStarted: 1, ProcessEnded: -1}.get(type(it), 0) for it in self._recording.events)
         most_processes = max(accumulate(changes, initial=1))
         samples = min(_SAMPLES_AT_ONCE, max(_FEWEST_AT_ONCE, _ROWS_AT_ONCE / most_processes))
-        return float(samples * self._recording.about["interval"])
+        return float(samples * self._recording.metadata["interval"])
 
     def _samples(self, start: float, end: float, is_detailed: bool, margin: int = 0) -> Points:
         found = signals.read(self._recording, Samples(self._file, start, end), is_detailed)

@@ -9,6 +9,7 @@ from pathlib import Path
 from tachograph.diagnosis.evidence import Evidence, signal_name
 from tachograph.diagnosis.kills import Kill, monitors, oom_kills
 from tachograph.diagnosis.verdict import Finding
+from tachograph.record.events import JobExited, JobStarted
 from tachograph.record.marks import read_marks
 from tachograph.record.metrics import TOP_PROCESS
 from tachograph.timeline.model import Marker
@@ -65,7 +66,8 @@ def _kills(track: Track) -> list[Kill]:
         event["time"] for event in recording.events if event["event"] in ("kernel_oom_kill", "oom_counted")
     ]
     counts = {
-        ((recording.first(kind) or {}).get("cgroup") or {}).get("oom_kill") for kind in ("start", "exit")
+        ((recording.first(kind) or {}).get("cgroup") or {}).get("oom_kill")
+        for kind in (JobStarted, JobExited)
     }
     has_kernel_kills = bool(signs) or len(counts - {None}) > 1
     signs += [

@@ -24,7 +24,7 @@ _OF_THE_TOP_PROCESS = {
 
 
 def published(recording: Recording, samples: Samples) -> Metrics:
-    names = published_names(recording.about)
+    names = published_names(recording.metadata)
     every = container(samples) if names else {}
     chosen = {name: every[name] for name in names}
     if names and "cgroup_memory_current" not in names:

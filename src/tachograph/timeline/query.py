@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import get_args
 
+from tachograph.common.errors import TachoError
 from tachograph.diagnosis.verdict import Finding
-from tachograph.errors import TachoError
-from tachograph.record.run import Recording, Run
+from tachograph.record.run import Recording, StoredRun
 from tachograph.timeline import markers, rows
 from tachograph.timeline.heat_map import heat_map
 from tachograph.timeline.model import GpuMeasure, Timeline
@@ -22,7 +22,7 @@ _PIXELS_PER_MARKER = 4
 
 
 def timeline(
-    run: Run,
+    run: StoredRun,
     recordings: list[Recording],
     start: float | None = None,
     end: float | None = None,
@@ -43,7 +43,7 @@ def timeline(
     spacing = (end - start) / pixels * _PIXELS_PER_MARKER
 
     faults = [marker for track in tracks for marker in markers.faults(track)]
-    gpu_count = len({(track.name, gpu["uuid"]) for track in tracks for gpu in track.gpus.values()})
+    gpu_count = len({(track.name, gpu.uuid) for track in tracks for gpu in track.gpus.values()})
     overview = None
     if gpu_count > MOST_GPUS or len(tracks) > MOST_NODES:
         overview = heat_map(tracks, start, end, pixels, measure, markers.within(faults, start, end, spacing))

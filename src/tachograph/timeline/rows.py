@@ -82,7 +82,7 @@ class _Drawing:
 
 def _gpu_rows(track: Track, drawing: _Drawing) -> Iterator[Row]:
     for key, gpu in sorted(track.gpus.items()):
-        detail = ", ".join(filter(None, (gpu["name"], gpu["uuid"])))
+        detail = ", ".join(filter(None, (gpu.name, gpu.uuid)))
         busy = drawing.series(of_gpu(key, "utilization"), "Utilization", unit="percent")
         memory = [
             *drawing.series(of_gpu(key, "memory_used"), "Used"),

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from tachograph.record.events import Event
-from tachograph.record.run import ENDINGS, Recording, Run
+from tachograph.record.events import Event, GpuFound, GpuGranted, GpuQueued, JobStarted, PodPending
+from tachograph.record.run import Recording, StoredRun
 from tachograph.timeline.index import Index
 from tachograph.timeline.model import Stretch
 from tachograph.timeline.points import LAST, WAIT, WAIT_END, Points
 
 
 class Track:
-    def __init__(self, run: Run, recording: Recording, origin: float) -> None:
+    def __init__(self, run: StoredRun, recording: Recording, origin: float) -> None:
         self.recording = recording
         self.is_running = recording.is_running
         self.id = recording.folder.name
@@ -22,25 +22,25 @@ class Track:
         self.offset = round(recording.started_at - origin, 3)
         self.index = Index(run, recording)
         # A sample may be late without any being missing.
-        self.longest_wait: float = 2 + 2 * recording.about["interval"]
+        self.longest_wait: float = 2 + 2 * recording.metadata["interval"]
 
     @cached_property
     def end(self) -> float:
-        ending = self.recording.first(*ENDINGS)
-        latest = [ending] if ending else self.recording.events[-1:]
-        return self.offset + max([self.index.last_time, *(event["time"] for event in latest)])
+        ending = self.recording.ending
+        latest: list[Event] = [ending] if ending else self.recording.events[-1:]
+        return self.offset + max([self.index.last_time, *(event.time for event in latest)])
 
     @cached_property
     def left_queue_at(self) -> float:
         """Its `offset` if it never waited, and its `end` if it has done nothing else."""
-        if not self.recording.first("gpu_wait", "pending"):
+        if not self.recording.has(GpuQueued, PodPending):
             return self.offset
-        granted = self.recording.first("gpu_share", "start")
-        return min(self.offset + granted["time"], self.end) if granted else self.end
+        granted = self.recording.first(GpuGranted) or self.recording.first(JobStarted)
+        return min(self.offset + granted.time, self.end) if granted else self.end
 
     @cached_property
-    def gpus(self) -> dict[int, Event]:
-        return {event["id"]: event for event in self.recording.events if event["event"] == "gpu"}
+    def gpus(self) -> dict[int, GpuFound]:
+        return {event.id: event for event in self.recording.events_of(GpuFound)}
 
     def points(self, start: float, end: float, step: float, is_detailed: bool = True) -> Points:
         """Their times are the recorder's own."""

@@ -13,10 +13,10 @@ from google.protobuf import descriptor_pb2
 from tachograph.agent import messages
 from tachograph.agent.edits import container_edits
 from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
+from tachograph.common.units import GIB, MIB
 from tachograph.gpus.grant import Grant, Portion
 from tachograph.gpus.variables import JAX, MPS_COMPUTE, MPS_MEMORY, TENSORFLOW, TORCH
-from tachograph.units import GIB, MIB
-from tests import needs
+from tests.helpers import needs
 from tests.rigs import agent, nvml
 from tests.rigs.control_plane import PATIENCE, until
 

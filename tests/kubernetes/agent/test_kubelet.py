@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tachograph.cluster.claims import template_spec
+from tachograph.common.units import GIB
 from tachograph.gpus.grant import Grant
 from tachograph.gpus.variables import JAX
-from tachograph.units import GIB
 from tests.rigs import agent, kubelet, nvml
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(1500)]

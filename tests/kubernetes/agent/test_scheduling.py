@@ -5,8 +5,8 @@ import pytest
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
 from tachograph.cluster.support import check_sharing
-from tachograph.errors import TachoError
-from tachograph.units import GIB
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB
 from tests.rigs import agent
 from tests.rigs.control_plane import until
 

@@ -7,12 +7,11 @@ import yaml
 
 from tachograph import Job, Kubernetes
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.targets import addresses, runs, start
 from tachograph.targets.base import Options
-from tests import needs
-from tests.kubernetes.target import host_node
-from tests.rigs import images
+from tests.helpers import needs
+from tests.rigs import host_node, images
 from tests.rigs.control_plane import until
 from tests.rigs.portable import SYSTEM_PYTHON
 from tests.targets.sites.ssh import OLDEST_PYTHON
@@ -89,7 +88,7 @@ def launch(user, tacho, monkeypatch):
         job = Job(
             command, target=user.target, image="trainer:1", workdir=user.project, kubernetes=selector, **keys
         )
-        return Run.open(start.launch(*start.named(job, options or Options(detach=True))).run_folder)
+        return StoredRun.open(start.launch(*start.named(job, options or Options(detach=True))).run_folder)
 
     yield launch
     addresses.open_target(user.target).close()

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.records import Record
+from tests.helpers.records import Record
 
 START = 1_700_000_000
 TRACEBACK = """\

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from tachograph.common.units import GIB, MIB
+from tachograph.record.events import GpuGranted, JobExited, JobStarted
 from tachograph.targets.kubernetes import status
-from tachograph.units import GIB, MIB
 from tests.kubernetes.target.conftest import MEETING, User
 from tests.rigs import agent, kubelet
 
@@ -50,14 +51,14 @@ def test_a_group_kill_in_one_of_two_pods_is_explained_the_next_morning(real_clus
         verdict = tacho.why()
         killed = max(tacho.recordings(), key=lambda found: found.place.node)
         # The recorder died with the job.
-        assert not killed.first("exit") and (killed.folder / "heap_post_mortem").exists()
+        assert not killed.first(JobExited) and (killed.folder / "heap_post_mortem").exists()
         assert (verdict["cause"], verdict["exit_code"], verdict["rank"]) == ("oom_kill", 137, 1)
         assert verdict["evidence"]["node"].startswith(f"Rank 1 on {kubelet.NODE} ")
         assert verdict["peak"]["memory_limit"] == 192 * MIB
         culprit = verdict["culprits"][0]
         assert culprit["source"] == 'kept.append(b"x" * 2_000_000)'
         assert culprit["source"] in RANKS.splitlines()[culprit["line"] - 1]
-        assert verdict["victim"]["pid"] == culprit["pid"] != killed.first("start")["pid"]
+        assert verdict["victim"]["pid"] == culprit["pid"] != killed.first(JobStarted).pid
         assert tacho("rm", "job").returncode == 0
         user.assert_nothing_is_left()
 
@@ -79,5 +80,5 @@ def test_a_restricted_job_with_a_gpu_share_is_followed_profiled_and_stopped(real
         assert json.loads(profile.stdout)["lines"][0]["source"] == 'table = b"x" * 40_000_000'
         assert "job stopped" in tacho("stop", "job", timeout=PATIENCE).stderr
         assert run.wait(PATIENCE) == 143
-        assert tacho.why()["cause"] == "stopped" and tacho.recordings()[0].first("gpu_share")
+        assert tacho.why()["cause"] == "stopped" and tacho.recordings()[0].first(GpuGranted)
         user.assert_nothing_is_left()

@@ -6,23 +6,24 @@ from types import SimpleNamespace
 
 import pytest
 
+from tachograph.common.units import GIB, MIB
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.heap import model
 from tachograph.record import create, layout
+from tachograph.record.frames import Frame
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.placement import Placement
-from tachograph.record.run import Run
+from tachograph.record.run import StoredRun
 from tachograph.record.tables import HeapTotals
-from tachograph.recorder.heap_writer import HeapWriter
-from tachograph.station.pod import pages
-from tachograph.station.pod.essentials import essentials
-from tachograph.station.pod.feed import Feed
-from tachograph.targets.kubernetes.fate import Fate
+from tachograph.recorder.sampler.heap_writer import HeapWriter
+from tachograph.remote.pod import log_rotation
+from tachograph.remote.pod.checkpoint import essentials
+from tachograph.remote.pod.feed import Feed
 from tachograph.targets.kubernetes.pod_copy import PodCopy
-from tachograph.targets.pod_log import Line, Piece
+from tachograph.targets.kubernetes.termination import Termination
+from tachograph.targets.protocol.pod_log import Piece, PodLogLine
 from tachograph.timeline.query import timeline
-from tachograph.units import GIB, MIB
-from tests.records import TOP_PID, Record
+from tests.helpers.records import TOP_PID, Record
 
 SECONDS = 9000
 
@@ -32,8 +33,8 @@ class Kubelet:
 
     def __init__(self, monkeypatch):
         self.files = [[]]
-        monkeypatch.setattr(pages.layout, "write_whole", self._write(layout.write_whole))
-        monkeypatch.setattr(pages, "time", SimpleNamespace(time=time.time, sleep=self._rotate))
+        monkeypatch.setattr(log_rotation.layout, "write_whole", self._write(layout.write_whole))
+        monkeypatch.setattr(log_rotation, "time", SimpleNamespace(time=time.time, sleep=self._rotate))
 
     def _write(self, write):
         return lambda fd, text: self.files[-1].append(text) if fd == -1 else write(fd, text)
@@ -64,7 +65,7 @@ def long_run(tmp_path_factory):
         if second % 2:
             record.process_ended(second + 0.5, key, 0)
         if second % 3 == 0:
-            leak, batch = (model.Frame("<string>", line, "load") for line in (88, 100 + second))
+            leak, batch = (Frame("<string>", line, "load") for line in (88, 100 + second))
             sites = [
                 _site((leak,), memory - GIB // 2),
                 *(_site((batch._replace(function=f"f{n}"),), MIB) for n in range(3)),
@@ -73,7 +74,7 @@ def long_run(tmp_path_factory):
             totals = HeapTotals(memory=memory, peak_at_ms=second * 1000)
             heap.append(second, [held], {WHOLE_JOB: totals, TOP_PID: HeapTotals(memory=memory, has_died=0)})
     record.prints(SECONDS - 1, "last words\n")
-    return Run.open(record.run_folder).recordings()[0]
+    return StoredRun.open(record.run_folder).recordings()[0]
 
 
 def _site(stack, size):
@@ -85,7 +86,7 @@ def _site(stack, size):
 
 def carried(recording, monkeypatch):
     kubelet, feed = Kubelet(monkeypatch), Feed(recording.folder)
-    log = pages.Pages(-1, lambda: SECONDS, lambda: essentials(recording.folder, feed.sent))
+    log = log_rotation.LogRotation(-1, lambda: SECONDS, lambda: essentials(recording.folder, feed.sent))
     while pieces := feed.next_pieces():
         log.send(pieces)
         feed.confirm(pieces)
@@ -98,10 +99,10 @@ def copy_from(folder, lines):
     create.create_run_folder(str(folder), "copy", 0)
     about = {"command": [], "started_at": 0}
     copy = PodCopy(Placement(folder, "k8s:///a", {"name": "tacho-a-1", "about": about}), 0)
-    for line in filter(None, map(Line.decode, lines)):
+    for line in filter(None, map(PodLogLine.decode, lines)):
         copy.take(line)
-    copy.end(Fate(137, oom_killed=True))
-    return Run.open(folder)
+    copy.end(Termination(137, oom_killed=True))
+    return StoredRun.open(folder)
 
 
 def test_all_the_files_give_the_record_and_the_last_alone_gives_the_verdict(long_run, monkeypatch, tmp_path):
@@ -129,11 +130,13 @@ def test_all_the_files_give_the_record_and_the_last_alone_gives_the_verdict(long
 
 @pytest.mark.parametrize("name", ["../escape", "/etc/passwd", ".hidden", ""])
 def test_a_line_that_names_no_file_of_a_record_is_ignored(name):
-    assert Line.decode(Line("a", 0, 0, 0, [Piece(name, 0, b"x")]).encode()) is None
+    assert PodLogLine.decode(PodLogLine("a", 0, 0, 0, [Piece(name, 0, b"x")]).encode()) is None
 
 
 def test_a_line_that_is_cut_anywhere_is_ignored():
-    line = Line("a", 0, 0, 0, [Piece("samples", 7, random.Random(0).randbytes(100))])
+    line = PodLogLine("a", 0, 0, 0, [Piece("samples", 7, random.Random(0).randbytes(100))])
     text = line.encode()
-    assert Line.decode(text) == line
-    assert not any(Line.decode(text[:cut]) or Line.decode(text[cut:]) for cut in range(1, len(text) - 4))
+    assert PodLogLine.decode(text) == line
+    assert not any(
+        PodLogLine.decode(text[:cut]) or PodLogLine.decode(text[cut:]) for cut in range(1, len(text) - 4)
+    )

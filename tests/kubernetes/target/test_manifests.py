@@ -7,7 +7,7 @@ import yaml
 
 from tachograph import Job, Kubernetes, Resources
 from tachograph.cli import launch
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.job.spec import DETAILED_VARIABLE, Plugins
 from tachograph.targets.base import Options
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tachograph.cluster.api import Api, ApiError
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record import store
 from tachograph.targets import runs
 from tachograph.targets.base import NoRoom, Options, Unreachable

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tachograph.station.pod import peers
+from tachograph.remote.pod import peers
 
 
 @pytest.mark.parametrize(("round_trip", "offset"), [(0.125, 59.9375), (2, None)])

@@ -4,6 +4,7 @@ import json
 import random
 import signal
 
+from tachograph.record.events import PodPlaced
 from tachograph.targets.kubernetes import status
 from tests.kubernetes.target.conftest import MEETING
 from tests.rigs.control_plane import PATIENCE, until
@@ -155,7 +156,7 @@ def test_the_rank_that_failed_first_is_blamed_and_one_that_hangs_is_ended(user, 
         f"Rank 1 on {node.name} (pod {node.pod(1).name}) failed first"
     )
     assert "1 lost touch or timed out, 1 had to be ended" in verdict["evidence"]["node"]
-    assert len(tacho.recordings()) == 3 and tacho.recordings()[0].first("placed")
+    assert len(tacho.recordings()) == 3 and tacho.recordings()[0].first(PodPlaced)
 
 
 def test_a_rank_that_has_no_room_is_withdrawn_when_another_fails(user, node, tacho):

@@ -10,16 +10,16 @@ import pytest
 
 from tachograph import Resources
 from tachograph.cluster.api import ApiError
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import GIB
 from tachograph.targets import start
 from tachograph.targets.base import NoRoom, NotStarted, Options
 from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.watch import Watch
-from tachograph.units import GIB
 from tests.kubernetes.target.conftest import verdict_of
-from tests.kubernetes.target.host_node import container_status
 from tests.rigs import agent
 from tests.rigs.control_plane import PATIENCE, until
+from tests.rigs.host_node import container_status
 
 
 def bound_pods(user, count=1):

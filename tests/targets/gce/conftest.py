@@ -5,8 +5,8 @@ import pytest
 from tachograph.targets import addresses
 from tachograph.targets.gce import library
 from tachograph.targets.gce.target import GceTarget
+from tests.helpers.gce import METADATA
 from tests.rigs import sshd
-from tests.targets.gce.rig import METADATA
 
 
 @pytest.fixture

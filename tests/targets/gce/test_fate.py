@@ -7,18 +7,19 @@ from contextlib import suppress
 
 import pytest
 
-from tachograph.record.run import Run
+from tachograph.record.events import JobStarted
+from tachograph.record.run import StoredRun
 from tachograph.targets import runs
 from tachograph.targets.base import Unreachable
-from tests.rigs.command import is_alive, until
-from tests.targets.gce.rig import is_untouched, launch, pull_to_the_end
+from tests.helpers.command import is_alive, until
+from tests.helpers.gce import is_untouched, launch, pull_to_the_end
 
 
 def cut_power(tacho, instance):
     instance.machine.link.cut(stay_down=True)
     (recording,) = tacho.recordings(instance.machine.home / "hosted")
-    started = recording.first("start")
-    pids = [*started["helpers"], started["supervisor"], started["pid"]]
+    started = recording.first(JobStarted)
+    pids = [*started.helpers, started.supervisor, started.pid]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in filter(is_alive, pids):
             with suppress(ProcessLookupError):
@@ -87,7 +88,7 @@ def test_the_verdict_follows_googles_log(cloud, box, here, tacho, operation, aft
     verdict = tacho.why()
     assert verdict["cause"] == cause and words in json.dumps(verdict)
     if afterwards is delete:
-        assert len(list(runs.remove([Run.open(placement.run_folder)]))) == 1
+        assert len(list(runs.remove([StoredRun.open(placement.run_folder)]))) == 1
 
 
 @pytest.mark.parametrize(("seconds_later", "cause"), [(0, "evicted"), (600, "signal")])
@@ -96,7 +97,7 @@ def test_a_shutdowns_sigterm_is_an_eviction_only_at_the_time_of_one(
 ):
     placement = launch(here, cloud.url("trainer"))
     cloud.log(box, "compute.instances.preempted", seconds_later)
-    runs.signal_run(Run.open(placement.run_folder), signal.SIGTERM)
+    runs.signal_run(StoredRun.open(placement.run_folder), signal.SIGTERM)
     pull_to_the_end(placement)
     assert tacho.why()["cause"] == cause
 

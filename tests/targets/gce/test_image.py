@@ -6,10 +6,11 @@ import signal
 import pytest
 
 from tachograph import Resources
+from tachograph.record.events import ContainerExited, JobExited
+from tests.helpers.command import until
+from tests.helpers.gce import is_untouched, launch, pull_to_the_end
 from tests.rigs import docker
-from tests.rigs.command import until
 from tests.rigs.portable import SYSTEM_PYTHON
-from tests.targets.gce.rig import is_untouched, launch, pull_to_the_end
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_a_preempted_container_stays_evicted_once_docker_has_had_its_say(
 
     box.status, box.machine.link.is_up = "RUNNING", True
     assert tacho("fetch").returncode == 0
-    assert tacho.recordings()[0].first("container_exit")["status"] == 137
+    assert tacho.recordings()[0].first(ContainerExited).status == 137
     assert (tacho.why()["cause"], (tacho.folder / "model").read_text()) == ("evicted", "/tacho/work")
     assert not engine.containers() and is_untouched(box)
 
@@ -59,5 +60,5 @@ def test_an_oom_kill_that_took_the_recorder_is_not_laid_to_a_later_preemption(
     cloud.log(box, "compute.instances.preempted", 20)
     (next(box.machine.home.rglob("here")).parent / "go").touch()
     pull_to_the_end(placement)
-    assert not tacho.recordings()[0].first("exit")
+    assert not tacho.recordings()[0].first(JobExited)
     assert tacho.why()["cause"] == "oom_kill"

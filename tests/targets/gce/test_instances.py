@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
+from tests.helpers.command import until
+from tests.helpers.gce import is_untouched, launch, log_in, pull_to_the_end
 from tests.rigs import sshd
-from tests.rigs.command import until
-from tests.targets.gce.rig import is_untouched, launch, log_in, pull_to_the_end
 
 
 def test_a_host_key_is_pinned_by_the_instances_id(cloud, box, here, machines, tmp_path, monkeypatch):

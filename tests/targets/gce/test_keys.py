@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.gce import login
-from tests.rigs.command import until
-from tests.targets.gce.rig import METADATA, NOTE, OTHERS_KEYS, is_untouched, log_in
+from tests.helpers.command import until
+from tests.helpers.gce import METADATA, NOTE, OTHERS_KEYS, is_untouched, log_in
 
 
 @pytest.mark.parametrize("metadata", [METADATA, {}, {"ssh-keys": ""}], ids=["others", "none", "empty"])

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import api
 from tachograph.targets.gce.address import Address
-from tests.targets.gce.rig import launch
+from tests.helpers.gce import launch
 
 
 def test_a_dry_run_contacts_nothing(cloud, tacho):

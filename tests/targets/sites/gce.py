@@ -1,7 +1,7 @@
 import pytest
 
+from tests.helpers.command import until
 from tests.rigs import compute_engine
-from tests.rigs.command import until
 from tests.rigs.portable import SYSTEM_PYTHON
 from tests.targets.sites import Site
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import needs
+from tests.helpers import needs
 from tests.rigs import nvml
 from tests.rigs.portable import SYSTEM_PYTHON
 from tests.targets.sites import Site

@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tachograph.cli.arguments import duration
-from tachograph.errors import TachoError
-from tachograph.extras import require
+from tachograph.common.errors import TachoError
+from tachograph.common.extras import require
 
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 # Longer than the recorder's, which can then stop its own job and record why.
@@ -52,10 +52,10 @@ def execute(arguments: Namespace) -> None:
     if arguments.interval < 0.1:
         raise TachoError("--interval is too short: give 100ms or more")
     require("kubernetes", "kubernetes", "grpc", "google.protobuf")
-    from tachograph.agent.main import Settings, serve
+    from tachograph.agent.main import AgentSettings, serve
 
     serve(
-        Settings(
+        AgentSettings(
             arguments.node,
             arguments.kubeconfig,
             Path(arguments.kubelet_folder).absolute(),

@@ -9,9 +9,9 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.recorder.plan import START_FAILED
-from tachograph.targets import abilities
+from tachograph.targets.local import doctor
 
 _LIMIT = "256Mi"
 
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    ability = abilities.limit("memory")
+    ability = doctor.limit("memory")
     if ability.ok:
         _tell(f"running a job that leaks, with --memory {_LIMIT}, until the kernel kills it.")
     else:

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from tachograph.cli.arguments import add_json
 from tachograph.cli.verdict_text import printable
-from tachograph.targets import abilities
+from tachograph.targets.local import doctor
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    found = abilities.survey()
+    found = doctor.survey()
     if arguments.json:
         print(json.dumps([ability._asdict() for ability in found], indent=2))
         return

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tachograph.cli import output_file
 from tachograph.cli.arguments import add_run
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.export.csv_file import write_csv
 from tachograph.export.parquet_file import write_parquet
 from tachograph.export.perfetto import write_perfetto
 from tachograph.export.trackers import to_mlflow, to_wandb
 from tachograph.record import store
-from tachograph.recorder.voice import say
 from tachograph.targets.runs import recordings_of
 
 _FILES = {".csv": "csv", ".parquet": "parquet", ".json": "perfetto"}
@@ -48,7 +48,7 @@ def _send(tracker: str, arguments: Namespace) -> None:
     if arguments.output or arguments.all:
         raise TachoError(f"{tracker} gets the published metrics, and no file: leave out -o and --all")
     run = store.find(arguments.run)
-    say((to_mlflow if tracker == "mlflow" else to_wandb)(run, recordings_of(run), arguments.to))
+    warn((to_mlflow if tracker == "mlflow" else to_wandb)(run, recordings_of(run), arguments.to))
 
 
 def _write(kind: str, arguments: Namespace) -> None:

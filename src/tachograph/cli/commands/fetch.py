@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from tachograph.cli.arguments import add_run
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record import store
 from tachograph.targets import runs
 

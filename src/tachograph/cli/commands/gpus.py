@@ -12,11 +12,11 @@ from typing import Any
 from tachograph.cli.arguments import add_json
 from tachograph.cli.commands.ls import print_table
 from tachograph.cli.verdict_text import printable
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import format_duration, format_size
 from tachograph.gpus.allocator import IDLE_BYTES
 from tachograph.gpus.grant import Request
 from tachograph.targets.start import gpus_of, members_of
-from tachograph.units import format_duration, format_size
 
 Row = dict[str, Any]
 

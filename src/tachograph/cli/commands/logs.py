@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from tachograph.cli.arguments import add_run
 from tachograph.cli.following import Follower
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.record import launchers, store
-from tachograph.record.run import Run
-from tachograph.recorder.voice import say
+from tachograph.record.events import JobStarted
+from tachograph.record.run import StoredRun
 from tachograph.targets import runs
 
 
@@ -25,7 +26,7 @@ def execute(arguments: Namespace) -> None:
     while arguments.follow and launchers.pids(run.folder) and not _has_started(run):
         time.sleep(0.1)
     recordings = run.recordings()
-    if recordings and all(recording.about["watching"] for recording in recordings):
+    if recordings and all(recording.metadata["watching"] for recording in recordings):
         raise TachoError(f"{run.name} has no output: `tacho watch` leaves a process's output where it is")
     follower = Follower(run)
     follower.print_news()
@@ -39,11 +40,11 @@ def execute(arguments: Namespace) -> None:
         try:
             runs.pull(placement)
         except TachoError as error:
-            say(f"there may be more, but {error}")
+            warn(f"there may be more, but {error}")
     follower.print_news()
 
 
-def _has_started(run: Run) -> bool:
+def _has_started(run: StoredRun) -> bool:
     with suppress(FileNotFoundError):  # of several targets, each that refuses leaves a record for a moment
-        return any(recording.first("start") for recording in run.recordings())
+        return any(recording.first(JobStarted) for recording in run.recordings())
     return False

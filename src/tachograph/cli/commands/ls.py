@@ -11,11 +11,11 @@ from dataclasses import asdict
 
 from tachograph.cli.arguments import add_json
 from tachograph.cli.verdict_text import printable
+from tachograph.common.errors import TachoError
+from tachograph.common.units import format_duration, format_size
 from tachograph.dashboard.overview import RunRow, overview
-from tachograph.errors import TachoError
 from tachograph.record import store
 from tachograph.targets.runs import recordings_of
-from tachograph.units import format_duration, format_size
 
 _HEADINGS = ("ID", "NAME", "STARTED", "TIME", "CAUSE", "EXIT", "PEAK", "TARGET", "COMMAND")
 _COMMAND_WIDTH = 50

@@ -11,15 +11,15 @@ from tachograph.cli import output_file
 from tachograph.cli.arguments import add_json, duration
 from tachograph.cli.commands.stacks import add_processes
 from tachograph.cli.verdict_text import printable
+from tachograph.common.log import warn
+from tachograph.common.units import DAY
 from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
 from tachograph.profiling.json_file import as_json
 from tachograph.profiling.model import Profile
-from tachograph.profiling.on_demand import Which, Window, take_profile
+from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.profiling.recorded import Moment, recorded_profile
-from tachograph.recorder.voice import say
-from tachograph.units import DAY
 
 _FORMATS: dict[str, Callable[[Profile], str | bytes]] = {
     "table": lambda profile: "\n".join(map(printable, table.as_lines(profile))) + "\n",
@@ -64,13 +64,13 @@ def execute(arguments: Namespace) -> None:
     file = output_file.checked(arguments.output)
     render = _FORMATS[_format(arguments, file)]
 
-    which = Which(arguments.run, arguments.pid, arguments.name)
+    which = ProcessQuery(arguments.run, arguments.pid, arguments.name)
     if reads_record:
         at: Moment = "end" if arguments.at is None else arguments.at
         profile = recorded_profile(which.select(), at, arguments.since)
     else:
-        seconds = arguments.duration or Window.seconds
-        window = Window(seconds, arguments.leaks, arguments.exact, arguments.native)
+        seconds = arguments.duration or WatchOptions.seconds
+        window = WatchOptions(seconds, arguments.leaks, arguments.exact, arguments.native)
         profile = take_profile(which, window if watches else None, _say)
     content = render(profile)
     with output_file.opened(file) as output:
@@ -110,4 +110,4 @@ def _window(text: str) -> float:
 
 
 def _say(text: str) -> None:
-    say(printable(text))
+    warn(printable(text))

@@ -7,10 +7,10 @@ from argparse import ArgumentParser, Namespace
 from tachograph.cli import output_file
 from tachograph.cli.arguments import add_run
 from tachograph.cli.verdict_text import printable
+from tachograph.common.log import warn
+from tachograph.common.units import format_size
 from tachograph.dashboard.report import report_html
 from tachograph.record import store
-from tachograph.recorder.voice import say
-from tachograph.units import format_size
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,4 +29,4 @@ def execute(arguments: Namespace) -> None:
         output.write(page)
     if file:
         caution = " It has the job's output and command: --no-logs leaves them out." * (not arguments.no_logs)
-        say(printable(f"wrote {run.name} to {file} ({format_size(len(page))}).{caution}"))
+        warn(printable(f"wrote {run.name} to {file} ({format_size(len(page))}).{caution}"))

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from tachograph.cli.arguments import add_json, add_run
 from tachograph.cli.verdict_text import printable
 from tachograph.profiling import stacks
-from tachograph.profiling.on_demand import Which, take_stacks
+from tachograph.profiling.on_demand import ProcessQuery, take_stacks
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_processes(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    dumps = take_stacks(Which(arguments.run, arguments.pid, arguments.name))
+    dumps = take_stacks(ProcessQuery(arguments.run, arguments.pid, arguments.name))
     if arguments.json:
         print(json.dumps(stacks.as_json(dumps), indent=2))
     else:

@@ -8,11 +8,11 @@ import socket
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from urllib.parse import quote
 
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.dashboard.runs import Runs
 from tachograph.dashboard.server import serve
-from tachograph.errors import TachoError
 from tachograph.record import store
-from tachograph.recorder.voice import say
 
 _SHORTEST_TOKEN = 16
 
@@ -39,7 +39,7 @@ def execute(arguments: Namespace) -> None:
     view = f"#run={quote(run.id, safe='')}" if run else ""
     print(f"http://127.0.0.1:{port}/?token={quote(token, safe='')}{view}", flush=True)
     tunnel = f"ssh -L {port}:127.0.0.1:{port} {socket.gethostname()}"
-    say(f"open that address; from another machine, after `{tunnel}`. Ctrl-C ends it.")
+    warn(f"open that address; from another machine, after `{tunnel}`. Ctrl-C ends it.")
     serve(listener, Runs(run), token)
 
 

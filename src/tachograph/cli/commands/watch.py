@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from tachograph.cli import recording_flags
-from tachograph.targets import local
+from tachograph.targets.local import exec_recorder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +14,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    local.become_watcher(
+    exec_recorder.become_watcher(
         arguments.pid, arguments.name, arguments.detailed, recording_flags.options(arguments)
     )

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
+from tachograph.common.units import GIB, KIB, MIB, format_size
 from tachograph.diagnosis import gpus
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause
 from tachograph.gpus.grant import framework_pool
 from tachograph.record.tables import Gpu
-from tachograph.units import GIB, KIB, MIB, format_size
 
 _ERROR = (
     r"CUDA (?:error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"

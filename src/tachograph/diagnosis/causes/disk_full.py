@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import signal
 
+from tachograph.common.units import KIB, format_size
 from tachograph.diagnosis.deaths import fatal_death
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.tables import Disk
-from tachograph.units import KIB, format_size
 
 _NO_SPACE = (
     r"No space left on device|Disk quota exceeded|database or disk is full|Not enough free space to write"

@@ -11,7 +11,7 @@ from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words, shortened
 from tachograph.diagnosis.messages import Message
 from tachograph.diagnosis.verdict import Cause
-from tachograph.record.packages import looks_like_own_code
+from tachograph.record.frames import is_own_code
 from tachograph.recorder.plan import SETUP_FAILED, START_FAILED
 
 _ENVELOPE = re.compile(r"RayTaskError|CellExecutionError|PapermillExecutionError")
@@ -30,7 +30,7 @@ def explain(evidence: Evidence) -> Cause:
     if message:
         message = _unwrapped(message)
         facts["error"] = shortened(message.headline)
-        own = [frame for frame in message.frames if looks_like_own_code(frame[0])]
+        own = [frame for frame in message.frames if is_own_code(frame[0])]
         if own:
             facts["raised"] = "{}:{} in {}".format(*own[-1])
     if full := full_disks(evidence):
@@ -42,7 +42,7 @@ def explain(evidence: Evidence) -> Cause:
         facts["memory"] = (
             "137 can mean a kill, but no OOM kill of one of the job's processes was recorded then."
         )
-    advice = None if evidence.about["watching"] else "Read its output with `tacho logs`."
+    advice = None if evidence.metadata["watching"] else "Read its output with `tacho logs`."
     if words.quote(WRITE_FAILED):
         advice = "A write failed. No disk was seen full, but one may have been: check the free space."
     return Cause("error", f"exit code {evidence.exit_code}", facts, advice)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis import gpus
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause
-from tachograph.units import format_duration, format_size
 
 
 def explain(evidence: Evidence) -> Cause | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 
+from tachograph.common.units import format_size
 from tachograph.diagnosis.causes.signalled import (
     AFTER_SIGTERM,
     GRACE_SECONDS,
@@ -13,7 +14,6 @@ from tachograph.diagnosis.causes.signalled import (
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.tables import Cgroup, JobTotals
-from tachograph.units import format_size
 
 
 def explain(evidence: Evidence) -> Cause | None:

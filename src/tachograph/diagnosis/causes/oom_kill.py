@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tachograph.common.units import MIB, counted, format_duration, format_size
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import Kill, fatal_kill
 from tachograph.diagnosis.kills.counted import RECORDER_BYTES
@@ -9,7 +10,6 @@ from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import fullest_before, spike
 from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
-from tachograph.units import MIB, counted, format_duration, format_size
 
 MONITORS_REMEDIES = {
     "Ray": "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`.",
@@ -68,7 +68,7 @@ def limit_text(evidence: Evidence, kill: Kill) -> str:
     if kill.scope is None or kill.limit is None:
         visible = f" The container's is {format_size(cgroup.memory_max)}." if cgroup.memory_max else ""
         return f"The record does not show which limit was hit.{visible}"
-    asked = evidence.about["limits_set"]["memory"]
+    asked = evidence.metadata["limits_set"]["memory"]
     whose = "set by --memory" if asked and abs(asked - kill.limit) < MIB else "the container's"
     return f"{format_size(kill.limit)} ({whose}).{free}"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import signal
 
+from tachograph.common.units import counted
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.verdict import Cause
 from tachograph.record.tables import Process
-from tachograph.units import counted
 
 _ERROR = (
     r"(?i)can(?:'|no)t (?:start new thread|fork)|Resource temporarily unavailable|pthread_create"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 
+from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis.deaths import Death, fatal_death
 from tachograph.diagnosis.evidence import Evidence, signal_name
 from tachograph.diagnosis.kills import kernel_kills
@@ -12,7 +13,6 @@ from tachograph.diagnosis.verdict import Cause, Facts
 from tachograph.record.events import Event
 from tachograph.record.run import ProcessInfo
 from tachograph.record.tables import Cgroup
-from tachograph.units import format_duration, format_size
 
 _KILLERS = {"slurmstepd": "Slurm"}
 GRACE_SECONDS = 120

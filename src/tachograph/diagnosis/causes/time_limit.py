@@ -15,7 +15,7 @@ def explain(evidence: Evidence) -> Cause | None:
     if evidence.status == -signal.SIGXCPU:
         facts = {"signal": "SIGXCPU, which the kernel sends at a process's limit on CPU time."}
         return Cause("time_limit", "its CPU time ran out", facts, "Raise `ulimit -t`.")
-    deadline = evidence.about["slurm_seconds_left"]
+    deadline = evidence.metadata["slurm_seconds_left"]
     times = [event["time"] for event in evidence.events("signal") if event["number"] == signal.SIGTERM]
     if evidence.status == -signal.SIGTERM:
         times.append(evidence.end)

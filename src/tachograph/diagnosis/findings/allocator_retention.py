@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from itertools import takewhile
 
+from tachograph.common.units import MIB, format_size
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import fatal_kill
 from tachograph.diagnosis.verdict import Cause, Finding
-from tachograph.units import MIB, format_size
 
 _TEARDOWN_SECONDS = 5
 

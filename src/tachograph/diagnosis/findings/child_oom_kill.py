@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from tachograph.common.units import format_duration
 from tachograph.diagnosis.causes.oom_kill import MONITORS_REMEDIES, limit_text
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import child_kills, fatal_kill
 from tachograph.diagnosis.verdict import Cause, Finding
-from tachograph.units import format_duration
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from itertools import groupby
 from typing import NamedTuple
 
+from tachograph.common.units import MIB, format_duration, format_size
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.verdict import Cause, Finding
 from tachograph.record.tables import Pss
-from tachograph.units import MIB, format_duration, format_size
 
 
 class Copying(NamedTuple):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tachograph.common.units import format_duration
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.verdict import Cause, Finding
-from tachograph.units import format_duration
 
 
 class Throttling(NamedTuple):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from tachograph.analysis.trend import stretches
+from tachograph.common.units import MINUTE, format_duration
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.timeshare import mean_over_time, span
 from tachograph.diagnosis.verdict import Cause, Finding
 from tachograph.record.tables import Process, Sample
-from tachograph.trend import stretches
-from tachograph.units import MINUTE, format_duration
 
 _FEWEST_SAMPLES = 4
 

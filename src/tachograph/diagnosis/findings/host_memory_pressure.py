@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from tachograph.analysis.trend import stretches
+from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.verdict import Cause, Finding
 from tachograph.record.tables import Host, JobTotals, Sample
-from tachograph.trend import stretches
-from tachograph.units import format_duration, format_size
 
 
 def find(evidence: Evidence, cause: Cause) -> Finding | None:

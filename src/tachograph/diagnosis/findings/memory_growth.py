@@ -5,6 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tachograph.analysis.trend import (
+    Growth,
+    Point,
+    evenly_spaced,
+    rough_rise,
+    seconds_until_full,
+    steady_growth,
+)
+from tachograph.common.units import HOUR, MIB, MINUTE, format_duration, format_rate, format_size
 from tachograph.diagnosis import heap
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.findings.cow_growth import copying
@@ -14,8 +23,6 @@ from tachograph.diagnosis.pinned import pinned_at_limit
 from tachograph.diagnosis.spike import spike
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
 from tachograph.record.tables import Cgroup, JobTotals, Neighbours, Process, Sample
-from tachograph.trend import Growth, Point, evenly_spaced, rough_rise, seconds_until_full, steady_growth
-from tachograph.units import HOUR, MIB, MINUTE, format_duration, format_rate, format_size
 
 _LOADING_SECONDS = 60
 _LOOKS, _FEWEST_SNAPSHOTS = 28, 7  # of the heap

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from tachograph.analysis.trend import (
+    IDLE_CPU_BURST_MS,
+    IDLE_CPU_MS_PER_SECOND,
+    Stretch,
+    above_trickle,
+    stretches,
+)
+from tachograph.common.units import MIB, MINUTE, format_duration
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.last_words import last_words
 from tachograph.diagnosis.timeshare import mean_over_time
 from tachograph.diagnosis.verdict import Cause, Facts, Finding
-from tachograph.record.packages import looks_like_own_code
+from tachograph.record.frames import is_own_code
 from tachograph.record.tables import Gpu, JobTotals, Process, Sample
-from tachograph.trend import IDLE_CPU_BURST_MS, IDLE_CPU_MS_PER_SECOND, Stretch, above_trickle, stretches
-from tachograph.units import MIB, MINUTE, format_duration
 
 _STALL_SECONDS = 5 * MINUTE
 _BEFORE_FAILURE_SECONDS = 5
@@ -78,7 +84,7 @@ def _where(evidence: Evidence, stall: Stretch) -> Facts:
     places: dict[str, list[int]] = {}
     for key, event in captured.items():
         frames = event["threads"][0]["frames"] if event["threads"] else []
-        own = [frame for frame in frames if frame[0] and looks_like_own_code(frame[0])]
+        own = [frame for frame in frames if frame[0] and is_own_code(frame[0])]
         if frames and key in evidence.processes:
             places.setdefault("{}:{} in {}".format(*(own or frames)[0]), []).append(
                 evidence.processes[key].pid
@@ -99,7 +105,7 @@ def _possible(
         return None
     earlier = [time for time in active if time <= last.start]
     usual = max((stretch.seconds for stretch in silences if stretch.end <= last.start), default=0)
-    usual = max(usual, min(evidence.about["interval"], 1))
+    usual = max(usual, min(evidence.metadata["interval"], 1))
     is_ongoing = cause.kind in ("running", "stopped") and last.seconds >= _SPIN_SECONDS
     is_last = _leads_up_to(evidence, evidence.end, last, 0) if is_ongoing else False
     is_fatal = _leads_up_to(evidence, _failure_time(evidence, cause), last, _SPIN_BEFORE_FAILURE_SECONDS)
@@ -137,7 +143,7 @@ def _share_wanting_cpu(evidence: Evidence, stretch: Stretch) -> float:
 
 def _was_watched(evidence: Evidence, stretch: Stretch) -> bool:
     """A machine that slept, or a container that was paused, stopped the recorder along with the job."""
-    middle, reach = stretch.start + stretch.seconds / 2, MINUTE + evidence.about["interval"]
+    middle, reach = stretch.start + stretch.seconds / 2, MINUTE + evidence.metadata["interval"]
     return any(middle - it.time <= reach for it in evidence.recording.samples.between(middle, middle))
 
 
@@ -153,7 +159,7 @@ def _leads_up_to(evidence: Evidence, moment: float | None, stretch: Stretch, min
     if moment is None:
         return False
     # The stretch is known only from sample to sample; it lasted until the moment if no sample lies between.
-    following, interval = evidence.after(stretch.end), evidence.about["interval"]
+    following, interval = evidence.after(stretch.end), evidence.metadata["interval"]
     if following and following.time < moment - 0.5:
         reaches = _only_woke_to_fail(evidence, stretch.end, moment)
     else:

@@ -8,6 +8,7 @@ from tachograph.diagnosis.deaths import failed_the_job
 from tachograph.diagnosis.evidence import Evidence, remembered
 from tachograph.diagnosis.kills import counted, flagged, logged, monitors
 from tachograph.diagnosis.kills.kill import Kill
+from tachograph.record.events import JobExited, JobStarted
 
 __all__ = ["Kill", "child_kills", "fatal_kill", "hides_a_kill", "kernel_kills", "oom_kills"]
 
@@ -62,7 +63,9 @@ def child_kills(evidence: Evidence) -> list[Kill]:
 
 def hides_a_kill(evidence: Evidence) -> bool:
     """Whether it exited with 0 though the kernel killed a child. The counters spare reading most runs."""
-    before, after = ((evidence.recording.first(kind) or {}).get("cgroup", {}) for kind in ("start", "exit"))
+    before, after = (
+        (evidence.recording.first(kind) or {}).get("cgroup", {}) for kind in (JobStarted, JobExited)
+    )
     was_any = before.get("oom_kill") != after.get("oom_kill") or evidence.events("kernel_oom_kill")
     return evidence.status == 0 and bool(was_any) and any(not kill.monitor for kill in child_kills(evidence))
 

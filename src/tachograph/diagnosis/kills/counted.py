@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tachograph.common.units import MIB
 from tachograph.diagnosis.deaths import is_wrapper, reported_deaths
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import limits
 from tachograph.diagnosis.kills.kill import Kill
 from tachograph.record.run import ProcessInfo
 from tachograph.record.tables import Cgroup, JobTotals, Neighbours, Process, Sample
-from tachograph.units import MIB
 
 RECORDER_BYTES = 32 * MIB  # the most that our own processes add to a cgroup
 

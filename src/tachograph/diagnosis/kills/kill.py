@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.common.units import format_size
 from tachograph.record.run import ProcessInfo
-from tachograph.units import format_size
 
 
 @dataclass(frozen=True)

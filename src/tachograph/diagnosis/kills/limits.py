@@ -9,7 +9,7 @@ USABLE_SHARE = 0.98  # of a limit: page tables and the last of the cache take th
 
 
 def has_own_cgroup(evidence: Evidence) -> bool:
-    return bool(evidence.about["limits_set"]["memory"])
+    return bool(evidence.metadata["limits_set"]["memory"])
 
 
 def is_over_half(size: int, cgroup: Cgroup) -> bool:

@@ -92,7 +92,7 @@ def _namings(evidence: Evidence) -> Iterator[_Naming]:
 
 
 def _of(evidence: Evidence, process: ProcessInfo, kill: Kill) -> Kill:
-    time, interval = min(kill.time, process.ended or kill.time), evidence.about["interval"]
+    time, interval = min(kill.time, process.ended or kill.time), evidence.metadata["interval"]
     sizes = (
         sample.row(Process, process.id).resident
         for sample in evidence.between(time - 1 - interval, time)

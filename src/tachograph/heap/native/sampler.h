@@ -45,7 +45,7 @@ extern struct next {
 } next;
 void next_resolve(void);
 
-/* dice.c: which allocations are sampled. */
+/* poisson.c: which allocations are sampled. */
 struct dice {
     uint64_t countdown; /* bytes that may be allocated before dice_roll is called */
     uint64_t reserve;   /* bytes from there to the next sample */

@@ -12,8 +12,8 @@ from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from tachograph.errors import TachoError
-from tachograph.targets.docker.engine import Json, Refused
+from tachograph.common.errors import TachoError
+from tachograph.targets.docker.engine import DockerApiError, Json
 
 _FRAME_HEADER = 8
 
@@ -101,7 +101,7 @@ class BareClient:
         if response.status < 300 or response.status == 304:
             return data
         is_json = response.getheader("Content-Type") == "application/json"
-        raise Refused(response.status, json.loads(data)["message"] if is_json else response.reason)
+        raise DockerApiError(response.status, json.loads(data)["message"] if is_json else response.reason)
 
 
 def _unframed(data: bytes) -> bytes:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from tachograph.gpus.grant import Grant
 from tachograph.job.spec import Job, Mount, Resources
 from tachograph.record import layout
-from tachograph.recorder import py_spy
-from tachograph.targets import workdir
+from tachograph.system import py_spy
 from tachograph.targets.base import Options
+from tachograph.targets.protocol import workdir
 
 if TYPE_CHECKING:
     from tachograph.targets.docker.engine import Json
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 TOP = "/tacho"
 _BUNDLE, HOME, WORK, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "work", "spare"))
 
-_ENTRY = "tachograph.station.container"
+_ENTRY = "tachograph.remote.container"
 _LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the output
 
 

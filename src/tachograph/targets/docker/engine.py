@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
-from tachograph import extras
-from tachograph.errors import TachoError
+from tachograph.common import extras
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
 
 Json = dict[str, Any]
@@ -21,7 +21,7 @@ _NOT_FOUND, _CONFLICT = 404, 409
 _CLIENTS_PACKAGES = ("docker.", "urllib3.", "http.")
 
 
-class Refused(TachoError):
+class DockerApiError(TachoError):
     """The message is the daemon's own."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -85,7 +85,7 @@ class Engine:
         with self._translated():
             for news in self._client.pull(name, stream=True, decode=True):
                 if "error" in news:
-                    raise Refused(500, news["error"])
+                    raise DockerApiError(500, news["error"])
                 yield news
 
     def create(self, name: str, config: Json) -> list[str]:
@@ -160,7 +160,7 @@ class Engine:
             if status in harmless:
                 return
             if status:
-                raise Refused(status, str(getattr(error, "explanation", None) or error)) from None
+                raise DockerApiError(status, str(getattr(error, "explanation", None) or error)) from None
             if isinstance(error, OSError) or type(error).__module__.startswith(_CLIENTS_PACKAGES):
                 raise self._trouble(error) from None
             raise

@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.record.home import home_folder
-from tachograph.targets import bundle
 from tachograph.targets.docker import config
-from tachograph.targets.docker.engine import Engine, Json, Refused
+from tachograph.targets.docker.engine import DockerApiError, Engine, Json
+from tachograph.targets.protocol import bundle
 
 _PYTHONS = ("python3", "python", "/opt/conda/bin/python", "/usr/bin/python3")
 _FACTS = "image.json"
@@ -82,7 +82,7 @@ def _find_python(engine: Engine, name: str, image_id: str, folder: Path, trial_n
             engine.create(trial_name, config.for_trial(image_id, python, str(folder)))
             engine.start(trial_name)
             code, said = engine.wait(trial_name), engine.last_words(trial_name)
-        except Refused as error:
+        except DockerApiError as error:
             if python not in str(error):  # then it is not this program that is missing
                 raise
             continue

@@ -10,9 +10,9 @@ import os
 import struct
 from contextlib import suppress
 
-from tachograph.errors import TachoError
-from tachograph.recorder import cgroups
-from tachograph.recorder.oom_alarm import OomAlarm
+from tachograph.common.errors import TachoError
+from tachograph.system import cgroups
+from tachograph.system.oom_alarm import OomAlarm
 from tachograph.targets.docker.engine import Engine
 
 _LATE_SECONDS = 2

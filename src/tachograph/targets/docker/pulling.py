@@ -6,10 +6,10 @@ import os
 import time
 from contextlib import suppress
 
-from tachograph.errors import TachoError
-from tachograph.recorder.voice import say
-from tachograph.targets.docker.engine import Engine, Json, Refused
-from tachograph.units import counted, format_duration, format_size
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.common.units import counted, format_duration, format_size
+from tachograph.targets.docker.engine import DockerApiError, Engine, Json
 
 _REDRAW_SECONDS, _NEW_LINE_SECONDS = 0.2, 10
 
@@ -17,7 +17,7 @@ _REDRAW_SECONDS, _NEW_LINE_SECONDS = 0.2, 10
 def find_or_pull(engine: Engine, name: str) -> Json:
     try:
         found = engine.image(name) or _pull(engine, name)
-    except Refused as error:
+    except DockerApiError as error:
         raise TachoError(
             f"cannot get the image {name!r} ({error}): check its name, and `docker login` if it is private"
         ) from None
@@ -27,18 +27,18 @@ def find_or_pull(engine: Engine, name: str) -> Json:
 
 
 def _pull(engine: Engine, name: str) -> Json | None:
-    say(f"pulling {name}")
+    warn(f"pulling {name}")
     progress, began, due = _Progress(), time.monotonic(), 0.0
     is_terminal = os.isatty(2)
     try:
         for news in engine.pull(name):
             if progress.take(news) and time.monotonic() >= due:
                 due = time.monotonic() + (_REDRAW_SECONDS if is_terminal else _NEW_LINE_SECONDS)
-                (_redraw if is_terminal else say)(progress.text)
+                (_redraw if is_terminal else warn)(progress.text)
     finally:
         if is_terminal:
             _redraw("")
-    say(f"pulled {name} in {format_duration(time.monotonic() - began)}")
+    warn(f"pulled {name} in {format_duration(time.monotonic() - began)}")
     return engine.image(name)
 
 

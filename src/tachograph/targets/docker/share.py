@@ -6,27 +6,27 @@ import os
 import threading
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.gpus import shares
 from tachograph.gpus.grant import Request
 from tachograph.gpus.notice import notice
 from tachograph.gpus.variables import variables
 from tachograph.gpus.watchdog import grace_in
 from tachograph.job.spec import Job
-from tachograph.recorder.guard import Guard
-from tachograph.recorder.voice import say
+from tachograph.record.events import Event, GpuGranted, JobStarted
+from tachograph.recorder.gpu_share.guard import GpuShareGuard
 from tachograph.targets.docker import stopping
 from tachograph.targets.docker.config import Image
-from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine
+from tachograph.targets.docker.handle import ContainerHandle
 
 _TERM_TO_KILL_SECONDS = 10
 
 
 class ContainerShare:
-    def __init__(self, custody: Custody, job: Job, request: Request, image: Image) -> None:
+    def __init__(self, custody: ContainerHandle, job: Job, request: Request, image: Image) -> None:
         """Raises `NoRoom`. The caller's CUDA_VISIBLE_DEVICES bounds the choice, and the image's does not."""
         self._custody = custody
         env = job.environment(os.environ)
@@ -34,20 +34,20 @@ class ContainerShare:
         obstacle = _obstacle_to_mps(job, image)
         if job.mps and obstacle:
             raise TachoError(obstacle)
-        self._share = shares.take(request, job.name or "", custody.placement.run_id, env, say)
+        self._share = shares.take(request, job.name or "", custody.placement.run_id, env, warn)
         self.grant = self._share.grant._replace(mps_pipe=None) if obstacle else self._share.grant
         self.variables = variables(self.grant, job.environment(image.env))
         self._has_ended = threading.Event()
         self._watcher: threading.Thread | None = None
         text = notice(self.grant, self.variables, self._grace)
-        self._event("gpu_share", **self.grant.as_json(), variables=sorted(self.variables), text=text)
+        self._event(GpuGranted(**self.grant.as_json(), variables=sorted(self.variables), text=text))
 
     def watch(self, engine: Engine) -> None:
         """Once the container runs."""
         with suppress(TachoError):  # the job has begun, and nothing here may undo that
             if start := stopping.seen_from_the_host(engine, self._custody):
                 self._watcher = threading.Thread(target=self._guard, args=(engine, start), daemon=True)
-                self._share.follow(start["pid"])
+                self._share.follow(start.pid)
                 self._watcher.start()
 
     def release(self) -> None:
@@ -56,18 +56,18 @@ class ContainerShare:
             self._watcher.join(_TERM_TO_KILL_SECONDS)  # it may be stuck in the driver
         self._share.release()
 
-    def _guard(self, engine: Engine, start: dict[str, Any]) -> None:
+    def _guard(self, engine: Engine, start: JobStarted) -> None:
         stop_anothers = partial(stopping.terminate, engine, self._custody, _TERM_TO_KILL_SECONDS)
-        guard = Guard(self.grant, self._grace, start, self._share.nvml, self._event, stop_anothers)
+        guard = GpuShareGuard(self.grant, self._grace, start, self._share.nvml, self._event, stop_anothers)
         while not self._has_ended.wait(guard.period):
             with suppress(TachoError, OSError):
                 self._share.refresh()
             with suppress(TachoError):
                 guard.look()
 
-    def _event(self, kind: str, **fields: Any) -> None:
+    def _event(self, event: Event) -> None:
         with suppress(OSError):
-            self._custody.note(kind, **fields)
+            self._custody.note(event)
 
 
 def _obstacle_to_mps(job: Job, image: Image) -> str | None:

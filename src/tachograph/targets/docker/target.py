@@ -13,20 +13,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.job.spec import Job, Mount
-from tachograph.record import create, layout, lending
+from tachograph.record import container_access, create, layout
+from tachograph.record.events import GpuGranted, JobStarted, StartFailed, StopRequested, Unobserved, Warned
 from tachograph.record.home import home_folder, runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.recorder import stop
-from tachograph.recorder.voice import say
-from tachograph.targets import local, workdir
 from tachograph.targets.base import NoRoom, NotStarted, Options, Request
 from tachograph.targets.docker import config, ending, stopping
-from tachograph.targets.docker.custody import Custody
 from tachograph.targets.docker.engine import Engine, find_address
-from tachograph.targets.machine import LocalTarget
+from tachograph.targets.docker.handle import ContainerHandle
+from tachograph.targets.local import exec_recorder
+from tachograph.targets.local.target import LocalTarget
+from tachograph.targets.protocol import workdir
 
 _POLL_SECONDS, _FOLLOWING_SECONDS = 0.05, 0.1
 _CLOSING_SECONDS = 15
@@ -55,23 +57,25 @@ class DockerTarget(LocalTarget):
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
         self.check(job, options)  # on an SSH machine, nobody has yet
-        custody, has_stdin = Custody(placement), False
+        custody, has_stdin = ContainerHandle(placement), False
         if not placement.path.exists():
             has_stdin = _feeds_stdin(options)
             self._hand_to_keeper(custody, job, options, has_stdin)
         while not custody.has_started() and self.pull(placement, _POLL_SECONDS):
             pass
         recording = custody.recording()
-        if recording is None or not recording.first("start"):
-            failure = (recording and recording.first("start_failed")) or {"reason": "nothing was recorded"}
-            raise (NoRoom if failure.get("no_room") else NotStarted)(failure["reason"])
+        if recording is None or not recording.first(JobStarted):
+            failure = (recording and recording.first(StartFailed)) or StartFailed(
+                reason="nothing was recorded"
+            )
+            raise (NoRoom if failure.no_room else NotStarted)(failure.reason)
         _repeat_first_words(recording)
         if has_stdin:
             threading.Thread(target=_feed, args=(custody,), daemon=True).start()
 
-    def _hand_to_keeper(self, custody: Custody, job: Job, options: Options, has_stdin: bool) -> None:
-        local.require_linux()
-        from tachograph.targets.docker.keeper import Keeper
+    def _hand_to_keeper(self, custody: ContainerHandle, job: Job, options: Options, has_stdin: bool) -> None:
+        exec_recorder.require_linux()
+        from tachograph.targets.docker.monitor import ContainerMonitor
 
         placement, recorder = custody.placement, create.new_recorder_name()
         placement.state = {
@@ -91,13 +95,13 @@ class DockerTarget(LocalTarget):
                 custody.duty.unlink()
                 raise TachoError(f"another tacho has just run {placement.run_id}: see `tacho logs` for it")
             duty.write(b"-")
-            lending.lend(custody.folder)
+            container_access.lend(custody.folder)
             placement.save()
-            Keeper(custody, duty, job, options, has_stdin).start()
+            ContainerMonitor(custody, duty, job, options, has_stdin).start()
 
     def pull(self, placement: Placement, patience: float = 0) -> bool:
         """The record is here already, so this only sees to what a killed keeper has left."""
-        custody = Custody(placement)
+        custody = ContainerHandle(placement)
         time.sleep(min(patience, _FOLLOWING_SECONDS))
         if not placement.is_another_nodes and (duty := custody.take()):
             with duty:
@@ -109,7 +113,7 @@ class DockerTarget(LocalTarget):
         return custody.duty.exists()
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
-        custody = Custody(placement)
+        custody = ContainerHandle(placement)
         if placement.is_another_nodes:
             raise TachoError(f"its container is on {placement.node}: run this command there")
         if request["kind"] == "stop":
@@ -136,7 +140,7 @@ class DockerTarget(LocalTarget):
             raise TachoError(fields["error"])
         return [fields["answer"]]
 
-    def _stop(self, custody: Custody, grace: float) -> bool:
+    def _stop(self, custody: ContainerHandle, grace: float) -> bool:
         placement, was_starting = custody.placement, False
         while not custody.has_started() and self.pull(placement, _POLL_SECONDS):
             if not was_starting and (keeper := custody.keeper()):
@@ -147,7 +151,7 @@ class DockerTarget(LocalTarget):
             return was_starting
         engine = self._engine(placement)
         with suppress(OSError):
-            custody.note("stop", grace=grace)
+            custody.note(StopRequested(grace=grace))
         stopping.terminate(engine, custody, grace)
         engine.wait(custody.name)
         return True
@@ -168,7 +172,7 @@ def _check_mount(mount: Mount) -> None:
         raise TachoError(f"a mount at {mount.destination} would hide what the job needs: choose another path")
 
 
-def _await_dockers_word(custody: Custody) -> None:
+def _await_dockers_word(custody: ContainerHandle) -> None:
     """Or a job that has just died with its recorder would be called lost."""
     deadline = time.monotonic() + _CLOSING_SECONDS
     while not custody.is_recorded and time.monotonic() < deadline:
@@ -185,7 +189,7 @@ def _feeds_stdin(options: Options) -> bool:
     return False
 
 
-def _feed(custody: Custody) -> None:
+def _feed(custody: ContainerHandle) -> None:
     with suppress(TachoError):  # the job has ended already
         Engine(custody.placement.state["address"]).feed(custody.name, 0)
 
@@ -193,9 +197,9 @@ def _feed(custody: Custody) -> None:
 def _repeat_first_words(recording: Recording) -> None:
     """The recorder said these to Docker's log."""
     for event in recording.events:
-        if event["event"] == "start":
+        if isinstance(event, JobStarted):
             return
-        if event["event"] in ("warning", "gpu_share"):
-            say(event["text"])
-        elif event["event"] == "blind" and event.get("warned"):
-            say(f"cannot sample {event['subject']} ({event['reason']}); the job goes on")
+        if isinstance(event, (Warned, GpuGranted)):
+            warn(event.text)
+        elif isinstance(event, Unobserved) and event.warned:
+            warn(f"cannot sample {event.subject} ({event.reason}); the job goes on")

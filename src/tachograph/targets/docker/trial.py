@@ -21,7 +21,12 @@ def trial(bundle):  # type: ignore[no-untyped-def]
         sys.path.append(bundle)
         try:
             # This also leaves them compiled, for jobs that have the bundle read-only.
-            for module in ("station.container", "recorder.main", "recorder.supervisor", "recorder.sampler"):
+            for module in (
+                "remote.container",
+                "recorder.main",
+                "recorder.supervisor.main",
+                "recorder.sampler.main",
+            ):
                 __import__("tachograph." + module)
         except ImportError as error:
             facts["lacks"] = str(error)

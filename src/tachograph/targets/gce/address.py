@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 
 _NAME = r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _PATH = rf"gce://([a-z0-9][-a-z0-9.:]{{0,127}})(?:/({_NAME})(?:/({_NAME}))?)?/?"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import library
 from tachograph.targets.gce.address import Address
@@ -25,7 +25,7 @@ _PASSING_TRIES = 4
 _CONTENTION_SIGNS = ("is not ready", "rate limit exceeded")
 
 
-class Refused(TachoError):
+class GoogleApiError(TachoError):
     def __init__(self, doing: str, status: int, reason: str) -> None:
         remedy = ". Check the account's roles in this project" if status == 403 else ""
         super().__init__(f"Google refused to {doing}: {reason.rstrip('.')}{remedy}")
@@ -40,7 +40,7 @@ def call(doing: str, attempt: Callable[[], Result]) -> Result:
         try:
             with _translated(doing):
                 return attempt()
-        except Refused as error:
+        except GoogleApiError as error:
             if not error.is_race or time.monotonic() > deadline:
                 raise
         except Unreachable:
@@ -63,7 +63,7 @@ def _translated(doing: str) -> Iterator[None]:
         reason = str(error.message).split(": ", 1)[-1]  # after the method and URL
         if status >= 500:
             raise Unreachable(f"Google failed to {doing}: {reason}") from None
-        raise Refused(doing, status, reason) from None
+        raise GoogleApiError(doing, status, reason) from None
     except (OSError, TransportError) as error:
         raise Unreachable(
             f"Google's API did not answer ({type(error).__name__}), when asked to {doing}"
@@ -86,7 +86,7 @@ def finish(address: Address, doing: str, operation: Any) -> None:
         operation = call(doing, lambda: operations.wait(**where, retry=None, timeout=_WAIT_SECONDS))
     if errors := operation.error.errors:
         reason = "; ".join(error.message or error.code for error in errors)
-        raise Refused(doing, operation.http_error_status_code, reason)
+        raise GoogleApiError(doing, operation.http_error_status_code, reason)
 
 
 def is_done(operation: Any) -> bool:

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import api, library
 from tachograph.targets.gce.address import Address
@@ -34,7 +34,7 @@ def get(address: Address) -> Instance:
             f"look up {address.instance}",
             lambda: library.compute("instances").get(**address.path, **api.ONCE),
         )
-    except api.Refused as error:
+    except api.GoogleApiError as error:
         if error.status != 404:
             raise
         raise Gone(

@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tachograph.errors import TachoError
-from tachograph.recorder.voice import say
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.common.units import MINUTE
 from tachograph.targets.gce import instances, metadata_keys, os_login_keys
 from tachograph.targets.gce.address import Address
-from tachograph.units import MINUTE
 
 _LIFE_MINUTES = 10
 _STORES = {"metadata": metadata_keys, "os-login": os_login_keys}
@@ -44,7 +44,7 @@ def lend(address: Address, instance: instances.Instance) -> Iterator[LentKey]:
                     _STORES[store].remove(address, key, is_in_doubt=user is None)
                     outcome = b"removed\n"
                 except TachoError as error:
-                    say(f"{error}. It expires in {_LIFE_MINUTES} minutes, and a later use takes it out")
+                    warn(f"{error}. It expires in {_LIFE_MINUTES} minutes, and a later use takes it out")
         finally:
             assert deputy.stdin
             with suppress(OSError), deputy.stdin:

@@ -10,7 +10,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from tachograph.extras import require
+from tachograph.common.extras import require
 
 _COMPUTE = "google.cloud.compute_v1"
 _SERVICES = {

@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.record import layout
 from tachograph.record.home import home_folder
-from tachograph.recorder.voice import say
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import api, instances, lent_key, library
 from tachograph.targets.gce.address import Address
@@ -76,7 +76,7 @@ def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Conn
                 ) from None
         if pause > 1 and not has_spoken:
             has_spoken = True
-            say(f"waiting for {address.instance} to {'accept the key' if is_denied else 'answer'}")
+            warn(f"waiting for {address.instance} to {'accept the key' if is_denied else 'answer'}")
         if not is_denied:
             instances.running(address)  # it may have been taken away again
         time.sleep(pause := min(2 * pause, 3))
@@ -86,7 +86,7 @@ def _learn_host_keys(address: Address, alias: str, known_hosts: Path) -> bool:
     """Whether the instance has published any. Most have not: it takes a setting, before their first boot."""
     known_hosts.parent.mkdir(0o700, parents=True, exist_ok=True)
     request = {**address.path, "query_path": "hostkeys/"}
-    with suppress(api.Refused):
+    with suppress(api.GoogleApiError):
         published = api.call(
             f"read the host keys of {address.instance}",
             lambda: library.compute("instances").get_guest_attributes(request, **api.ONCE),

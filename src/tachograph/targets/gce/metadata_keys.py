@@ -28,10 +28,10 @@ def remove(address: Address, key: str, is_in_doubt: bool) -> None:
     doing = f"take a key out of {address.instance}"
     with suppress(instances.Gone):
         if is_in_doubt:
-            with suppress(api.Refused):
+            with suppress(api.GoogleApiError):
                 for operation in api.operations_on(address, instances.get(address).id):
                     if operation.operation_type == "setMetadata" and not api.is_done(operation):
-                        with suppress(api.Refused):
+                        with suppress(api.GoogleApiError):
                             api.finish(address, doing, operation)
         _change(address, doing, key, [])
 

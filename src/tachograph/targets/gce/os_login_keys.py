@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import urlencode
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.gce import api, library
 from tachograph.targets.gce.address import Address
 
@@ -22,7 +22,9 @@ def is_enabled(address: Address, instance: Any) -> bool:
     """The instance's own setting overrides the project's."""
     settings = {item.key: item.value for item in instance.metadata.items}
     if not settings.get(_SWITCH):
-        with suppress(api.Refused):  # a role on one instance cannot read the project, and may not need to
+        with suppress(
+            api.GoogleApiError
+        ):  # a role on one instance cannot read the project, and may not need to
             project = api.call(
                 f"look up {address.project}",
                 lambda: library.compute("projects").get(project=address.project, **api.ONCE),

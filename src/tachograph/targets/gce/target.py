@@ -6,12 +6,12 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
 from tachograph.targets.base import NotStarted, Options, Request, Unreachable
-from tachograph.targets.gce import fate, instances, login
+from tachograph.targets.gce import instances, login, termination
 from tachograph.targets.gce.address import Address
 from tachograph.targets.ssh.connection import Connection
 from tachograph.targets.ssh.target import SshTarget
@@ -72,7 +72,7 @@ class GceTarget(SshTarget):
             raise NotStarted(f"{address.instance} is {state}, and a run starts only one instance")
         stop = instances.command(address, "stop")
         # Said first, since the start goes on through a Ctrl-C.
-        say(f"starting {address.instance}. It is left running: stop it with `{stop}`")
+        warn(f"starting {address.instance}. It is left running: stop it with `{stop}`")
         instances.start(address, instance)
         GceTarget._has_started_one = True
         return instances.settled(address, is_to_be_started=False)
@@ -84,22 +84,22 @@ class GceTarget(SshTarget):
             absence = None
         except Unreachable as error:
             absence = self._absence(placement, error)
-        fate.record(self._address, placement, absence)
+        termination.record(self._address, placement, absence)
         placement.state["is_cut_short"] = bool(absence and not absence.is_for_good)
         self._just_closed.add(placement.run_id)
         return False
 
-    def _absence(self, placement: Placement, error: Unreachable) -> fate.Absence:
+    def _absence(self, placement: Placement, error: Unreachable) -> termination.Absence:
         """Raises the error again if the job may still be running."""
         name = self._address.instance
         try:
             if instances.running(self._address).id != placement.state["instance_id"]:
-                return fate.Absence(f"{name} was deleted, and another has its name", is_for_good=True)
+                return termination.Absence(f"{name} was deleted, and another has its name", is_for_good=True)
         except instances.Gone as gone:
             state = "no longer exists" if gone.is_deleted else "is stopped"
-            return fate.Absence(f"{name} {state}", is_for_good=gone.is_deleted)
-        if fate.has_ended(self._address, placement):
-            return fate.Absence(f"{name} went down, and does not answer")
+            return termination.Absence(f"{name} {state}", is_for_good=gone.is_deleted)
+        if termination.has_ended(self._address, placement):
+            return termination.Absence(f"{name} went down, and does not answer")
         raise error
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:

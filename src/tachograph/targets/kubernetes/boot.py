@@ -9,7 +9,7 @@ def boot(root, role):  # type: ignore[no-untyped-def]  # any Python 3 must get a
         version = sys.version.split()[0]
         sys.stderr.write("tacho: the image has Python " + version + ", and 3.9 or later is needed\n")
         sys.exit(125)
-    if role == "courier":  # a short job may end before it is ready
+    if role == "sidecar":  # a short job may end before it is ready
         import signal
 
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
@@ -30,4 +30,4 @@ def boot(root, role):  # type: ignore[no-untyped-def]  # any Python 3 must get a
                 zipfile.ZipFile(content).extractall(folder + ".draft")
                 os.rename(folder + ".draft", folder)
     sys.path.append(folder)
-    __import__("tachograph.station.pod." + role, fromlist=["main"]).main(root, sys.argv[3:])
+    __import__("tachograph.remote.pod." + role, fromlist=["main"]).main(root, sys.argv[3:])

@@ -7,20 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.job.kubernetes import Kubernetes
 from tachograph.job.spec import Job
 from tachograph.record import layout
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
-from tachograph.targets import mirror
 from tachograph.targets.kubernetes import manifests, status
 from tachograph.targets.kubernetes.names import SIDECAR, new_name
 from tachograph.targets.kubernetes.namespace import Namespace
-from tachograph.targets.kubernetes.obstacles import obstacle_of
+from tachograph.targets.kubernetes.pending_reasons import obstacle_of
 from tachograph.targets.kubernetes.pod_copy import PodCopy
 from tachograph.targets.kubernetes.visit import Visit
-from tachograph.targets.pod_log import CLAIM
+from tachograph.targets.protocol import mirror
+from tachograph.targets.protocol.pod_log import CLAIM
 
 _START_SECONDS = 180
 
@@ -30,7 +30,7 @@ def visit_claim(namespace: Namespace, placement: Placement) -> Iterator[Visit]:
     state = placement.state
     job = Job("read", name="reader", image=state["image"], kubernetes=Kubernetes(**state["kubernetes"]))
     name = new_name("reader")
-    say(f"starting a pod to read the claim {job.kubernetes.record_claim}")
+    warn(f"starting a pod to read the claim {job.kubernetes.record_claim}")
     try:
         namespace.submit(manifests.of_reader(job, name, placement.run_id))
         with closing(Visit(namespace, _started_pod(namespace, name), CLAIM)) as visit:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import closing, suppress
 
 from tachograph.cluster.api import ApiError
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.common.units import format_duration
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
-from tachograph.targets import outputs
 from tachograph.targets.kubernetes.namespace import Namespace, may_pass
 from tachograph.targets.kubernetes.visit import Cut, Visit
-from tachograph.targets.pod_log import COLLECTED, COLLECTION_SECONDS
-from tachograph.units import format_duration
+from tachograph.targets.protocol import outputs
+from tachograph.targets.protocol.pod_log import COLLECTED, COLLECTION_SECONDS
 
 _MOST_CUTS = 10  # each visit keeps the pod waiting, so they must not go on for ever
 
@@ -30,14 +30,14 @@ class Collection:
                 outputs.fetch(visit.call, placement)
         except (TachoError, OSError) as error:
             if not self._may_retry(error):
-                say(
+                warn(
                     f"the outputs could not be brought back: {error}. The pod keeps them for up to "
                     f"{format_duration(COLLECTION_SECONDS)} more: try `tacho fetch {placement.run_id}`"
                 )
                 return True
             if not self._has_told_of_delay:
                 self._has_told_of_delay = True
-                say(f"the outputs cannot be brought back for now: {error}")
+                warn(f"the outputs cannot be brought back for now: {error}")
             return False
         placement.state["was_collected"] = True
         placement.save()

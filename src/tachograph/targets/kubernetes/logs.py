@@ -12,14 +12,14 @@ from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.names import SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.pod_copy import PodCopy
-from tachograph.targets.pod_log import Line
+from tachograph.targets.protocol.pod_log import PodLogLine
 
 _SILENCE_SECONDS = 60
 _RETRY_SECONDS = 1
 _DRAINING_SECONDS = 10
 
 
-class Failure(NamedTuple):
+class LogReadFailure(NamedTuple):
     since: float
     error: ApiError  # the latest
 
@@ -32,7 +32,7 @@ class Logs:
     def __init__(self, namespace: Namespace, closed: threading.Event) -> None:
         self._namespace, self._closed = namespace, closed
         self._streams: dict[str, threading.Thread] = {}  # by the pod's uid
-        self.failures: dict[int, Failure] = {}  # by rank, while its log cannot be read
+        self.failures: dict[int, LogReadFailure] = {}  # by rank, while its log cannot be read
 
     def stream(self, copy: PodCopy, pod: Object) -> None:
         """In the background. A stream that has ended is opened again by the next call."""
@@ -63,7 +63,7 @@ class Logs:
             with self._namespace.api.stream(path, _SILENCE_SECONDS, **query) as log:
                 is_open = True
                 self.failures.pop(copy.rank, None)
-                for line in filter(None, map(Line.decode, log)):
+                for line in filter(None, map(PodLogLine.decode, log)):
                     if self._closed.is_set():
                         return
                     if line.sender != notes.sender or line.number > notes.number:
@@ -73,4 +73,6 @@ class Logs:
                 self.failures.pop(copy.rank, None)
             elif not (follow and is_open):
                 earlier = self.failures.get(copy.rank)
-                self.failures[copy.rank] = Failure(earlier.since if earlier else time.monotonic(), error)
+                self.failures[copy.rank] = LogReadFailure(
+                    earlier.since if earlier else time.monotonic(), error
+                )

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from tachograph.cluster import claims
 from tachograph.cluster.api import Object
+from tachograph.common.units import DAY
 from tachograph.job.spec import Job
-from tachograph.targets import workdir
 from tachograph.targets.kubernetes import payload, pod_spec
 from tachograph.targets.kubernetes.names import JOB_LABEL, NAME_ANNOTATION, RUN_ANNOTATION, tag_of
-from tachograph.targets.pod_log import Settings
-from tachograph.units import DAY
+from tachograph.targets.protocol import workdir
+from tachograph.targets.protocol.pod_log import PodSettings
 
 _KEPT_SECONDS = 30 * DAY
 
@@ -60,11 +60,11 @@ def of_reader(job: Job, name: str, run_id: str) -> list[Object]:
     return [*secrets, _object("batch/v1", "Job", metadata, spec=spec)]
 
 
-def _settings(job: Job, name: str, run_id: str, interval: float, folder: str | None) -> Settings:
+def _settings(job: Job, name: str, run_id: str, interval: float, folder: str | None) -> PodSettings:
     there = replace(job, target=(), workdir=None).as_json()
     del there["command"]
     grant = claims.GRANT_VARIABLE if pod_spec.is_shared(job) else None
-    return Settings(there, run_id, interval, name, tag_of(name), os.urandom(16).hex(), folder, grant)
+    return PodSettings(there, run_id, interval, name, tag_of(name), os.urandom(16).hex(), folder, grant)
 
 
 def _metadata(name: str, job: Job, run_id: str) -> Object:
@@ -80,7 +80,7 @@ def _object(version: str, kind: str, metadata: Object, **content: object) -> Obj
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **content}
 
 
-def _secrets(settings: Settings, folder: bytes, metadata: Object) -> list[Object]:
+def _secrets(settings: PodSettings, folder: bytes, metadata: Object) -> list[Object]:
     return [
         _object("v1", "Secret", metadata | {"name": f"{settings.name}-{ending}"}, immutable=True, **content)
         for ending, content in payload.contents(settings, folder).items()

@@ -11,8 +11,8 @@ from pathlib import Path
 from kubernetes import config
 
 from tachograph.cluster.api import Api, ApiError, Object
-from tachograph.errors import TachoError
-from tachograph.recorder.voice import say
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.targets.base import Unreachable
 from tachograph.targets.kubernetes.names import JOB_LABEL
 
@@ -120,7 +120,7 @@ class Namespace:
         with suppress(ApiError):
             while self.job(job):
                 if time.monotonic() > deadline:
-                    say(f"the cluster is still deleting the Job {job}, and will finish by itself")
+                    warn(f"the cluster is still deleting the Job {job}, and will finish by itself")
                     return
                 time.sleep(0.1)
 

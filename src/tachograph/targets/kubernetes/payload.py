@@ -8,12 +8,12 @@ import io
 import json
 
 from tachograph.cluster.api import Object
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.units import KIB, MIB, format_size
 from tachograph.job.spec import Job
-from tachograph.targets import bundle, pod_log, transfer, workdir
-from tachograph.targets.pod_log import Settings
-from tachograph.targets.wire import Wire
-from tachograph.units import KIB, MIB, format_size
+from tachograph.targets.protocol import bundle, pod_log, transfer, workdir
+from tachograph.targets.protocol.pod_log import PodSettings
+from tachograph.targets.protocol.wire import Wire
 
 MOST_FOLDER_BYTES = 10 * MIB
 _PART_BYTES = 1000 * KIB  # an object holds 1 MiB
@@ -29,7 +29,7 @@ def packed_folder(job: Job) -> bytes:
     return gzip.compress(content.getvalue(), 6, mtime=0)
 
 
-def contents(settings: Settings, folder: bytes) -> dict[str, Object]:
+def contents(settings: PodSettings, folder: bytes) -> dict[str, Object]:
     """Each Secret's content, by the ending of its name."""
     text = json.dumps(settings._asdict(), indent=1)
     if len(text) > _PART_BYTES:

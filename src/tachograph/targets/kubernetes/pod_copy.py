@@ -12,16 +12,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tachograph.cluster.api import Object
+from tachograph.common.units import format_duration
 from tachograph.record import layout, output
-from tachograph.record.events import Event
+from tachograph.record.events import Event, PodPending, PodPlaced, Unobserved
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
-from tachograph.targets import mirror, pod_log
-from tachograph.targets.kubernetes.fate import Fate, events_of
 from tachograph.targets.kubernetes.names import tag_of
-from tachograph.targets.pod_log import Line, Piece
-from tachograph.targets.wire import Message
-from tachograph.units import format_duration
+from tachograph.targets.kubernetes.termination import Termination, events_of
+from tachograph.targets.protocol import mirror, pod_log
+from tachograph.targets.protocol.pod_log import Piece, PodLogLine
+from tachograph.targets.protocol.wire import WireMessage
 
 _NOTES, _EVENTS = "pod.json", f"target{layout.EVENTS_SUFFIX}"
 _KEEP_IT_ALL = "kubernetes.recordClaim keeps all of it"
@@ -65,7 +65,7 @@ class PodCopy:
 
     @property
     def recording(self) -> Recording:
-        return Recording(self.folder, json.loads((self.folder / layout.ABOUT).read_bytes()))
+        return Recording(self.folder, json.loads((self.folder / layout.METADATA).read_bytes()))
 
     @contextmanager
     def changing(self) -> Iterator[Notes]:
@@ -75,10 +75,10 @@ class PodCopy:
             fcntl.flock(lock, fcntl.LOCK_EX)
             notes, before = self.notes, self.notes
             yield notes
-            is_new = not (self.folder / layout.ABOUT).exists()
+            is_new = not (self.folder / layout.METADATA).exists()
             if is_new:
                 self._mark(is_running=True)
-                layout.write_json(str(self.folder / layout.ABOUT), self._about_until_known())
+                layout.write_json(str(self.folder / layout.METADATA), self._about_until_known())
             if is_new or notes.pending or _told(notes) != _told(before):
                 self._write_events(notes)
                 self._mark(is_running=not notes.fate)
@@ -96,14 +96,14 @@ class PodCopy:
                 vars(notes).update(asdict(Notes(was_replaced=notes.has_record)))
             notes.uid, notes.pod, notes.node = metadata["uid"], metadata["name"], pod["spec"].get("nodeName")
 
-    def end(self, fate: Fate, log_error: str | None = None) -> None:
+    def end(self, fate: Termination, log_error: str | None = None) -> None:
         """For good, unless its log may yet be read."""
         with self.changing() as notes:
             if not notes.is_closed:
                 notes.fate, notes.pending = list(fate), None
                 notes.log_error, notes.is_closed = log_error, log_error is None
 
-    def take(self, line: Line) -> None:
+    def take(self, line: PodLogLine) -> None:
         with self.changing() as notes:
             expected = notes.number + 1 if line.sender == notes.sender else 0
             if line.number < expected:
@@ -112,13 +112,13 @@ class PodCopy:
                 notes.gaps.append([notes.time, line.time])
             for piece in line.pieces:
                 self._store(piece)
-                notes.has_record |= piece.name == layout.ABOUT
+                notes.has_record |= piece.name == layout.METADATA
             notes.sender, notes.number, notes.sent_at, notes.time = line[:4]
             notes.has_last_line, notes.pending, notes.log_error = line.is_last, None, None
 
     def _store(self, piece: Piece) -> None:
         path = self.folder / piece.name
-        if piece.name == layout.ABOUT:
+        if piece.name == layout.METADATA:
             layout.write_atomically(str(path), piece.data)
         elif piece.name not in (_NOTES, _EVENTS, layout.MIRROR):
             if piece.name.startswith(layout.OUTPUT_PREFIX) and not path.exists():
@@ -133,7 +133,7 @@ class PodCopy:
             segment.unlink()
 
     def _mark(self, is_running: bool) -> None:
-        mirror.apply(self._placement, [Message({"recorder": self.name, "is_running": is_running})])
+        mirror.apply(self._placement, [WireMessage({"recorder": self.name, "is_running": is_running})])
 
     def _about_until_known(self) -> dict[str, Any]:
         place = {"node": self.host, "boot_id": None, "pid_namespace": None}
@@ -145,17 +145,14 @@ class PodCopy:
 
     def _write_events(self, notes: Notes) -> None:
         recording = self.recording
-        events = [{"event": "placed", "rank": self.rank, "pod": notes.pod, "node": notes.node}]
-        events += [{"event": "blind", "subject": what, "reason": why} for what, why in _unseen(notes)]
-        found: list[Event] = [{"time": 0, **event, "is_from_cluster": True} for event in events]
+        found: list[Event] = [PodPlaced(rank=self.rank, pod=notes.pod, node=notes.node)]
+        found += [Unobserved(subject=what, reason=why) for what, why in _unseen(notes)]
         if notes.fate:
-            recording.events = [event for event in recording.events if "is_from_cluster" not in event]
-            endings = events_of(Fate(*notes.fate), recording, notes.has_record, notes.stop_grace)
-            found += [event | {"is_from_cluster": True} for event in endings]
+            recording.events = [event for event in recording.events if not event.is_from_cluster]
+            found += events_of(Termination(*notes.fate), recording, notes.has_record, notes.stop_grace)
         elif notes.pending and not notes.has_record:
-            waited = round(max(0, time.time() - recording.started_at), 3)
-            found.append({"time": waited, "event": "pending", "text": notes.pending, "is_from_cluster": True})
-        lines = "".join(json.dumps(event) + "\n" for event in found)
+            found.append(PodPending(time=max(0, time.time() - recording.started_at), text=notes.pending))
+        lines = "".join(json.dumps(event.as_json() | {"is_from_cluster": True}) + "\n" for event in found)
         layout.write_atomically(str(self.folder / _EVENTS), lines.encode())
 
 
@@ -173,7 +170,7 @@ def _unseen(notes: Notes) -> Iterator[tuple[str, str]]:
         )
     if notes.was_replaced:
         yield "the record of an earlier pod", "the Job was suspended, and began again"
-    fate = Fate(*notes.fate or ())
+    fate = Termination(*notes.fate or ())
     may_have_run = not fate.not_started and (notes.stop_grace is None or fate.exit_code is not None)
     if (notes.fate or notes.log_error) and not notes.has_last_line and (notes.has_record or may_have_run):
         what = f"anything after {format_duration(notes.time)}" if notes.has_record else "the pod's record"

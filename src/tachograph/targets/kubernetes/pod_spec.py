@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tachograph.cluster.api import Object
+from tachograph.common.units import HOUR, size_flag
 from tachograph.job.spec import Job
-from tachograph.targets import pod_log
 from tachograph.targets.kubernetes.names import JOB, JOB_LABEL, RANK_ANNOTATION, SIDECAR
 from tachograph.targets.kubernetes.volumes import RECORD_CLAIM, ROOT, own_volumes, users_volumes
-from tachograph.units import HOUR, size_flag
+from tachograph.targets.protocol import pod_log
 
 GRACE_SECONDS = 60
 
@@ -45,7 +45,7 @@ def of_job(job: Job, name: str, secrets: list[Object]) -> Object:
     readable = [mount | {"readOnly": True} for mount in mounts if mount["name"] in on_disk]
     sidecar: Object = _helper(job, own_mounts + readable) | {
         "restartPolicy": "Always",
-        "command": program("courier"),
+        "command": program("sidecar"),
     }
     sidecar["env"].append(_field(pod_log.ADDRESS_VARIABLE, "status.podIP"))
     needed = [mount for mount in own_mounts if job.outputs or mount["name"] != RECORD_CLAIM]

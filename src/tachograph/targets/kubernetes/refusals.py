@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.gpus.inventory import COMPUTE_UNITS
 from tachograph.job.spec import Job, Mount
 from tachograph.targets.base import Options

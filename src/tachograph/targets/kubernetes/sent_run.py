@@ -9,20 +9,21 @@ from contextlib import closing
 from typing import Any
 
 from tachograph.cluster.api import ApiError, Object
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.record.events import StartFailed, StopRequested
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
-from tachograph.targets import outputs
 from tachograph.targets.base import Request, Unreachable
 from tachograph.targets.kubernetes import claim_reader, status
 from tachograph.targets.kubernetes.collection import Collection
-from tachograph.targets.kubernetes.fate import Fate
 from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, explained, may_pass
 from tachograph.targets.kubernetes.pod_spec import GRACE_SECONDS
+from tachograph.targets.kubernetes.termination import Termination
 from tachograph.targets.kubernetes.tracker import Tracker
 from tachograph.targets.kubernetes.visit import Visit
-from tachograph.targets.pod_log import CLAIM
+from tachograph.targets.protocol import outputs
+from tachograph.targets.protocol.pod_log import CLAIM
 
 _POLL_SECONDS = 0.1
 _AT_ONCE = 256
@@ -64,13 +65,13 @@ class SentRun:
 
     def _failed_ranks(self) -> list[int]:
         fates = {copy.rank: copy.notes.fate for copy in self.tracker.copies}
-        return [rank for rank, fate in fates.items() if fate and Fate(*fate).exit_code != 0]
+        return [rank for rank, fate in fates.items() if fate and Termination(*fate).exit_code != 0]
 
     def _abandon(self, failed_rank: int) -> None:
         """The rest would take their GPUs only to wait for a node that has gone."""
         self._namespace.delete(self.tracker.name)
         for copy in self.tracker.open_copies:
-            copy.end(Fate(not_started="it was withdrawn", failed_rank=failed_rank))
+            copy.end(Termination(not_started="it was withdrawn", failed_rank=failed_rank))
 
     def fill_gaps(self) -> None:
         claim = self.placement.state["kubernetes"]["record_claim"]
@@ -78,7 +79,7 @@ class SentRun:
         lacking = [
             copy
             for copy, notes in every
-            if notes.gaps or not (notes.has_last_line or copy.recording.first("start_failed", "stop"))
+            if notes.gaps or not (notes.has_last_line or copy.recording.has(StartFailed, StopRequested))
         ]
         if claim and lacking and not self._has_tried_the_claim:
             self._has_tried_the_claim = True
@@ -89,7 +90,7 @@ class SentRun:
             except TachoError as error:
                 self.placement.state["is_cut_short"] = True
                 run = self.placement.run_id
-                say(f"{error}. The record is on {claim}, in tachograph/runs/{run}: try `tacho fetch {run}`.")
+                warn(f"{error}. The record is on {claim}, in tachograph/runs/{run}: try `tacho fetch {run}`.")
 
     def _running_pods(self) -> dict[int, Object]:
         """A pod's record can be here before its status says that it runs."""
@@ -125,7 +126,7 @@ class SentRun:
         if errors and (len(errors) == len(each) or request["kind"] == "stop"):
             raise errors[0]
         if errors and request.get("pid") is None and request.get("pattern") is None:
-            say(f"{len(errors)} of {len(each)} nodes did not answer: {errors[0]}")
+            warn(f"{len(errors)} of {len(each)} nodes did not answer: {errors[0]}")
         return [answer for found in each if isinstance(found, list) for answer in found]
 
     def stop(self, grace: float) -> bool:
@@ -135,7 +136,7 @@ class SentRun:
         except ApiError as error:
             if self.tracker.job is None:
                 raise
-            say(f"the end of the record may be lost: {error}")
+            warn(f"the end of the record may be lost: {error}")
         was_running = bool(self.tracker.open_copies)
         for copy in self.tracker.open_copies:
             with copy.changing() as notes:
@@ -144,7 +145,7 @@ class SentRun:
             if any(self.ask({"kind": "stop", "grace": grace})) or self.placement.state["outputs"]:
                 self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS)
         except TachoError as error:
-            say(f"{error}. Its pods are deleted instead, which gives it {GRACE_SECONDS} s to end")
+            warn(f"{error}. Its pods are deleted instead, which gives it {GRACE_SECONDS} s to end")
             self._follow_while(lambda: True, 1)  # so as to be reading their logs when they go
         self._namespace.delete(self.tracker.name)
         self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS + 10)
@@ -184,7 +185,7 @@ class SentRun:
             with claim_reader.visit_claim(self._namespace, self.placement) as visit:
                 return self._fetch(visit)
         if not state.get("was_collected"):
-            say("with no kubernetes.recordClaim, there are outputs only while the pod is running")
+            warn("with no kubernetes.recordClaim, there are outputs only while the pod is running")
         return None
 
     def _fetch(self, visit: Visit) -> None:

@@ -9,23 +9,23 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from tachograph.errors import TachoError
-from tachograph.extras import require
+from tachograph.common.errors import TachoError
+from tachograph.common.extras import require
+from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
-from tachograph.targets import workdir
 from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
+from tachograph.targets.protocol import workdir
 
 require("kubernetes", "kubernetes", "yaml")
 
 from tachograph.cluster.api import ApiError  # noqa: E402
 from tachograph.cluster.support import check_sharing  # noqa: E402
 from tachograph.targets.kubernetes import dry_run, gpus, manifests, pod_spec, refusals  # noqa: E402
-from tachograph.targets.kubernetes.fate import Fate  # noqa: E402
 from tachograph.targets.kubernetes.names import new_name  # noqa: E402
 from tachograph.targets.kubernetes.namespace import Namespace, explained  # noqa: E402
 from tachograph.targets.kubernetes.sent_run import SentRun  # noqa: E402
+from tachograph.targets.kubernetes.termination import Termination  # noqa: E402
 from tachograph.targets.kubernetes.waiting import await_start  # noqa: E402
 
 
@@ -61,11 +61,11 @@ class KubernetesTarget(Target):
             name = placement.state.get("name") or new_name(job.name)
             objects = manifests.of_job(job, name, placement.run_id, options.interval)
             if pod_spec.is_collected(job):
-                say(
+                warn(
                     "with no kubernetes.recordClaim, the outputs are lost unless tacho is attached at the end"
                 )
             for warning in check_sharing(namespace.api, namespace.name) if pod_spec.is_shared(job) else ():
-                say(warning)
+                warn(warning)
             namespace.check_rights(needs_exec=pod_spec.is_collected(job))
             if not placement.state:
                 placement.state |= _state(job, options, name, namespace)
@@ -94,7 +94,7 @@ class KubernetesTarget(Target):
                 f"{explained(error)}. Withdraw it with `tacho stop {run.placement.run_id}`"
             ) from None
         for copy in run.tracker.open_copies:
-            copy.end(Fate(not_started=reason))
+            copy.end(Termination(not_started=reason))
         namespace.await_deletion(run.tracker.name)
 
     def pull(self, placement: Placement, patience: float = 0) -> bool:

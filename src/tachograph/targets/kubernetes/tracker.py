@@ -7,16 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tachograph.cluster.api import Object
+from tachograph.common.log import warn
 from tachograph.record import launchers
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
 from tachograph.targets.kubernetes import status
-from tachograph.targets.kubernetes.fate import fate_of
 from tachograph.targets.kubernetes.logs import Logs
 from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, named, of_job
-from tachograph.targets.kubernetes.obstacles import Obstacle, obstacle_of
+from tachograph.targets.kubernetes.pending_reasons import PendingReason, obstacle_of
 from tachograph.targets.kubernetes.pod_copy import PodCopy
+from tachograph.targets.kubernetes.termination import fate_of
 from tachograph.targets.kubernetes.watch import Watch
 
 _AT_ONCE = 8
@@ -36,7 +36,7 @@ class Tracker:
         self.was_in_touch = False
         self.job: Object | None = None
         self.pods: dict[int, Object] = {}  # by rank
-        self.obstacles: dict[int, Obstacle] = {}
+        self.obstacles: dict[int, PendingReason] = {}
         self._last_seen: dict[int, Object] = {}
         self._watches: tuple[Watch, Watch] | None = None
         self._explained_at = 0.0
@@ -119,7 +119,7 @@ class Tracker:
     def _tell(self, topic: str, text: str) -> None:
         if topic not in self._told:
             self._told.add(topic)
-            say("".join(letter if letter.isprintable() else " " for letter in text))
+            warn("".join(letter if letter.isprintable() else " " for letter in text))
 
     def _update(self, copy: PodCopy, follow: bool) -> None:
         pod, notes = self.pods.get(copy.rank), copy.notes

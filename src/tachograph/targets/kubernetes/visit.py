@@ -12,12 +12,12 @@ import websocket
 from kubernetes.stream import ws_client
 
 from tachograph.cluster.api import ApiError
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Request
 from tachograph.targets.kubernetes.names import SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.pod_spec import program
-from tachograph.targets.wire import Hangup, Message, Wire
+from tachograph.targets.protocol.wire import Hangup, Wire, WireMessage
 
 _PING_SECONDS = 20  # proxies drop a connection that is silent for as long as a profile takes
 _FRAME_BYTES = 16 * 1024
@@ -31,10 +31,10 @@ class Cut(TachoError):
 class Visit:
     def __init__(self, namespace: Namespace, pod: str, *flags: str, container: str = SIDECAR) -> None:
         self._pod = pod
-        self._streams = _Streams(_connect(namespace, pod, container, [*program("visitor"), *flags]))
+        self._streams = _Streams(_connect(namespace, pod, container, [*program("exec_handler"), *flags]))
         self._wire = Wire(io.BufferedReader(self._streams), cast(IO[bytes], self._streams))
 
-    def call(self, request: Request) -> Iterator[Message]:
+    def call(self, request: Request) -> Iterator[WireMessage]:
         """Must be read to its end before the next call."""
         try:
             self._wire.send(request)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tachograph.cluster.api import Object
+from tachograph.common.units import size_flag
 from tachograph.job.spec import Job, Mount
-from tachograph.targets import pod_log
-from tachograph.units import size_flag
+from tachograph.targets.protocol import pod_log
 
 ROOT = "/tacho"
 RECORD_CLAIM = "tacho-claim"

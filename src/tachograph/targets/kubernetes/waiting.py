@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 
 from tachograph.cluster.api import ApiError
-from tachograph.recorder.voice import say
+from tachograph.common.log import warn
+from tachograph.common.units import format_duration
+from tachograph.record.events import JobStarted, StartFailed
 from tachograph.targets.base import NoRoom, NotStarted, Options, Unreachable
 from tachograph.targets.kubernetes.namespace import explained, may_pass
 from tachograph.targets.kubernetes.tracker import Tracker
-from tachograph.units import format_duration
 
 _POLL_SECONDS = 0.1
 _DETACHING_SECONDS = 30
@@ -43,7 +44,7 @@ def await_start(tracker: Tracker, options: Options) -> None:
                 raise NoRoom(f"after {format_duration(now - began)}, {obstacle.sentence}")
         is_queued = any(obstacle.is_queue for obstacle in obstacles.values())
         if options.detach and may_queue is None and (is_queued or now - began > _DETACHING_SECONDS):
-            say(f"it has not started yet: `tacho why {options.run_id}` tells how it stands")
+            warn(f"it has not started yet: `tacho why {options.run_id}` tells how it stands")
             return
 
 
@@ -52,7 +53,7 @@ def _has_started(tracker: Tracker) -> bool:
     copies = tracker.copies
     recordings = [copy.recording for copy in copies if copy.notes.has_record or copy.notes.is_closed]
     for recording in recordings:
-        if failure := recording.first("start_failed"):
-            raise NotStarted(failure["reason"])
-    started = [recording for recording in recordings if recording.first("start")]
+        if failure := recording.first(StartFailed):
+            raise NotStarted(failure.reason)
+    started = [recording for recording in recordings if recording.first(JobStarted)]
     return len(started) == len(copies) or len(tracker.open_copies) < len(copies)

@@ -34,4 +34,4 @@ def boot(digest):  # type: ignore[no-untyped-def]  # any Python 3 must get as fa
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     sys.path.append(folder)
-    __import__("tachograph.station.main", fromlist=["serve"]).serve()
+    __import__("tachograph.remote.main", fromlist=["serve"]).serve()

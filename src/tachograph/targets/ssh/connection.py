@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tachograph.errors import TachoError
-from tachograph.targets import bundle
+from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
+from tachograph.targets.protocol import bundle
+from tachograph.targets.protocol.wire import Hangup, Wire, WireMessage
 from tachograph.targets.ssh import boot
-from tachograph.targets.wire import Hangup, Message, Wire
 
 _SSH_FAILED, _NOT_FOUND = 255, 127
 _LOGIN_SECONDS, _SILENCE_SECONDS = 90, 30
@@ -101,8 +101,8 @@ class Connection:
         self.is_greeted = True
 
     def call(
-        self, request: dict[str, Any], upload: Iterator[Message] | None = None, is_quick: bool = False
-    ) -> Iterator[Message]:
+        self, request: dict[str, Any], upload: Iterator[WireMessage] | None = None, is_quick: bool = False
+    ) -> Iterator[WireMessage]:
         """Must be read to its end before the next call. If it `is_quick`, silence means a dead link."""
         self.greet()
         self._socket.settimeout(_SILENCE_SECONDS if is_quick else None)

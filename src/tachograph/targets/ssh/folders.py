@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tachograph.recorder.voice import say
-from tachograph.targets import transfer
+from tachograph.common.log import warn
+from tachograph.common.units import MIB, counted, format_size
+from tachograph.targets.protocol import transfer
+from tachograph.targets.protocol.transfer import FileEntry
 from tachograph.targets.ssh.connection import Connection
-from tachograph.targets.transfer import Entry
-from tachograph.units import MIB, counted, format_size
 
 _WORTH_TELLING = 20 * MIB
 
@@ -17,11 +17,11 @@ _WORTH_TELLING = 20 * MIB
 def send(
     connection: Connection, folder: str, top: Path, files: dict[str, os.stat_result], outputs: tuple[str, ...]
 ) -> None:
-    entries = {name: Entry.of(status) for name, status in files.items()}
+    entries = {name: FileEntry.of(status) for name, status in files.items()}
     request = {"verb": "compare", "folder": folder, "entries": entries, "outputs": outputs}
     (reply,) = connection.call(request)
     for note in reply.fields["notes"]:
-        say(ascii(note)[1:-1])
+        warn(ascii(note)[1:-1])
     # A fresh checkout changes every file's time, and few files' bytes.
     differing: dict[str, str | None] = {
         name: checksum for name, checksum in reply.fields["differing"].items() if name in entries
@@ -33,7 +33,7 @@ def send(
     }
     changed = sorted(differing.keys() - same.keys())
     if (size := sum(entries[name].size for name in changed)) > _WORTH_TELLING:
-        say(f"sending {counted(len(changed), 'file')}, {format_size(size)}")
+        warn(f"sending {counted(len(changed), 'file')}, {format_size(size)}")
     if differing:
         list(
             connection.call(

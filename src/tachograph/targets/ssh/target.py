@@ -11,15 +11,15 @@ from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tachograph.errors import TachoError
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.common.units import GIB
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.recorder.voice import say
-from tachograph.targets import mirror, outputs, workdir
 from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
+from tachograph.targets.protocol import mirror, outputs, workdir
 from tachograph.targets.ssh import folders
 from tachograph.targets.ssh.connection import Connection, Route
-from tachograph.units import GIB
 
 _MOST_BYTES_SENT = 2 * GIB
 _LAUNCH_RETRY_SECONDS = (0.2, 1, 2, 4, 8, 15)
@@ -93,7 +93,7 @@ class SshTarget(Target):
                 if pause is None:
                     raise
                 if pause == _LAUNCH_RETRY_SECONDS[0]:
-                    say(f"{error}; trying again")
+                    warn(f"{error}; trying again")
                 time.sleep(pause)
         return None
 

@@ -1,0 +1,1 @@
+"""What every other package may use: errors, units, messages to the user, retries and rate limits."""

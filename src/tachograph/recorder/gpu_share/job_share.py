@@ -1,0 +1,179 @@
+"""The supervisor's side of a GPU share.
+
+A helper, the keeper, takes the share and then guards it. So the supervisor never calls the driver, which
+can hang, and the guard needs neither the sampler nor the store.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.gpus.grant import Request
+from tachograph.gpus.ledger import Booking, now
+from tachograph.record.event_log import append_event
+from tachograph.record.events import Event, GpuGranted, GpuQueued, JobStarted
+from tachograph.recorder.plan import Plan
+from tachograph.recorder.spawn import Interrupted, fork_helper, raise_signal
+from tachograph.system import procfs
+
+if TYPE_CHECKING:
+    from tachograph.recorder.session import Session
+
+_ENDING_A_WAIT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_SIGNAL_POLL_SECONDS = 0.05
+_DRIVER_SECONDS = 90  # eight GPUs without persistence mode are slow to wake
+_KEEPER_EXIT_SECONDS = 2
+_STOPPING_SECONDS = 60
+
+
+class JobShare:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._claim: Booking | None = None
+        self._unread = b""
+        self._may_have_mps = False
+        self.found_no_room = False
+        self.keeper_pid = 0
+        self.variables: dict[str, str] = {}
+
+    def ask_early(self) -> None:
+        """Not before limits are set, since on cgroup v2 we must be alone to set them."""
+        if not self._plan.memory and not self._plan.cpus:
+            with suppress(TachoError):  # it comes again at `ask`, when it can be recorded
+                self.ask()
+
+    def ask(self) -> None:
+        plan = self._plan
+        if self.keeper_pid:
+            return
+        if plan.gpus and not plan.granted and not self._claim:
+            request = Request(**plan.gpus)
+            if request.mps and plan.shm:
+                raise TachoError("--shm would hide the /dev/shm through which MPS is reached: leave out one")
+            self._may_have_mps = request.mps
+            self._claim = Booking(request, plan.name, os.path.basename(plan.run_folder))
+        self._start_keeper()
+
+    def await_grant(self, session: Session, on_queued: Callable[[], None]) -> None:
+        while "grant" not in (message := self._await_message()):
+            if "refusal" in message:
+                self.found_no_room = message["no_room"]
+                raise TachoError(message["refusal"])
+            if "queued" in message:
+                # Not by the journal's thread: whoever is told that the run is queued may look at once.
+                stat = procfs.stat_of(os.getpid())
+                ticks = stat.start_ticks if stat else None
+                queued = GpuQueued(
+                    text=message["queued"], supervisor=os.getpid(), supervisor_start_ticks=ticks
+                )
+                note(session.folder, session.shared.origin, queued)
+                warn(message["queued"])
+                on_queued()
+        self.variables = message["variables"]
+        self._may_have_mps = bool(self._claim and message["grant"]["mps_pipe"])
+        session.journal.event(
+            GpuGranted(**message["grant"], variables=sorted(self.variables), text=message["notice"])
+        )
+        warn(message["notice"])
+
+    def pass_on(self) -> None:
+        """In the job's process: with the lock, its share outlives every process of ours."""
+        if self._claim:
+            os.set_inheritable(self._claim.lock, True)
+
+    def follow(self, session: Session, start: JobStarted) -> None:
+        record = {"folder": session.folder, "origin": session.shared.origin}
+        self._order(json.dumps({"start": vars(start), **record}).encode() + b"\n")
+
+    def release(self) -> None:
+        try:
+            if self.keeper_pid:
+                self._end_keeper()
+        finally:
+            if self._claim:
+                self._claim.release()
+        if self._may_have_mps:
+            from tachograph.gpus import mps
+
+            mps.stop_if_unused()
+
+    def _start_keeper(self) -> None:
+        def keep() -> None:
+            gc.disable()  # while the job is waiting on us
+            from tachograph.recorder.gpu_share.holder import GpuShareHolder
+
+            GpuShareHolder(self._plan, self._claim, orders, answers).run()
+
+        try:
+            orders, self._orders = os.pipe()
+            self._answers, answers = os.pipe()
+            self.keeper_pid = fork_helper(keep)
+        except OSError as error:
+            raise TachoError(f"cannot take a GPU share ({error.strerror}): see `ulimit -a`") from None
+        os.close(orders)
+        os.close(answers)
+
+    def _await_message(self) -> dict[str, Any]:
+        for _ in range(round(_DRIVER_SECONDS / _SIGNAL_POLL_SECONDS)):  # counted, as we may be suspended
+            received = signal.sigtimedwait([*_ENDING_A_WAIT, signal.SIGTSTP], 0)
+            if received and received.si_signo == signal.SIGTSTP:
+                os.kill(self.keeper_pid, signal.SIGSTOP)  # or it would take a share that nobody uses
+                raise_signal(signal.SIGTSTP)
+                os.kill(self.keeper_pid, signal.SIGCONT)
+                signal.sigtimedwait([signal.SIGCONT], 0)
+            elif received and not _is_spared_by_nohup(received.si_signo):
+                raise Interrupted(received)
+            try:
+                if message := self._receive(_SIGNAL_POLL_SECONDS):
+                    return message
+            except EOFError:
+                raise TachoError("the process that was taking the GPU share has died: try again") from None
+        raise TachoError("the NVIDIA driver does not answer: see whether `nvidia-smi` does")
+
+    def _receive(self, seconds: float) -> dict[str, Any] | None:
+        while b"\n" not in self._unread:
+            if not select.select([self._answers], [], [], seconds)[0]:
+                return None
+            if not (data := os.read(self._answers, 65536)):
+                raise EOFError
+            self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        return dict(json.loads(line))
+
+    def _end_keeper(self) -> None:
+        """If it is stopping the job, the share lasts until the last worker has gone."""
+        self._order(b"\n")
+        os.kill(self.keeper_pid, signal.SIGCONT)
+        deadline = time.monotonic() + _KEEPER_EXIT_SECONDS
+        try:
+            while message := self._receive(max(0, deadline - time.monotonic())):
+                deadline += _STOPPING_SECONDS * ("stopping" in message)
+            os.kill(self.keeper_pid, signal.SIGKILL)  # not waited for: it may be stuck in the driver
+        except EOFError:
+            os.waitpid(self.keeper_pid, 0)
+
+    def _order(self, line: bytes) -> None:
+        with suppress(OSError):
+            os.write(self._orders, line)
+
+
+def _is_spared_by_nohup(number: int) -> bool:
+    """A signal that is blocked is kept for us even though it is ignored."""
+    return number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+
+
+def note(folder: str | None, origin: float, event: Event) -> None:
+    """Writes an event of the share's, where the store will take it."""
+    if folder:
+        with suppress(OSError):
+            append_event(folder, "share", event.at(now() - origin))

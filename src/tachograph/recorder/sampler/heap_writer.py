@@ -1,0 +1,100 @@
+"""Folds the heap sampler's reports into the record."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from tachograph.common.units import MIB
+from tachograph.heap import model
+from tachograph.record import layout
+from tachograph.record.event_log import LineWriter
+from tachograph.record.frames import Frame
+from tachograph.record.sample_writer import SampleWriter
+from tachograph.record.tables import HEAP_TABLES, HeapSite, HeapTotals, Row
+from tachograph.system.source import Sources
+
+SMALLEST_SITE = MIB // 2
+MOST_SITES = 128  # for each process
+
+# Forgetting these costs only their being written again.
+_MOST_REMEMBERED = 4000
+
+
+class HeapWriter:
+    def __init__(self, folder: str, stream: str, uptime_origin: float, started_at: float) -> None:
+        path = os.path.join(folder, stream)
+        self._samples = SampleWriter(path, HEAP_TABLES)
+        self._definitions = LineWriter(path + layout.HEAP_SITES_SUFFIX)
+        self._origin = uptime_origin
+        self._sources = Sources(started_at)
+        self._frames: dict[Frame, int] = {}
+        self._sites: dict[tuple[object, ...], int] = {}
+        self._rows: dict[int, HeapSite] = {}
+        self._next_key = 0
+
+    def append(self, time: float, heaps: Sequence[model.ProcessHeap], totals: dict[int, HeapTotals]) -> int:
+        """Returns the number of bytes that it took."""
+        rows: dict[int, HeapSite] = {}
+        for heap in heaps:
+            for site in heap.sites[:MOST_SITES]:
+                if site.bytes >= SMALLEST_SITE:
+                    key = self._site_key(heap, site)
+                    rows[key] = self._row(site, self._rows.get(key), heap.alive)
+        self._rows = rows
+        if len(self._sites) > len(rows) + _MOST_REMEMBERED:
+            self._sites = {origin: key for origin, key in self._sites.items() if key in rows}
+        if len(self._frames) > _MOST_REMEMBERED:
+            self._frames.clear()
+        size = self._definitions.flush()
+        tables: dict[type[Row], dict[int, Row]] = {HeapSite: dict(rows), HeapTotals: dict(totals)}
+        return size + self._samples.append(time, tables)
+
+    def _row(self, site: model.Site, before: HeapSite | None, is_alive: bool) -> HeapSite:
+        size, resident = (
+            None if value is None else value - value % 4096 for value in (site.bytes, site.resident)
+        )
+        small_objects = site.small_objects or None
+        if not is_alive and site.newest:
+            return HeapSite(size, resident, round((site.newest.time - self._origin) * 1000), small_objects)
+        # A change within the sampler's own error is not worth storing.
+        if before and _is_close(before.bytes, size) and _is_close(before.resident, resident):
+            return before
+        return HeapSite(size, resident, None, small_objects)
+
+    def _site_key(self, heap: model.ProcessHeap, site: model.Site) -> int:
+        origin = (heap.pid, heap.start_time, site.stack, site.library, site.arena)
+        if origin not in self._sites:
+            stack = [self._frame_key(frame, heap.pid) for frame in site.stack]
+            self._sites[origin] = self._new_key()
+            self._definitions.queue_line(
+                {
+                    "site": self._sites[origin],
+                    "pid": heap.pid,
+                    "stack": stack,
+                    "library": site.library,
+                    "arena": site.arena,
+                }
+            )
+        return self._sites[origin]
+
+    def _frame_key(self, frame: Frame, pid: int) -> int:
+        if frame not in self._frames:
+            described = self._sources.describe(frame, pid)
+            self._frames[frame] = self._new_key()
+            self._definitions.queue_line({"frame": self._frames[frame], **described._asdict()})
+        return self._frames[frame]
+
+    def _new_key(self) -> int:
+        self._next_key += 1
+        return self._next_key
+
+
+def totals_of(heap: model.ProcessHeap, memory: int | None) -> HeapTotals:
+    listed = sum(site.bytes for site in heap.sites[:MOST_SITES] if site.bytes >= SMALLEST_SITE)
+    unlisted = None if heap.bytes is None else max(0, heap.bytes - listed)
+    return HeapTotals(memory=memory, unlisted=unlisted, has_died=int(not heap.alive))
+
+
+def _is_close(old: int | None, new: int | None) -> bool:
+    return old == new if old is None or new is None else abs(new - old) <= old / 100

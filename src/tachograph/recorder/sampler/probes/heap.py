@@ -1,0 +1,133 @@
+"""Snapshots of what the job's lines hold, taken when its memory moves."""
+
+from __future__ import annotations
+
+import time
+
+from tachograph.common.token_bucket import TokenBucket
+from tachograph.common.units import MIB
+from tachograph.heap import preload
+from tachograph.heap.model import ProcessHeap
+from tachograph.heap.retention import allocator_retention
+from tachograph.heap.watcher import HeapWatcher
+from tachograph.record import layout
+from tachograph.record.events import HeapNoted
+from tachograph.record.heap import WHOLE_JOB
+from tachograph.record.tables import HeapTotals, Tables
+from tachograph.recorder.journal import Shared
+from tachograph.recorder.sampler.heap_writer import MOST_SITES, SMALLEST_SITE, HeapWriter, totals_of
+from tachograph.recorder.sampler.probes.base import EventQueue, Probe
+from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+
+_CORE_SHARE, _BURST_SECONDS = 0.001, 0.15
+_BYTES_PER_SECOND, _BURST_BYTES = 30, 2 * MIB
+_LONGEST_GAP = 60
+_WORTH_A_LOOK = 16 * MIB
+
+
+class HeapProbe(Probe):
+    subject = "the heap"
+
+    def __init__(
+        self, processes: ProcessesProbe, events: EventQueue, shared: Shared, folder: str, heap_folder: str
+    ) -> None:
+        self._processes = processes
+        self._events = events
+        self._shared = shared
+        self._folder = folder
+        self._heap_folder = heap_folder
+        self._watcher = HeapWatcher(heap_folder, min_bytes=SMALLEST_SITE, max_sites=MOST_SITES)
+        self._writer: HeapWriter | None = None
+        self._cpu, self._space = (
+            TokenBucket(_CORE_SHARE, _BURST_SECONDS),
+            TokenBucket(_BYTES_PER_SECOND, _BURST_BYTES),
+        )
+        self._retention: dict[int, tuple[int, int | None]] = {}
+        self._told: set[str] = set()
+        self._last = HeapTotals()
+        self._last_time, self._last_cpu_ms = 0.0, -1
+        self._peak = 0
+        self._has_unmeasured = False
+        self._kills_seen = 0
+
+    def read(self) -> Tables:
+        now = self._events.now()
+        was_killed = self._processes.killed != self._kills_seen
+        # Memory can rise by a tenth only so many times, so those snapshots need no ration.
+        has_soared = (self._processes.totals.memory or 0) > self._peak + max(16 * MIB, self._peak / 10)
+        is_urgent = was_killed or self._has_unmeasured
+        if has_soared or ((is_urgent or self._is_due(now)) and self._can_afford(now, overdraw=is_urgent)):
+            began = time.thread_time()
+            self._snapshot(now)
+            self._cpu.spend(0 if has_soared else time.thread_time() - began)
+        return {}
+
+    def read_last(self) -> Tables:
+        self._snapshot(self._events.now())
+        preload.sweep()
+        return {}
+
+    def _can_afford(self, now: float, overdraw: bool) -> bool:
+        return (
+            self._cpu.left(now) > -_BURST_SECONDS * overdraw
+            and self._space.left(now) > -_BURST_BYTES * overdraw
+        )
+
+    def _is_due(self, now: float) -> bool:
+        job, before = self._processes.totals, self._last.memory or 0
+        memory, waited = job.memory or 0, now - self._last_time
+        is_new_high = memory > self._peak + max(4 * MIB, self._peak / 50)
+        has_jumped = abs(memory - before) > max(64 * MIB, before / 3) and waited >= 1
+        is_stale = waited >= min(max(1, now / 5), _LONGEST_GAP) and job.cpu_ms != self._last_cpu_ms
+        return is_new_high or has_jumped or is_stale
+
+    def _snapshot(self, now: float) -> None:
+        job, members = self._processes.totals, self._processes.members
+        self._kills_seen = self._processes.killed
+        # A process that died small explains nothing, and there may be thousands of them.
+        heaps = [heap for heap in self._watcher.poll() if heap.alive or (heap.bytes or 0) >= _WORTH_A_LOOK]
+        is_peak = (job.memory or 0) >= self._peak
+        self._peak = max(self._peak, job.memory or 0)
+        self._last = HeapTotals(
+            memory=job.memory, peak_at_ms=round(now * 1000) if is_peak else self._last.peak_at_ms
+        )
+        self._last_time, self._last_cpu_ms = now, job.cpu_ms or 0
+        self._has_unmeasured = not self._has_unmeasured and any(
+            site.resident is None and site.bytes >= _WORTH_A_LOOK
+            for heap in heaps
+            if heap.alive
+            for site in heap.sites
+        )
+        self._retention = {pid: known for pid, known in self._retention.items() if pid in members}
+        totals = {WHOLE_JOB: self._last}
+        for heap in heaps:
+            memory = members[heap.pid].row.memory if heap.alive and heap.pid in members else None
+            totals[heap.pid] = totals_of(heap, memory)._replace(retained=self._retained(heap, memory))
+            self._tell_notes(heap)
+        try:
+            started_at = time.time() - now
+            self._writer = self._writer or HeapWriter(
+                self._folder, layout.HEAP, self._shared.origin, started_at
+            )
+            self._space.spend(self._writer.append(now, heaps, totals))
+        except OSError as error:
+            self._shared.warn_of_store(error)
+
+    def _retained(self, heap: ProcessHeap, memory: int | None) -> int | None:
+        """It takes milliseconds, so it is measured only when much is unexplained, and that has changed."""
+        unexplained = (memory or 0) - sum(site.resident or 0 for site in heap.sites)
+        if heap.forked or unexplained < max(64 * MIB, (memory or 0) / 8):
+            self._retention.pop(heap.pid, None)
+            return None
+        unexplained_then, retained = self._retention.get(heap.pid, (0, None))
+        if abs(unexplained - unexplained_then) > unexplained_then / 4:
+            measured = allocator_retention(self._heap_folder, heap.pid)
+            retained = retained if measured is None else measured  # a dying process gives none
+            self._retention[heap.pid] = unexplained, retained
+        return retained and min(retained, unexplained)
+
+    def _tell_notes(self, heap: ProcessHeap) -> None:
+        for note in heap.notes:
+            if note.kind not in self._told:
+                self._told.add(note.kind)
+                self._events.add(HeapNoted(topic=note.kind, pid=heap.pid, text=note.text))

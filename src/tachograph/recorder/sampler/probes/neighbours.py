@@ -1,0 +1,45 @@
+"""Who else is in the job's cgroup, since its OOM counter counts their kills too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+
+from tachograph.record.tables import Neighbours, Tables
+from tachograph.recorder.sampler.probes.base import Probe
+from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+from tachograph.system import cgroups, procfs
+
+_CROWD = 200
+
+
+class NeighboursProbe(Probe):
+    subject = "the cgroup's other processes"
+
+    def __init__(self, located: cgroups.Cgroups, processes: ProcessesProbe, ours: Collection[int]) -> None:
+        self._memory = located.get("memory")
+        self._folder = self._memory and cgroups.counting_folder(self._memory)
+        self._processes = processes
+        self._ours = set(ours)
+        self._present: set[int] = set()
+        self._departed = 0
+
+    def read(self) -> Tables:
+        if not self._memory or not self._folder or len(self._present) > _CROWD:
+            return {}
+        try:
+            if self._memory.version == 2 and os.stat(self._folder).st_nlink > 2:
+                return {}  # the counter also covers the cgroups beneath
+            listed = set(map(int, procfs.read(f"{self._folder}/cgroup.procs").split()))
+        except FileNotFoundError:  # removed along with a watched job
+            return {}
+        self._departed += len(self._present - listed)
+        job = self._processes.pids
+        present = listed - job - self._ours
+        for pid in present - self._present:
+            stat = procfs.stat_of(pid)
+            is_newborn = stat is None or stat.parent in job or stat.parent in self._ours
+            if pid and is_newborn:  # 0 stands for those in another pid namespace
+                present.remove(pid)
+        self._present = present
+        return {Neighbours: {0: Neighbours(len(present), self._departed)}}

@@ -1,0 +1,88 @@
+"""What each process is for. Reading a command line can block, so this is a probe of its own."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from tachograph.record.events import ProcessNamed
+from tachograph.record.tables import Tables
+from tachograph.recorder.sampler.probes.base import EventQueue, Probe
+from tachograph.recorder.sampler.probes.member import Member
+from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+from tachograph.system import procfs
+
+_RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK")
+_FREE_RENAMES = 5
+_RENAME_SECONDS = 10  # a Ray worker takes a new name for every task
+
+
+class _Named(NamedTuple):
+    identity: tuple[str, bool]
+    times: int
+    at: float
+
+
+class RolesProbe(Probe):
+    subject = "the processes' command lines"
+
+    def __init__(self, processes: ProcessesProbe, events: EventQueue) -> None:
+        self._processes = processes
+        self._events = events
+        self._named: dict[int, _Named] = {}
+
+    def read(self) -> Tables:
+        now, named = self._events.now(), {}
+        for member in self._processes.members.values():
+            identity = (member.stat.name, member.stat.is_plain_fork)
+            last = self._named.get(member.key) or _Named(("", False), 0, now)
+            if identity != last.identity and (last.times < _FREE_RENAMES or now - last.at > _RENAME_SECONDS):
+                last = _Named(identity, last.times + 1, now)
+                self._describe(member)
+            named[member.key] = last
+        self._named = named
+        return {}
+
+    def _describe(self, member: Member) -> None:
+        arguments, environment = [""], [b""]
+        with suppress(OSError):
+            arguments = os.fsdecode(procfs.read(f"/proc/{member.pid}/cmdline")).split("\0")
+            environment = procfs.read(f"/proc/{member.pid}/environ").split(b"\0")
+        name = member.stat.name
+        role = role_of(name, arguments, dict(entry.partition(b"=")[::2] for entry in environment))
+        self._events.add(ProcessNamed(id=member.key, name=name, role=role, script=script_of(arguments)))
+
+
+def role_of(name: str, arguments: list[str], environment: dict[bytes, bytes]) -> str | None:
+    ranks = [environment.get(variable, b"") for variable in _RANK_VARIABLES]
+    if environment.get(b"SLURM_STEP_NUM_TASKS", b"1") != b"1":
+        ranks.append(environment.get(b"SLURM_PROCID", b""))
+    rank = next((f"rank {int(rank)}" for rank in ranks if rank.isdigit() and len(rank) < 8), None)
+    command = " ".join(arguments)
+    if name == "pt_data_worker":
+        return f"DataLoader worker of {rank}" if rank else "DataLoader worker"
+    if title := re.match(r"ray::(\w+)", command):  # an actor's method changes with every call
+        return "idle Ray worker" if title[1] == "IDLE" else f"Ray actor or task {title[1]}"
+    if helper := re.search(r"from multiprocessing\.(resource_tracker|forkserver|spawn) import", command):
+        return "multiprocessing " + ("resource tracker" if helper[1] == "resource_tracker" else "worker")
+    return rank
+
+
+def script_of(arguments: list[str]) -> str | None:
+    """The script or module alone. Other arguments may be secrets, and are not kept."""
+    if not os.path.basename(arguments[0]).startswith("python"):
+        return None
+    words = iter(arguments[1:])
+    for word in words:
+        if word == "-":
+            break
+        if not word.startswith("-"):
+            return os.path.basename(word) or None
+        # Options may be joined to each other and to their value, as in `-uc CODE` and `-mtrain`.
+        if option := re.fullmatch(r"-[a-zA-Z]*?([cmWX])(.*)", word, re.DOTALL):
+            value = option[2] or next(words, "")
+            if option[1] in "cm":
+                return value if option[1] == "m" and value else None
+    return None

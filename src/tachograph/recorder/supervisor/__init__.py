@@ -1,0 +1,1 @@
+"""The process that starts the job, stands in for it, and records how it ended."""

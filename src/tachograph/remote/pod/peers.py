@@ -1,0 +1,106 @@
+"""What the sidecars of one job tell each other: the time, and that a node has failed.
+
+The Job controller could end the other nodes, but only by deleting their pods, and their records with them.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tachograph.record.events import ClockCompared, Event, TornDown, Warned
+from tachograph.recorder import stop
+from tachograph.remote.pod.surroundings import Pod, in_background
+from tachograph.targets.protocol.pod_log import ADDRESS_VARIABLE
+
+PORT = 29399
+
+_ANSWER_SECONDS = 3
+_AT_ONCE = 64
+_CLOCK_SECONDS = 600
+_KILL_SECONDS = 30
+_SLOWEST_ROUND_TRIP = 0.2  # half of which may be the error of an offset
+_LONGEST_MESSAGE = 200
+
+
+class Peers:
+    def __init__(self, pod: Pod, note: Callable[[Event], None], clock: Callable[[], float]) -> None:
+        """`note` records an event, and `clock` is the Unix time as the record counts it."""
+        self._pod, self._note, self._clock = pod, note, clock
+        self._has_heard = False
+
+    def start(self) -> None:
+        address = os.environ[ADDRESS_VARIABLE]
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        try:
+            in_background(self._listen, socket.create_server((address, PORT), family=family, backlog=1024))
+        except OSError as error:
+            self._note(Warned(topic="peers", text=f"this node will not hear if another fails ({error})"))
+        if self._pod.rank:
+            in_background(self._compare_clocks)
+
+    def tell_of_failure(self) -> None:
+        if not self._has_heard:
+            others = set(range(self._pod.settings.job["nodes"])) - {self._pod.rank}
+
+            def tell() -> None:
+                with suppress(KeyError):
+                    while True:
+                        self._call(others.pop(), has_failed=True)
+
+            # Not a pool, for whose threads this process would wait when it has to go.
+            for teller in [in_background(tell) for _ in range(min(len(others), _AT_ONCE))]:
+                teller.join()
+
+    def _compare_clocks(self) -> None:
+        """Nodes are put in order of failure, so each needs to know how far its clock is from the first's."""
+        pause = 0.2
+        while True:
+            if (offset := self._call(0, has_failed=False)) is not None:
+                self._note(ClockCompared(offset=round(offset, 3)))
+            pause = min(1.2 * pause, 30) if offset is None else pause
+            time.sleep(pause if offset is None else _CLOCK_SECONDS)
+
+    def _call(self, rank: int, has_failed: bool) -> float | None:
+        """By how much its clock is ahead of ours, if it answered promptly."""
+        name = self._pod.settings.name
+        message = json.dumps([self._pod.settings.password, self._pod.rank, has_failed]).encode()
+        with suppress(OSError, ValueError), _connect(f"{name}-{rank}.{name}") as connection:
+            connection.sendall(message)
+            asked = self._clock()
+            theirs = float(connection.recv(_LONGEST_MESSAGE))
+            if (answered := self._clock()) - asked < _SLOWEST_ROUND_TRIP:
+                return theirs - (asked + answered) / 2
+        return None
+
+    def _listen(self, listener: socket.socket) -> None:
+        while True:
+            with suppress(OSError, ValueError, TypeError), listener.accept()[0] as connection:
+                connection.settimeout(_ANSWER_SECONDS)
+                password, rank, has_failed = json.loads(connection.recv(_LONGEST_MESSAGE))
+                if hmac.compare_digest(password, self._pod.settings.password):
+                    if has_failed and not self._has_heard:
+                        self._has_heard = True
+                        in_background(self._tear_down, rank)
+                    connection.sendall(b"%f" % self._clock())
+
+    def _tear_down(self, failed_rank: int) -> None:
+        time.sleep(self._pod.settings.job["kubernetes"]["teardown_seconds"])
+        if not self._pod.has_ended():
+            self._note(TornDown(rank=failed_rank))
+            stop.send(self._pod.supervisor(), signal.SIGTERM)
+            time.sleep(_KILL_SECONDS)
+            stop.send(self._pod.supervisor(), signal.SIGKILL)  # the container ends with it
+
+
+def _connect(host: str) -> socket.socket:
+    while True:
+        with suppress(ConnectionRefusedError):  # its pod is there, and its sidecar is not listening yet
+            return socket.create_connection((host, PORT), _ANSWER_SECONDS)
+        time.sleep(0.5)

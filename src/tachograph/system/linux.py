@@ -1,0 +1,110 @@
+"""Linux calls that the standard library lacks, always or when built for an old glibc, as conda's is."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+from tachograph.system import procfs
+
+NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
+NOSUID, NODEV, RECURSIVE, SLAVE = 2, 4, 0x4000, 0x80000
+
+_SET_CHILD_SUBREAPER = 36
+_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360, "riscv64": 279, "s390x": 350}
+_PIDFD_OPEN = 434
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def adopt_orphans() -> None:
+    _checked(_libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def unshare(flags: int) -> None:
+    _checked(_libc.unshare(flags))
+
+
+def mount(kind: str, target: str, flags: int, options: str = "") -> None:
+    name = kind.encode()
+    _checked(_libc.mount(name, os.fsencode(target), name, ctypes.c_ulong(flags), options.encode()))
+
+
+def eventfd() -> int:
+    return _checked(_libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def memory_file(content: bytes) -> int:
+    """A descriptor that survives exec."""
+    fd = _checked(_libc.syscall(_MEMFD_CREATE[os.uname().machine], b"plan", 0))
+    with open(fd, "wb", closefd=False) as file:
+        file.write(content)
+        file.seek(0)
+    return fd
+
+
+def open_pidfd(pid: int) -> int | None:
+    """None before Linux 5.3."""
+    fd: int = _libc.syscall(_PIDFD_OPEN, pid, 0)
+    return fd if fd >= 0 else None
+
+
+def exit_status(pid: int, pidfd: int | None, start_ticks: int | None = None) -> int | None:
+    """How a process that is not our child ended: its exit code, or minus the signal.
+
+    Once its parent has reaped it, only Linux 6.15+ remembers. `start_ticks` tells it from a later process
+    with the same pid.
+    """
+    zombie = procfs.stat_of(pid)
+    is_ours = zombie and start_ticks in (None, zombie.start_ticks)
+    if zombie and is_ours and zombie.has_ended and zombie.wait_status is not None:
+        return os.waitstatus_to_exitcode(zombie.wait_status)
+    if pidfd is not None:
+        with suppress(OSError):
+            info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+            answered, status = struct.unpack("Q52xi", info)
+            if answered & _PIDFD_INFO_EXIT:
+                return os.waitstatus_to_exitcode(status)
+    return None
+
+
+def check_loadable(library: str) -> None:
+    """Raises OSError if the loader cannot find it."""
+    ctypes.CDLL(library)
+
+
+def set_title(title: str) -> None:
+    """Name this process in `ps`, so that `pkill python` or `pkill -f train.py` is not aimed at it."""
+    with suppress(OSError):
+        procfs.write("/proc/self/comm", title.split()[0])
+        start, end = map(int, procfs.read("/proc/self/stat").rpartition(b") ")[2].split()[45:47])
+        if 0 < start < end:
+            ctypes.memmove(
+                start, os.fsencode(title)[: end - start - 1].ljust(end - start, b"\0"), end - start
+            )
+
+
+def leave_the_session(title: str, *kept: int) -> None:
+    """Out of reach of Ctrl-Z, and of a kill aimed at the job's group. Only stderr and `kept` stay open."""
+    os.setsid()
+    set_title(title)
+    close_all_except(2, *kept)
+    for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
+        os.open(os.devnull, os.O_RDWR)
+
+
+def close_all_except(*kept: int) -> None:
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd not in kept:
+            with suppress(OSError):  # the listing's own descriptor
+                os.close(fd)

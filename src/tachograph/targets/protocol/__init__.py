@@ -1,0 +1,1 @@
+"""What passes between tacho and a target: the bundle, messages, files and the record's copy."""

@@ -1,0 +1,95 @@
+"""Which files of the working folder travel with a job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
+from tachograph.common.units import format_size
+from tachograph.job.spec import Job
+from tachograph.targets.protocol import transfer
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_MOST_FILES = 100_000
+
+# The folder that a .gitignore is in, with its slash, and its patterns.
+_Rules = list[tuple[str, "GitIgnoreSpec"]]
+
+
+def folder_of(job: Job) -> Path:
+    return Path(job.workdir or os.getcwd())
+
+
+def files_to_send(job: Job, most_bytes: int) -> dict[str, os.stat_result]:
+    """Files, links and folders by relative path, less what git would ignore."""
+    top = folder_of(job)
+    if job.workdir is None and top.resolve() in (Path.home().resolve(), Path("/")):
+        warn(f"nothing is sent from {top}, which holds more than a project: set `workdir` if it should be")
+        return {}
+    found, total = {}, 0
+    for name, status in _walk(str(top), "", _rules_above(top)):
+        found[name], total = status, total + status.st_size
+        if total > most_bytes or len(found) > _MOST_FILES:
+            limit = format_size(most_bytes) if total > most_bytes else f"{_MOST_FILES:,} files"
+            raise TachoError(
+                f"{top} holds more than {limit}, the most that is sent to this target. Most of what was "
+                f"counted is in {_heaviest(found, total > most_bytes)}: list data and results in .gitignore, "
+                "or set `workdir` to a smaller folder"
+            )
+    return found
+
+
+def _walk(folder: str, inside: str, rules: _Rules) -> Iterator[tuple[str, os.stat_result]]:
+    rules = rules + _rules_in(folder)
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if (is_folder or entry.name == ".git") and transfer.stays_behind(entry.path):
+            continue
+        is_plain = is_folder or entry.is_symlink() or entry.is_file()
+        if is_plain and not _is_ignored(entry.path + "/" * is_folder, rules):
+            yield inside + entry.name, entry.stat(follow_symlinks=False)
+            if is_folder:
+                yield from _walk(entry.path, f"{inside}{entry.name}/", rules)
+
+
+def _rules_above(top: Path) -> _Rules:
+    """Those of the repository that it is part of, unless they would leave out all of it."""
+    folders = [top, *top.parents]
+    root = next((place for place, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    rules = [rule for folder in reversed(folders[1 : root + 1]) for rule in _rules_in(str(folder))]
+    return [] if _is_ignored(f"{top}/", rules) else rules
+
+
+def _rules_in(folder: str) -> _Rules:
+    if not os.path.isfile(f"{folder}/.gitignore"):
+        return []
+    from pathspec import GitIgnoreSpec
+
+    patterns: list[Any] = []
+    for line in Path(folder, ".gitignore").read_text("utf-8-sig", "surrogateescape").splitlines():
+        with suppress(ValueError):  # git, too, passes over a line that it cannot read
+            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
+    return [(os.path.join(folder, ""), GitIgnoreSpec(patterns, backend="simple"))]
+
+
+def _is_ignored(path: str, rules: _Rules) -> bool:
+    """The nearest .gitignore with anything to say decides."""
+    verdicts = (patterns.check_file(path[len(folder) :]).include for folder, patterns in reversed(rules))
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _heaviest(found: dict[str, os.stat_result], by_size: bool) -> str:
+    weights: dict[str, int] = {}
+    for name, status in found.items():
+        first = name.partition("/")[0]
+        weights[first] = weights.get(first, 0) + (status.st_size if by_size else 1)
+    return max(weights, key=weights.__getitem__)
