@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-jobs test-kubelet lint bench suites rigs
+.PHONY: demo test test-fast test-jobs test-kubelet lint bench suites rigs
 
 demo: .venv-demo/ready
 	.venv-demo/bin/tacho demo
 
 test: .venv/ready
 	.venv/bin/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder -m "not heavy and not kubelet"
+
+test-fast: .venv-fast/ready
+	.venv-fast/bin/pytest --numprocesses 2 tests/unit
 
 test-jobs: .venv-jobs/ready
 	.venv-jobs/bin/pytest -m heavy
@@ -35,6 +38,7 @@ rigs:
 	sh scripts/rigs.sh
 
 .venv/ready: EXTRAS = [test,lint]
+.venv-fast/ready: EXTRAS = [test-fast]
 .venv-jobs/ready: EXTRAS = [test,jobs]
 %/ready: pyproject.toml $(wildcard src/tachograph/heap/native/*.[ch])
 	$(PYTHON) -m venv $*

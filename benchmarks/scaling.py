@@ -17,6 +17,7 @@ from functools import partial
 
 from benchmarks.recorder_cost import cpu_seconds, memory, record, report, store
 from tachograph.common.units import DAY, GIB, MIB
+from tachograph.record.events import JobExited, OomCounted
 from tachograph.record.tables import Process
 from tests.helpers.command import TACHO, is_alive, python, until
 from tests.helpers.long_records import gpu_node
@@ -175,12 +176,12 @@ def generated_children():
                 for key in keys:
                     run.process(key, second)
                 if second % 20 == 1:
-                    run.event(second, "oom_counted")
+                    run.add(OomCounted(time=second))
                 counter = {"oom_kill": (second + 19) // 20}
                 run.sample(second, GIB + second * MIB, dict.fromkeys(keys, 50 * MIB), cgroup=counter)
                 for key in keys:
                     run.process_ended(second + 0.5, key, -9 if key % 100 == 1 else 0)
-            run.event(second + 1, "exit", status=0)
+            run.add(JobExited(time=second + 1, status=0))
             return reading_costs(tacho)
 
     return compare("short-lived children", 5000, costs_at)

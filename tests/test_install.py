@@ -3,15 +3,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.helpers import needs
 from tests.rigs import network
 from tests.rigs.confinement import need_v1
-
-ROOT = Path(__file__).parents[1]
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 
@@ -20,7 +17,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, f"git+file://{ROOT}"],
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, f"git+file://{needs.ROOT}"],
         check=True,
     )
     return next(folder.glob("*.whl"))
@@ -31,10 +28,10 @@ def wheel(tmp_path_factory):
 def test_the_demo_and_a_report_from_a_fresh_install(version, source, request, tmp_path):
     need_v1()
     subprocess.run(
-        [needs.program(f"{ROOT}/.rigs/python/{version}/bin/python3"), "-m", "venv", tmp_path / "env"],
+        [needs.rig(f"python/{version}/bin/python3"), "-m", "venv", tmp_path / "env"],
         check=True,
     )
-    package = request.getfixturevalue("wheel") if source == "wheel" else f"git+file://{ROOT}"
+    package = request.getfixturevalue("wheel") if source == "wheel" else f"git+file://{needs.ROOT}"
     subprocess.run([tmp_path / "env/bin/pip", "install", "-q", package], check=True)
 
     def tacho(*words):

@@ -1,23 +1,16 @@
 """Real jobs under the heap sampler. A wrong line is worse than none."""
 
-import json
 import os
-import shutil
 import signal
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from tachograph.common.units import MIB
-from tachograph.record.frames import Frame, frame_to_name
-from tachograph.system.source import Sources
 from tests.helpers import needs
 from tests.helpers.command import kinds, python, until
 from tests.rigs.confinement import OWN_PIDS
-
-RIGS = Path(__file__).parents[2] / ".rigs"
 
 both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
 
@@ -218,9 +211,7 @@ def test_where_the_samplers_files_are_on_overlayfs_as_in_a_container(tacho, judg
 
 
 def test_a_job_under_another_python(judge):
-    other = RIGS / "python/3.14/bin/python"
-    if not other.exists():
-        needs.missing("Python 3.14: run `make rigs`")
+    other = needs.rig("python/3.14/bin/python")
     assert blamed(judge(LEAK_BESIDE_AN_ARRAY.format(leak='b"x" * 900_000'), executable=other)) == ["decode"]
 
 
@@ -253,56 +244,3 @@ def test_the_heap_of_a_run_that_was_killed_whole_is_folded_in_later(tacho):
         if state.totals.get(start["pid"], [0] * 4)[3]
     ]
     assert max(holding.bytes for holding in state.holdings) == pytest.approx(99 * MIB, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("files", "own"),
-    [
-        ({}, True),
-        ({"mine-1.dist-info/RECORD": "mine/data.py,,"}, False),
-        ({"Other_Name-1.dist-info/RECORD": "mine/data.py,,"}, False),
-        (
-            {
-                "project-1.dist-info/RECORD": "mine/data.py,,",
-                "project-1.dist-info/direct_url.json": json.dumps({"url": "file:///src"}),
-            },
-            True,
-        ),
-        (
-            {"mine-1.dist-info/direct_url.json": json.dumps({"url": "file:///conda/feedstock_root/work"})},
-            False,
-        ),
-    ],
-)
-def test_an_installed_package_is_the_users_unless_it_came_from_an_index(tmp_path, files, own):
-    packages = tmp_path / "lib/python3.12/site-packages"
-    for name, content in {"mine/data.py": "\ufeffkept = []\r\n", **files}.items():
-        (packages / name).parent.mkdir(parents=True, exist_ok=True)
-        (packages / name).write_text(content)
-    frame = Frame(str(packages / "mine/data.py"), 1, "load")
-    assert Sources(started_at=2e10).describe(frame, os.getpid())[3:] == ("kept = []", own)
-    assert Sources(started_at=0).describe(frame, os.getpid()).source is None  # edited since the job began
-    assert not Sources(2e10).describe(Frame(shutil.__file__, 1, "copy"), os.getpid()).own
-
-
-TORCH = Frame("/env/lib/python3.12/site-packages/torch/nn.py", 1, "forward")
-PACKAGE = Frame("/env/lib/python3.12/site-packages/trainer/loop.py", 2, "fit")
-SCRIPT = Frame("/work/train.py", 3, "<module>", own=True)
-LAUNCHER = Frame("/env/bin/trainer", 8, "<module>", own=True)
-GENERATED = Frame("<string>", 2, "__init__", own=True)
-SPAWN = Frame("/usr/lib/python3.12/multiprocessing/spawn.py", 9, "spawn_main")
-
-
-@pytest.mark.parametrize(
-    ("stack", "named"),
-    [
-        ((TORCH, PACKAGE, SCRIPT), SCRIPT),
-        ((TORCH, PACKAGE, LAUNCHER), PACKAGE),
-        ((GENERATED, SCRIPT), SCRIPT),
-        ((TORCH, GENERATED), GENERATED),
-        ((TORCH, SPAWN, GENERATED), TORCH),
-        ((), None),
-    ],
-)
-def test_the_frame_to_name(stack, named):
-    assert frame_to_name(stack) == named

@@ -13,7 +13,8 @@ from tachograph.common.errors import TachoError
 from tachograph.dashboard.log import read_log
 from tachograph.dashboard.processes import process_table
 from tachograph.profiling.html_page import to_json
-from tachograph.record import schema, store
+from tachograph.record import store
+from tachograph.record.events import from_json
 from tachograph.timeline.query import timeline
 from tests.helpers import damage
 from tests.helpers.command import Tacho, python
@@ -76,10 +77,10 @@ def fresh_copy(original, tacho):
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_random_damage(original, tacho, command, seed):
-    recorder, dice = fresh_copy(original, tacho), random.Random(seed)
+    recorder, rng = fresh_copy(original, tacho), random.Random(seed)
     for kind in damage.KINDS:
-        if kind is damage.KINDS[seed % len(damage.KINDS)] or dice.random() < 0.25:
-            kind(recorder, dice)
+        if kind is damage.KINDS[seed % len(damage.KINDS)] or rng.random() < 0.25:
+            kind(recorder, rng)
     for words in COMMANDS:
         printed, said = command(f"{words} damaged")
         assert printed or said.startswith("tacho: ") or words == "logs"
@@ -92,7 +93,7 @@ def test_random_damage(original, tacho, command, seed):
 
 
 def test_the_events_that_are_damaged_here_begin_sound():
-    assert all(schema.is_event({"time": 0, "event": kind, **fields}) for kind, fields in damage.OTHER_EVENTS)
+    assert all(from_json({"time": 0, "event": kind, **fields}) for kind, fields in damage.OTHER_EVENTS)
 
 
 def test_the_verdict_says_that_events_were_lost(original, tacho, command):

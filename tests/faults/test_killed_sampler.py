@@ -16,6 +16,7 @@ from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.main import Sampler
 from tachograph.system import cgroups, procfs
+from tests.helpers import needs
 from tests.helpers.records import Record
 
 KILLS = 200
@@ -33,7 +34,7 @@ class CountingSampler(Sampler):
         return super()._sample(is_last)
 
 
-def kill_one(run_folder, job, dice):
+def kill_one(run_folder, job, rng):
     """Returns how many samples it had begun. With no pause between them, every instant is a busy one."""
     folder, begun = Record(run_folder).folder, memoryview(mmap.mmap(-1, 8)).cast("Q")
     Path(folder, "samples").unlink()
@@ -45,21 +46,21 @@ def kill_one(run_folder, job, dice):
             CountingSampler(begun, plan, folder, cgroups.locate(), Shared(), start).run(os.pipe()[0])
         finally:
             os._exit(1)
-    wanted = dice.choice([0, 1, 2, 5, 10, 20]) if dice.random() < 0.95 else 130  # past the second key frame
+    wanted = rng.choice([0, 1, 2, 5, 10, 20]) if rng.random() < 0.95 else 130  # past the second key frame
     while begun[0] < wanted and procfs.stat_of(sampler).state != ord("Z"):
         time.sleep(0.001)
-    time.sleep(dice.uniform(0, 0.002))
+    time.sleep(rng.uniform(0, 0.002))
     os.kill(sampler, signal.SIGKILL)
     assert os.waitpid(sampler, 0)[1] == signal.SIGKILL
     return begun[0]
 
 
 def kill_many(folder):
-    dice, churns = random.Random(0), "for _ in $(seq 3000); do sleep 0.05; done"
+    rng, churns = random.Random(0), "for _ in $(seq 3000); do sleep 0.05; done"
     with subprocess.Popen(["sh", "-c", churns]) as job:
         try:
             for number in range(KILLS):
-                print(kill_one(folder / str(number), job.pid, dice), flush=True)
+                print(kill_one(folder / str(number), job.pid, rng), flush=True)
         finally:
             job.kill()
 
@@ -67,7 +68,7 @@ def kill_many(folder):
 def test_every_record_opens_and_lacks_at_most_its_last_sample(tmp_path):
     # In a process of its own, since this one may have threads and is slow to fork.
     command = [sys.executable, "-m", __name__, tmp_path]
-    counts = list(map(int, subprocess.check_output(command, cwd=Path(__file__).parents[2]).split()))
+    counts = list(map(int, subprocess.check_output(command, cwd=needs.ROOT).split()))
     assert len(counts) == KILLS and max(counts) >= 130
     for number, begun in enumerate(counts):
         run = StoredRun.open(tmp_path / str(number))

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -15,8 +14,6 @@ from tests.helpers import jobs, needs
 from tests.helpers.command import TACHO, python, until
 from tests.rigs import confinement
 from tests.rigs.portable import SYSTEM_PYTHON
-
-FAKETIME = Path(__file__).parents[2] / ".rigs/libfaketime.so"
 
 
 def test_a_read_only_store_costs_one_warning_and_can_still_be_read(tacho):
@@ -45,12 +42,10 @@ def test_a_store_that_is_full_from_the_start_costs_one_warning_and_leaves_no_bro
 
 
 def test_a_clock_that_jumps_changes_no_time_and_no_order(tacho):
-    if not FAKETIME.exists():
-        needs.missing("libfaketime: run `make rigs`")
     clock = tacho.folder / "clock"
     settings = {"TIMESTAMP_FILE": str(clock), "DONT_FAKE_MONOTONIC": "1"}
     tacho.env |= {f"FAKETIME_{name}": value for name, value in settings.items()}
-    tacho.env |= {"LD_PRELOAD": str(FAKETIME), "NO_FAKE_STAT": "1"}
+    tacho.env |= {"LD_PRELOAD": str(needs.rig("libfaketime.so")), "NO_FAKE_STAT": "1"}
 
     def set_clock(offset):
         clock.with_suffix(".new").write_text(offset)
@@ -85,7 +80,7 @@ def test_a_reused_pid_is_another_process_and_a_strangers_is_not_the_jobs(tacho):
             "tests.faults.reusing_pids",
             tacho.folder,
         ],
-        cwd=Path(__file__).parents[2],
+        cwd=needs.ROOT,
         capture_output=True,
         text=True,
         timeout=100,

@@ -38,7 +38,10 @@ def is_alive(pid):
 
 
 def kinds(verdict):
-    return {finding["kind"] for finding in verdict["findings"]}
+    """The kinds of a verdict's findings. It may be a `Verdict` or its JSON."""
+    if isinstance(verdict, dict):
+        return {finding["kind"] for finding in verdict["findings"]}
+    return {finding.kind for finding in verdict.findings}
 
 
 def _kill_group(process):

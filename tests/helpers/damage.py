@@ -1,9 +1,10 @@
-"""Ways to damage a run's folder, each by the throw of some dice."""
+"""Ways to damage a run's folder, each at random."""
 
 import json
 import math
 
-from tachograph.record import layout, schema
+from tachograph.record import layout
+from tachograph.record.events import from_json
 from tachograph.record.output import HEADER
 
 ODD_VALUES = [None, True, 0, -1, 2**31 - 1, 10**400, 0.5, 1e8, -1e8, math.nan, "", "\udcff\0", [], [[]], {}]
@@ -42,75 +43,75 @@ OTHER_EVENTS = [
 ]
 
 
-def mutated(value, dice):
+def mutated(value, rng):
     """With one part of it missing, or of another type or size."""
     keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    if not keys or dice.random() < 0.05:
-        return dice.choice(ODD_VALUES)
-    key, copy = dice.choice(keys), value.copy()
-    if dice.random() < 0.2:
+    if not keys or rng.random() < 0.05:
+        return rng.choice(ODD_VALUES)
+    key, copy = rng.choice(keys), value.copy()
+    if rng.random() < 0.2:
         del copy[key]
     else:
-        copy[key] = mutated(value[key], dice)
+        copy[key] = mutated(value[key], rng)
     return copy
 
 
-def _sometimes_mutated(value, dice):
+def _sometimes_mutated(value, rng):
     """Most changes that get past the readers' own check, since those are the ones that can do harm."""
-    changes = [mutated(value, dice) for _ in range(5)]
-    return dice.choice([value, value, changes[0], next(filter(schema.is_event, changes), value)])
+    changes = [mutated(value, rng) for _ in range(5)]
+    return rng.choice([value, value, changes[0], next(filter(from_json, changes), value)])
 
 
 def _write_lines(path, values):
     path.write_text("".join(json.dumps(value) + "\n" for value in values))
 
 
-def fields_of_lines(recorder, dice):
-    path = dice.choice(sorted([*recorder.glob("*.jsonl"), *recorder.glob("*.sites")]))
-    _write_lines(path, [_sometimes_mutated(json.loads(line), dice) for line in path.read_text().splitlines()])
+def fields_of_lines(recorder, rng):
+    path = rng.choice(sorted([*recorder.glob("*.jsonl"), *recorder.glob("*.sites")]))
+    _write_lines(path, [_sometimes_mutated(json.loads(line), rng) for line in path.read_text().splitlines()])
 
 
-def other_events(recorder, dice):
+def other_events(recorder, rng):
     events = [
-        {"time": dice.uniform(0, 3), "event": kind, **fields}
+        {"time": rng.uniform(0, 3), "event": kind, **fields}
         for kind, fields in [
-            *dice.sample(OTHER_EVENTS, 5),
-            ("exit", {"status": dice.choice([0, 1, -9, -11])}),
+            *rng.sample(OTHER_EVENTS, 5),
+            ("exit", {"status": rng.choice([0, 1, -9, -11])}),
         ]
     ]
-    _write_lines(recorder / "other.jsonl", [_sometimes_mutated(event, dice) for event in events])
+    _write_lines(recorder / "other.jsonl", [_sometimes_mutated(event, rng) for event in events])
 
 
-def fields_of_files(recorder, dice):
-    path = dice.choice([recorder / layout.METADATA] * 3 + [recorder.parents[1] / layout.MANIFEST])
-    _write_lines(path, [mutated(json.loads(path.read_text()), dice)])
+def fields_of_files(recorder, rng):
+    path = rng.choice([recorder / layout.METADATA] * 3 + [recorder.parents[1] / layout.MANIFEST])
+    _write_lines(path, [mutated(json.loads(path.read_text()), rng)])
 
 
-def columns(recorder, dice):
+def columns(recorder, rng):
     """The header has no checksum, and says what every number means."""
-    path = recorder / dice.choice([layout.SAMPLES, layout.SAMPLES, layout.HEAP])
+    path = recorder / rng.choice([layout.SAMPLES, layout.SAMPLES, layout.HEAP])
     header, _, frames = path.read_bytes().partition(b"\n")
     tables = json.loads(header)
     for names in tables.values():
-        if dice.random() < 0.2:
-            dice.shuffle(names)
-        names[:] = [name if dice.random() < 0.8 else "unknown" for name in names]
-    header = json.dumps(mutated(tables, dice) if dice.random() < 0.3 else tables)
+        if rng.random() < 0.2:
+            rng.shuffle(names)
+        names[:] = [name if rng.random() < 0.8 else "unknown" for name in names]
+    header = json.dumps(mutated(tables, rng) if rng.random() < 0.3 else tables)
     path.write_bytes(header.encode() + b"\n" + frames)
 
 
-def times_of_output(recorder, dice):
+def times_of_output(recorder, rng):
     with (recorder / f"{layout.OUTPUT_PREFIX}000000").open("ab") as file:
-        time, offset = dice.choice([math.nan, math.inf, -1e300, 1]), dice.choice([0, 2**64 - 1])
+        time, offset = rng.choice([math.nan, math.inf, -1e300, 1]), rng.choice([0, 2**64 - 1])
         file.write(HEADER.pack(2, time, offset, 12) + b"KeyError: \xff\n")
 
 
-def raw_bytes(recorder, dice):
-    path = dice.choice(sorted(path for path in recorder.iterdir() if path.stat().st_size))
+def raw_bytes(recorder, rng):
+    path = rng.choice(sorted(path for path in recorder.iterdir() if path.stat().st_size))
     data = bytearray(path.read_bytes())
-    for _ in range(dice.choice([1, 20])):
-        at, size = dice.randrange(len(data) + 1), dice.choice([1, 1, 8, 300])
-        data[at : at + size] = dice.choice([dice.randbytes(size), bytes(size), b"", b"\n" + b"[" * 5000])
+    for _ in range(rng.choice([1, 20])):
+        at, size = rng.randrange(len(data) + 1), rng.choice([1, 1, 8, 300])
+        data[at : at + size] = rng.choice([rng.randbytes(size), bytes(size), b"", b"\n" + b"[" * 5000])
     path.write_bytes(data)
 
 

@@ -9,6 +9,7 @@ from itertools import cycle
 
 from tachograph.common.units import GIB, MIB
 from tachograph.record import layout
+from tachograph.record.events import GpuFound, JobExited
 from tachograph.record.sample_reader import SampleFile, _first_number
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, SampleWriter, _put
 from tachograph.record.tables import Cgroup, Gpu, Host, JobTotals, Neighbours, Peaks, Process, Shm
@@ -17,11 +18,11 @@ from tests.helpers.records import Record
 _WRITTEN_SECONDS = 400
 
 
-def gpu_node(run_folder, seconds, node="node-a", gpus=8, processes=33, utilization=90, status=0, **about):
+def gpu_node(run_folder, seconds, node="node-a", gpus=8, processes=33, utilization=90, status=0, **metadata):
     """A sample a second, in which every GPU's figures and a third of the processes' change at random."""
-    record = Record(run_folder, node, **about)
+    record = Record(run_folder, node, **metadata)
     for key in range(gpus):
-        record.event(0, "gpu", id=key, uuid=f"GPU-{node}-{key}", name="Generated H100")
+        record.add(GpuFound(time=0, id=key, uuid=f"GPU-{node}-{key}", name="Generated H100"))
     for key in range(1, processes):
         record.process(key)
     header, blocks = _written(gpus, processes, utilization)
@@ -35,20 +36,18 @@ def gpu_node(run_folder, seconds, node="node-a", gpus=8, processes=33, utilizati
             file.write(b"".join([_frame(KEY_MARK, key + untimed_key), *followers]))
             now += 1 + len(followers)
     if status is not None:
-        record.event(seconds - 1, "exit", status=status)
+        record.add(JobExited(time=seconds - 1, status=status))
     return record
 
 
 @cache
 def _written(gpus, processes, utilization):
     with tempfile.NamedTemporaryFile() as file:
-        writer, dice = SampleWriter(file.name), random.Random(0)
+        writer, rng = SampleWriter(file.name), random.Random(0)
         rows = {key: Process(0, GIB, ord("S"), 64 * MIB, 200 * MIB, 40, 4) for key in range(processes)}
         for now in range(_WRITTEN_SECONDS):
-            rows = {key: _worked(row, dice) if dice.random() < 1 / 3 else row for key, row in rows.items()}
-            writer.append(
-                now, _tables(now, rows, {key: _gpu(utilization, dice) for key in range(gpus)}, dice)
-            )
+            rows = {key: _worked(row, rng) if rng.random() < 1 / 3 else row for key, row in rows.items()}
+            writer.append(now, _tables(now, rows, {key: _gpu(utilization, rng) for key in range(gpus)}, rng))
         os.close(writer._fd)
         return file.readline(), [
             (_without_time(key), [_frame(DELTA_MARK, body) for body in followers])
@@ -56,22 +55,20 @@ def _written(gpus, processes, utilization):
         ]
 
 
-def _worked(row, dice):
-    return row._replace(
-        cpu_ms=row.cpu_ms + dice.randrange(1000), rss_anon=GIB + 4096 * dice.randrange(20_000)
-    )
+def _worked(row, rng):
+    return row._replace(cpu_ms=row.cpu_ms + rng.randrange(1000), rss_anon=GIB + 4096 * rng.randrange(20_000))
 
 
-def _gpu(utilization, dice):
-    busy, used = utilization + dice.randrange(-9, 10), 60 * GIB + 2 * MIB * dice.randrange(500)
-    power, heat = dice.randrange(400_000, 700_000), dice.randrange(60, 80)
+def _gpu(utilization, rng):
+    busy, used = utilization + rng.randrange(-9, 10), 60 * GIB + 2 * MIB * rng.randrange(500)
+    power, heat = rng.randrange(400_000, 700_000), rng.randrange(60, 80)
     return Gpu(busy, busy // 2, used, power, heat, 1980, used - GIB, 0, 1, 80 * GIB, 700_000, 1980)
 
 
-def _tables(now, processes, gpus, dice):
-    held, cache = sum(row.memory for row in processes.values()), 8 * GIB + 4096 * dice.randrange(9999)
+def _tables(now, processes, gpus, rng):
+    held, cache = sum(row.memory for row in processes.values()), 8 * GIB + 4096 * rng.randrange(9999)
     cgroup = Cgroup(held + cache, held, cache, cache // 2, GIB, now * 10**6, now * 10, 0, 0)
-    free = 400 * GIB - held - 1024 * dice.randrange(10**6)
+    free = 400 * GIB - held - 1024 * rng.randrange(10**6)
     return {
         Cgroup: {0: cgroup._replace(memory_max=128 * GIB, oom=0, oom_kill=0)},
         Neighbours: {0: Neighbours(0, 0)},

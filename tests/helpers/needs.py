@@ -1,9 +1,13 @@
-"""Skipping a test whose rig is missing."""
+"""Finds the rigs, and skips a test whose rig is missing."""
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parents[2]
+RIGS = ROOT / ".rigs"
 
 
 def missing(what):
@@ -16,6 +20,11 @@ def missing(what):
 
 def program(name):
     return shutil.which(name) or missing(f"{name}: run `make rigs`")
+
+
+def rig(name):
+    """The path of something that `make rigs` puts in `.rigs`."""
+    return RIGS / name if (RIGS / name).exists() else missing(f".rigs/{name}: run `make rigs`")
 
 
 def root():

@@ -13,8 +13,6 @@ from tachograph.system import py_spy
 from tests.helpers import needs
 from tests.helpers.command import until
 
-RIGS = Path(__file__).parents[2] / ".rigs"
-
 # It holds a steady block, leaks at one line and churns at another, until its stdin closes.
 LEAKY = """
     import select, sys
@@ -82,10 +80,6 @@ def refusal(tacho, *arguments, code=1, **options):
 
 def mebibytes(profile, function):
     return sum(line["bytes"] for line in profile["lines"] if line["function"] == function) / MIB
-
-
-def rig(name):
-    return RIGS / name if (RIGS / name).exists() else needs.missing(f".rigs/{name}: run `make rigs`")
 
 
 def need_py_spy():

@@ -4,6 +4,7 @@ from tachograph.common.units import GIB
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.record import create, layout
 from tachograph.record.event_log import EventWriter
+from tachograph.record.events import JobExited, JobStarted, ProcessEnded, ProcessStarted, from_json
 from tachograph.record.output import Chunk, OutputWriter
 from tachograph.record.run import StoredRun
 from tachograph.record.sample_writer import SampleWriter
@@ -13,7 +14,9 @@ TOP_PID = 100
 
 
 class Record:
-    def __init__(self, run_folder, node="node-a", started_at=1_700_000_000, **about):
+    """One recorder's part of a run. Its job starts at time 0, unless `has_started` is false."""
+
+    def __init__(self, run_folder, node="node-a", started_at=1_700_000_000, has_started=True, **metadata):
         self.run_folder = run_folder
         self.metadata = {
             "place": {"node": node, "boot_id": "another boot", "pid_namespace": 1},
@@ -28,27 +31,37 @@ class Record:
             "cpus_available": 64,
             "limits_set": {"memory": None, "cpus": None, "shm": None},
             "slurm_seconds_left": None,
-            **about,
+            **metadata,
         }
         self.folder = create.create_recorder_folder(str(run_folder), "generated", self.metadata)
         self._samples = SampleWriter(f"{self.folder}/{layout.SAMPLES}")
         self._events = EventWriter(self.folder, "generated")
         self._output = OutputWriter(self.folder)
         self._printed = self._peak = 0
-        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
-        self.event(0, "start", pid=TOP_PID, name="python", start_ticks=1, **ours)
-        self.process(0)
+        if has_started:
+            self.starts(0)
+            self.process(0)
 
-    def event(self, time, kind, **fields):
+    def add(self, event):
+        """Write one of the events of `tachograph.record.events`."""
+        fields = event.as_json()
+        assert from_json(fields), f"a reader would drop {event}"
+        self.event(fields.pop("time"), fields.pop("event"), **fields)
+
+    def starts(self, time):
+        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
+        self.add(JobStarted(time=time, pid=TOP_PID, name="python", start_ticks=1, **ours))
+
+    def event(self, time, kind, **fields):  # TRANSITION: use `add`
         self._events.queue_line({"time": round(time, 3), "event": kind, **fields})
         self._events.flush()
 
     def process(self, key, started=0):
         fields = {"pid": TOP_PID + key, "parent": 0 if key else None, "name": "python", "start_ticks": 1}
-        self.event(started, "process", id=key, started=started, **fields)
+        self.add(ProcessStarted(time=started, id=key, started=started, **fields))
 
     def process_ended(self, time, key, status):
-        self.event(time, "process_ended", id=key, last_seen=time - 1, status=status)
+        self.add(ProcessEnded(time=time, id=key, last_seen=time - 1, status=status))
 
     def prints(self, time, text, stream=2):
         self._output.append(Chunk(stream, time, self._printed, text.encode()))
@@ -75,13 +88,9 @@ class Record:
         self._samples.append(time, tables | (more or {}))
 
     def ends(self, time, status):
-        self.event(time, "exit", status=status)
+        self.add(JobExited(time=time, status=status))
         return self.verdict()
 
     def verdict(self):
         run = StoredRun.open(self.run_folder)
         return diagnose(run, run.recordings())
-
-
-def kinds(verdict):
-    return {finding.kind for finding in verdict.findings}

@@ -21,7 +21,6 @@ from tests.helpers.profile_jobs import (
     finish,
     mebibytes,
     refusal,
-    rig,
     script,
     start,
 )
@@ -90,7 +89,7 @@ def test_native_frames_in_a_run_whose_sampler_goes_on(tacho):
 
 
 def test_python_314_needs_no_debugger(tacho, stranger):
-    process = stranger(python=rig("memray-3.14") / "bin/python")
+    process = stranger(python=needs.rig("memray-3.14") / "bin/python")
     tacho.env["PATH"] = "/nonexistent"
     profile = answer(tacho, "profile", "--pid", process.pid, "--exact", "--leaks", "--duration", "1s")
     assert profile["lines"][0]["function"] == "leak"

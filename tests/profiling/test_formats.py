@@ -13,7 +13,7 @@ from tachograph.profiling.model import Part, Profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.record.frames import Frame
 from tachograph.record.heap import Holding
-from tests.helpers.profile_jobs import rig
+from tests.helpers import needs
 from tests.rigs.browser import chromium, new_page
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$style é"
@@ -124,7 +124,7 @@ def test_pprof_reads_sizes_lines_and_labels(tmp_path):
     (tmp_path / "heap.pb.gz").write_bytes(as_pprof(PROFILE))
 
     def top(*flags):
-        command = [rig("pprof"), "-top", "-lines", "-unit=MB", *flags, tmp_path / "heap.pb.gz"]
+        command = [needs.rig("pprof"), "-top", "-lines", "-unit=MB", *flags, tmp_path / "heap.pb.gz"]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         assert done.stderr == ""
         rows = [row.split(None, 5) for row in done.stdout.partition("cum%\n")[2].splitlines()]

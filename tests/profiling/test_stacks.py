@@ -5,9 +5,7 @@ import sys
 
 import pytest
 
-from tachograph.common.units import HOUR
 from tachograph.record.events import StacksCaptured
-from tachograph.recorder.sampler.probes.stacks import Schedule
 from tachograph.system import py_spy
 from tests.helpers.command import until
 from tests.helpers.profile_jobs import answer, finish, need_py_spy, refusal, start, step, tacho_without_py_spy
@@ -127,26 +125,3 @@ def test_a_py_spy_that_misbehaves_is_cut_off(tmp_path, behaviour, reason):
     program.chmod(0o755)
     with pytest.raises(py_spy.Unreadable, match=reason):
         py_spy.dump(str(program), 1, seconds=0.2 if reason == "in time" else 60)
-
-
-def captured_after(sleeps):
-    """For each sleep of a job, how far into it each capture came."""
-    schedule, now, found = Schedule(), 0, []
-    for busy, seconds in sleeps:
-        now += busy
-        found.append([idle for idle in range(seconds) if schedule.is_due(now + idle, idle)])
-        now += seconds
-    return found
-
-
-def test_a_job_that_often_sleeps_gets_few_captures_but_a_long_stall_gets_one():
-    *naps, stall = captured_after([(1, 9)] * 360 + [(1, 300)])
-    assert naps[0] == [4]
-    assert sum(map(len, naps)) < 10
-    assert stall
-    assert all(captured_after([(1, 300)] * 50))
-
-
-def test_the_wait_shortens_again_and_an_endless_stall_is_captured_twice():
-    assert captured_after([(1, 200)] * 10 + [(2 * HOUR, 5)])[-1] == [4]
-    assert captured_after([(1, 10 * HOUR)]) == [[4, 270]]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.helpers import needs
 
-KERNEL = Path(__file__).parents[2] / ".rigs" / "kernel"
+KERNEL = needs.RIGS / "kernel"
 MEMORY_MIB = 640
 
 _INIT = """#!/bin/busybox sh

@@ -7,7 +7,8 @@ from tachograph.record import layout
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals
 from tachograph.recorder.sampler.heap_writer import HeapWriter
-from tests.helpers.records import TOP_PID, kinds
+from tests.helpers.command import kinds
+from tests.helpers.records import TOP_PID
 
 
 @pytest.mark.parametrize(("freed_at", "expected"), [(2, {"allocator_retention"}), (9.5, set())])

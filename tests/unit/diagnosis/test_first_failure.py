@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tachograph.record.events import ClockCompared, JobExited, PodPlaced, PostMortem, TornDown
 from tests.helpers.records import Record
 
 START = 1_700_000_000
@@ -31,15 +32,15 @@ TORCHRUN = TRACEBACK.format(
 def node(tmp_path):
     def node(rank, *said, end=None, status=1, clock_ahead=0):
         record = Record(tmp_path, f"job-{rank}", START + clock_ahead)
-        record.event(0, "placed", rank=rank, pod=f"job-{rank}-abcde", node=f"gpu-{rank}")
+        record.add(PodPlaced(time=0, rank=rank, pod=f"job-{rank}-abcde", node=f"gpu-{rank}"))
         for second in range(int(end or 20)):
             record.sample(second, job={"cpu_ms": 0}, top={"threads": 8})
         for time, text in said:
             record.prints(time, text)
         if end:
-            record.event(end, "exit", status=status)
+            record.add(JobExited(time=end, status=status))
         else:
-            record.event(20, "post_mortem")
+            record.add(PostMortem(time=20))
         return record
 
     return node
@@ -72,7 +73,7 @@ def test_the_earliest_error_counts_and_not_the_earliest_exit(node):
 def test_a_measured_difference_of_clocks_is_allowed_for(node):
     node(0, (35, OWN), end=35)
     fast = node(1, (30, OWN), end=30, clock_ahead=60)
-    fast.event(1, "clock", offset=-60)
+    fast.add(ClockCompared(time=1, offset=-60))
     verdict = fast.verdict()
     assert verdict.rank == 1 and "failed 5.0 s later." in verdict.evidence["node"]
 
@@ -91,7 +92,7 @@ def test_a_node_that_went_silent_comes_before_those_that_timed_out_but_after_a_f
 def test_one_that_failed_first_is_blamed_even_if_it_hung_on_its_way_out(node):
     node(0, (40, PEER), end=40)
     hung = node(1, (30, OWN), end=100, status=-signal.SIGTERM)
-    hung.event(100, "torn_down", rank=0)
+    hung.add(TornDown(time=100, rank=0))
     verdict = hung.verdict()
     assert (verdict.rank, verdict.cause, verdict.evidence["error"]) == (1, "error", "ValueError: a bad batch")
 
@@ -102,7 +103,7 @@ def test_one_that_failed_first_is_blamed_even_if_it_hung_on_its_way_out(node):
 def test_where_all_only_timed_out_one_that_did_not_is_suspected(node):
     node(0, (30, WATCHDOG), end=30, status=-signal.SIGABRT)
     stuck = node(1, end=90, status=-signal.SIGTERM)
-    stuck.event(90, "torn_down", rank=0)
+    stuck.add(TornDown(time=90, rank=0))
     told = stuck.verdict().evidence["node"]
     assert "failed first, with a time-out or a lost connection" in told
     assert "Rank 1 on gpu-1 (pod job-1-abcde) neither failed nor finished" in told

@@ -3,14 +3,16 @@
 import pytest
 
 from tachograph.common.units import GIB
+from tachograph.record.events import ContainerExited, JobExited
 from tachograph.record.tables import Host
-from tests.helpers.records import TOP_PID, kinds
+from tests.helpers.command import kinds
+from tests.helpers.records import TOP_PID
 
 COUNTED = {"oom": 1, "oom_kill": 1}
 
 
 def exits(record, time, status=137, oom_killed=True, **more):
-    record.event(time, "container_exit", status=status, oom_killed=oom_killed, by="Kubernetes", **more)
+    record.add(ContainerExited(time=time, status=status, oom_killed=oom_killed, by="Kubernetes", **more))
     return record.verdict()
 
 
@@ -83,7 +85,7 @@ def test_a_flag_that_a_childs_kill_left_is_not_the_cause(record, status, cause):
 
 @pytest.mark.parametrize(("readings", "cause"), [({}, "oom_kill"), ({"cgroup": {"oom_kill": 0}}, "signal")])
 def test_the_flag_stands_in_for_a_counter_but_does_not_overrule_one(record, readings, cause):
-    record.event(3, "exit", status=-9, **readings)
+    record.add(JobExited(time=3, status=-9, **readings))
     assert exits(record, 3.5).cause == cause
 
 

@@ -11,7 +11,8 @@ from tachograph.record.frames import Frame
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals
 from tachograph.recorder.sampler.heap_writer import HeapWriter
-from tests.helpers.records import TOP_PID, Record, kinds
+from tests.helpers.command import kinds
+from tests.helpers.records import TOP_PID, Record
 
 SECONDS_APART = 8
 
@@ -46,7 +47,7 @@ def heap_of(sizes):
 
 def site_of(function, line, size):
     unknown = dict.fromkeys(model.Site._fields)
-    stack = (Frame("/work/train.py", line, function),)
+    stack = (Frame("/app/train.py", line, function),)
     return model.Site(**unknown | {"stack": stack, "bytes": size, "resident": size, "arena": False})
 
 

@@ -1,4 +1,4 @@
-"""A run stored in format 1 must open, whole, in every later release. Never change `format-1`.
+"""A run stored in format 1 must open, whole, in every later release. Never change `tests/record/format-1`.
 
 It is a real run over SSH, with a share of a fake GPU, whose worker leaked until the kernel killed it.
 """
@@ -12,7 +12,7 @@ import pytest
 
 @pytest.fixture
 def stored(tacho):
-    shutil.copytree(Path(__file__).with_name("format-1"), tacho.home / "runs/released")
+    shutil.copytree(Path(__file__).parents[2] / "record/format-1", tacho.home / "runs/released")
     return tacho
 
 

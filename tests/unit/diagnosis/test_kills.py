@@ -5,9 +5,11 @@ import pytest
 from tachograph.common.units import GIB, MIB
 from tachograph.diagnosis.evidence import Evidence
 from tachograph.diagnosis.kills import fatal_kill
+from tachograph.record.events import JobExited, KernelOomKill, OomCounted, PostMortem
 from tachograph.record.run import StoredRun
 from tachograph.record.tables import Host, Neighbours
-from tests.helpers.records import TOP_PID, Record, kinds
+from tests.helpers.command import kinds
+from tests.helpers.records import TOP_PID, Record
 from tests.helpers.steady_jobs import TIME_OUT
 
 COUNTED = {"oom": 1, "oom_kill": 1}
@@ -43,7 +45,7 @@ def test_the_top_process_is_the_victim_when_it_dies_as_the_counter_rises(record)
 def test_a_victim_that_dies_between_the_reading_of_its_cgroup_and_its_own(record):
     record.sample(0.1, 0, others=16 * GIB)
     record.sample(0.2, 0, cgroup=COUNTED)
-    record.event(0.15, "exit", status=-9, max_rss=15 * GIB)
+    record.add(JobExited(time=0.15, status=-9, max_rss=15 * GIB))
     verdict = record.verdict()
     assert (verdict.cause, verdict.victim.pid) == ("oom_kill", TOP_PID)
 
@@ -72,7 +74,7 @@ def test_a_neighbours_kill_is_not_the_jobs(record, killed_at):
 @pytest.mark.parametrize(("max_rss", "cause"), [(GIB, "signal"), (7 * GIB, "oom_kill")])
 def test_a_neighbour_that_lived_between_two_samples(record, max_rss, cause):
     record.sample(0)
-    record.event(5, "exit", status=-9, max_rss=max_rss, cgroup={"memory_anon": 0, **AT_LIMIT})
+    record.add(JobExited(time=5, status=-9, max_rss=max_rss, cgroup={"memory_anon": 0, **AT_LIMIT}))
     assert record.verdict().cause == cause
 
 
@@ -91,9 +93,9 @@ def test_a_victim_and_the_counter_may_be_out_of_step(record, counted, ended):
 def test_a_kernel_log_that_is_read_long_after_the_end_tells_of_one_kill(record):
     record.process(1)
     record.sample(0, workers={1: 14 * GIB})
-    record.event(1, "exit", status=1, cgroup=AT_LIMIT)
+    record.add(JobExited(time=1, status=1, cgroup=AT_LIMIT))
     victim = {"pid": TOP_PID + 1, "name": "python", "is_job": True, "resident": 15 * GIB}
-    record.event(5, "kernel_oom_kill", **victim, scope="cgroup", limit=16 * GIB, with_group=False)
+    record.add(KernelOomKill(time=5, **victim, scope="cgroup", limit=16 * GIB, with_group=False))
     record.process_ended(1.5, 1, -9)
     verdict = record.verdict()
     assert (verdict.cause, verdict.evidence["source"][:14]) == ("oom_kill", "The kernel log")
@@ -160,7 +162,7 @@ def test_a_time_out_long_after_a_kill_that_the_job_got_over(record):
 def test_a_kill_early_in_a_long_run_is_still_found(record):
     record.process(1)
     record.process_ended(20_000, 1, -9)
-    record.event(20_000, "oom_counted")
+    record.add(OomCounted(time=20_000))
     for time in range(40_000):
         record.sample(
             time, workers={1: 9 * GIB} if time < 20_000 else {}, cgroup=None if time < 20_000 else COUNTED
@@ -182,7 +184,7 @@ def test_a_host_wide_kill_does_not_blame_the_containers_limit(record):
 def test_a_record_that_just_stops_near_the_limit_claims_no_kill(record):
     for time in range(10):
         record.sample(time, 15.8 * GIB)
-    record.event(9, "post_mortem")
+    record.add(PostMortem(time=9))
     verdict = record.verdict()
     assert (verdict.cause, verdict.victim) == ("lost", None)
     assert "none was recorded" in verdict.evidence["memory"]

@@ -65,17 +65,6 @@ def test_the_cause_is_the_error_that_it_ended_on(tacho, name, stderr):
     assert tacho.verdict_of([sys.executable, "job.py"], stderr=stderr)["cause"] == cause
 
 
-@pytest.mark.parametrize("flushed_at", [4.899, 4.901])
-def test_an_early_line_that_is_flushed_at_the_end_is_no_recovery(record, flushed_at):
-    record.prints(flushed_at, "Resuming from epoch 3\n", stream=1)
-    record.prints(
-        4.9,
-        'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n'
-        "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB\n",
-    )
-    assert record.ends(5, 1).cause == "cuda_oom"
-
-
 def test_a_stream_that_is_read_late_is_dated_by_when_it_was_first_seen_waiting():
     out, err = open_channels([1, 2], keep_apart=True)
     for channel in (out, err):
@@ -166,16 +155,6 @@ def test_a_limit_on_cpu_time(tacho):
     assert tacho.verdict_of(["bash", "-c", "ulimit -St 1 -c 0; while :; do :; done"])["cause"] == "time_limit"
 
 
-def test_rays_memory_monitor(record):
-    record.prints(
-        4.9,
-        'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n'
-        "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.\n",
-    )
-    verdict = record.ends(5, 1)
-    assert (verdict.cause, verdict.killer) == ("oom_kill", "Ray")
-
-
 def test_the_first_rank_to_fail_under_torchrun_gives_the_cause(tacho):
     (tacho.folder / "job.py").write_text(
         f"import os, time\nif os.environ['RANK'] == '1':\n    time.sleep(0.5)\n    raise {OOM}\n"
@@ -188,11 +167,3 @@ def test_the_first_rank_to_fail_under_torchrun_gives_the_cause(tacho):
         tacho.verdict_of([sys.executable, *launcher, "job.py"], within=loopback_only)["cause"] == "cuda_oom"
     )
     assert {"rank 0", "rank 1"} <= {process.role for process in tacho.recordings()[0].processes.values()}
-
-
-def test_an_abort_is_told_by_its_message_and_not_by_a_frame_of_its_native_stack(record):
-    message = "FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory"
-    stack = "----- Native stack trace -----\n\n 9: 0xb78db3 node::OOMErrorHandler()\n10: 0x195e476  [node]\n"
-    record.prints(4.9, f"{message}\n{stack}")
-    verdict = record.ends(5, -6)
-    assert (verdict.cause, verdict.evidence["error"]) == ("crash", message)

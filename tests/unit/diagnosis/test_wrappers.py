@@ -3,13 +3,14 @@
 import pytest
 
 from tachograph.common.units import GIB, MIB
+from tachograph.record.events import ProcessNamed
 from tests.helpers.records import TOP_PID
 
 CHILD_PID = TOP_PID + 1
 
 
 def name_top(record, name):
-    record.event(0, "process_named", id=0, name=name, role=None, script=None)
+    record.add(ProcessNamed(time=0, id=0, name=name, role=None, script=None))
 
 
 @pytest.mark.parametrize(

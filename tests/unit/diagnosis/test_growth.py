@@ -6,9 +6,8 @@ import random
 import pytest
 
 from tachograph.common.units import DAY, GIB, HOUR, MIB
-from tachograph.record.tables import Cgroup, Host, JobTotals, Process, Sample
-from tachograph.recorder.sampler.forecast import Forecast
-from tests.helpers.records import kinds
+from tachograph.record.tables import Host
+from tests.helpers.command import kinds
 
 # Memory in GiB, by the fraction of the run that has passed.
 HEALTHY = {
@@ -96,7 +95,7 @@ def test_a_leak_that_thrashes_at_the_limit_before_the_kill(record):
 
 
 @pytest.mark.parametrize("tenths_at_limit", range(0, 40, 3))
-def test_a_fast_leak_however_long_its_last_gasp(record, tenths_at_limit):
+def test_a_fast_leak_however_long_it_is_held_at_the_limit(record, tenths_at_limit):
     sizes = [2] * 15 + [7] * 5 + [7 + 8.8 * step / 22 for step in range(23)] + [15.8] * tenths_at_limit
     for step, size in enumerate(sizes):
         record.sample(step / 10, size * GIB, cgroup={"memory_current": int(size * GIB), "memory_file": 0})
@@ -141,32 +140,3 @@ def test_a_slow_spike_in_a_long_run_is_no_leak(record):
     assert (verdict.cause, kinds(verdict)) == ("oom_kill", set())
     assert "from 6.0 GiB" in verdict.evidence["spike"]
     assert verdict.suggested.memory == 24 * GIB
-
-
-def warnings(shape, seconds):
-    forecast = Forecast()
-    for time in range(0, seconds, 5):
-        held = int(shape(time / seconds) * GIB)
-        tables = {Cgroup: {0: Cgroup(memory_anon=held, memory_max=10 * GIB)}, JobTotals: {0: JobTotals()}}
-        if warning := forecast.warning(Sample(time, tables)):
-            yield warning
-
-
-def test_the_forecast_warns_once_with_the_time_left():
-    [warning] = warnings(lambda x: 10 * x, 28 * 60)
-    assert warning.endswith("full in about 14 min")
-
-
-def test_the_forecast_is_quiet_while_libraries_load():
-    forecast = Forecast()
-    for step in range(90):
-        cgroup = Cgroup(memory_anon=step * 4 * MIB, memory_max=400 * MIB)
-        tables = {Cgroup: {0: cgroup}, Process: {0: Process(rss_file=step * MIB)}}
-        assert forecast.warning(Sample(step / 10, tables)) is None
-
-
-@pytest.mark.parametrize(
-    "shape", [lambda x: 9, lambda x: 1 + 3 * min(1, x * 9), lambda x: 6 + 3 * (x * 4000.3 % 1)]
-)
-def test_the_forecast_is_quiet_for_a_level_job(shape):
-    assert not list(warnings(shape, 4 * HOUR))

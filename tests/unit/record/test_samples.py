@@ -2,32 +2,27 @@ import json
 import os
 import random
 import resource
-import stat
 
 import pytest
 
-from tachograph.diagnosis.diagnose import diagnose
-from tachograph.export import frames
-from tachograph.record.run import StoredRun
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.sample_writer import SampleWriter
 from tachograph.record.tables import TABLES, Sample, Shm
-from tests.helpers.command import python
 
 
 def random_samples(seed, count):
-    chance, tables = random.Random(seed), {}
+    rng, tables = random.Random(seed), {}
     for index in range(count):
         tables = {table: dict(rows) for table, rows in tables.items()}
-        for _ in range(chance.randrange(6)):
-            table, key = chance.choice(TABLES), chance.choice([0, 1, 2, 300, 10**6])
+        for _ in range(rng.randrange(6)):
+            table, key = rng.choice(TABLES), rng.choice([0, 1, 2, 300, 10**6])
             values = [
-                chance.choice([None, 0, 4096 * chance.randrange(99), chance.getrandbits(64), -5])
+                rng.choice([None, 0, 4096 * rng.randrange(99), rng.getrandbits(64), -5])
                 for _ in table._fields
             ]
-            values[chance.randrange(len(values))] = 1
+            values[rng.randrange(len(values))] = 1
             tables.setdefault(table, {})[key] = table(*values)
-            if chance.random() < 0.3:
+            if rng.random() < 0.3:
                 del tables[table][key]
         yield Sample(index / 4, tables)
 
@@ -62,10 +57,10 @@ def test_a_torn_tail_costs_one_sample(tmp_path):
 def test_damage_never_gives_a_wrong_sample_and_ends_at_the_next_key_frame(tmp_path):
     samples, path = list(random_samples(1, 400)), tmp_path / "samples"
     sizes = write(path, samples)
-    whole, truth, chance = path.read_bytes(), dict(plain(samples)), random.Random(1)
+    whole, truth, rng = path.read_bytes(), dict(plain(samples)), random.Random(1)
     for _ in range(20):
-        place = chance.randrange(sizes[0], sizes[200])
-        path.write_bytes(whole[:place] + chance.randbytes(9) + whole[place + 9 :])
+        place = rng.randrange(sizes[0], sizes[200])
+        path.write_bytes(whole[:place] + rng.randbytes(9) + whole[place + 9 :])
         read = dict(plain(SampleFile(path)))
         assert all(truth[time] == tables for time, tables in read.items())
         assert samples[-1].time in read
@@ -104,28 +99,3 @@ def test_the_outline_of_a_long_run_is_whole_where_it_matters(tmp_path):
     assert len(outline) < 3000 and times == sorted(times)
     assert {0, 1, 29_998, 30_000, 30_002, *range(59_850, 60_000)} <= set(times)
     assert all(sample.row(Shm).used == sample.time for sample in outline)
-
-
-def test_the_record_is_private_and_holds_no_environment_values(tacho):
-    tacho.env["API_TOKEN"] = "secret-inherited"
-    job = ["sh", "-c", 'sh -c "sleep 0.4; : $API_TOKEN $OTHER"; :']
-    tacho.run(job, "--env", "OTHER=secret-given", "--on-exit", ": secret-hook", umask=0)
-    for path in (tacho.home / "runs").rglob("*"):
-        assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600)
-        assert path.is_dir() or b"secret" not in path.read_bytes()
-
-
-def test_a_record_with_any_file_cut_short_or_missing_still_gives_a_verdict(tacho):
-    tacho.run(python("import time; held = b'x' * (99 << 20); time.sleep(0.6); raise KeyError"))
-    run, chance = StoredRun.open(next(tacho.home.glob("runs/*"))), random.Random(0)
-    causes = set()
-    for path in sorted(run.folder.glob("recorders/*/*")):
-        whole = path.read_bytes()
-        for size in [None, *(chance.randrange(len(whole) + 1) for _ in range(15))] * (
-            path.name != "recorder.json"
-        ):
-            path.unlink() if size is None else path.write_bytes(whole[:size])
-            causes.add(diagnose(run, run.recordings()).cause)
-            assert frames.whole(run.recordings())["value"].is_finite().all()
-        path.write_bytes(whole)
-    assert "error" in causes and causes <= {"error", "lost", "running"}

@@ -3,8 +3,9 @@
 import pytest
 
 from tachograph.common.units import GIB
+from tachograph.record.events import JobExited
 from tachograph.record.tables import Gpu, Host
-from tests.helpers.records import kinds
+from tests.helpers.command import kinds
 from tests.helpers.steady_jobs import TIME_OUT
 
 
@@ -113,7 +114,9 @@ def test_a_neighbour_is_not_blamed_for_throttling_that_went_unsampled(record):
     quota = {"cpu_quota_usec": 100_000, "cpu_period_usec": 100_000}
     for time in range(3):
         record.sample(time, cgroup=quota)
-    record.event(60, "exit", status=0, cgroup=quota | {"cpu_nr_throttled": 600, "cpu_throttled_usec": 10**8})
+    record.add(
+        JobExited(time=60, status=0, cgroup=quota | {"cpu_nr_throttled": 600, "cpu_throttled_usec": 10**8})
+    )
     [finding] = record.verdict().findings
     assert finding.advice.startswith("Ask for more CPUs")
 
