@@ -38,7 +38,7 @@ def cpu_time(work, *arguments):
 
 
 def query(folder, *stretch):
-    """From the run's folder, with nothing kept in memory."""
+    """The timeline, read from the run's folder with nothing kept in memory."""
     run = StoredRun.open(folder)
     return timeline(run, recordings_of(run), *stretch, pixels=PIXELS)
 
@@ -48,7 +48,7 @@ def megabytes(folder):
 
 
 def write_csv(folder, path):
-    """The kindest CSV: a line for each sample, with only the series that the timeline reads."""
+    """The CSV that is quickest to scan: a line for each sample, with only the timeline's series."""
     (recording,) = StoredRun.open(folder).recordings()
     with path.open("wb") as file:
         for start in range(0, 10 * DAY, 3 * HOUR):

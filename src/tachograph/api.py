@@ -12,8 +12,8 @@ from tachograph.common.errors import TachoError
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Verdict
 from tachograph.job.spec import Job
-from tachograph.record import run as stored
 from tachograph.record import store
+from tachograph.record.run import StoredRun
 from tachograph.targets.runs import recordings_of
 from tachograph.targets.start import start_in_child
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Chart:
-    """Shows as the last value of a notebook's cell."""
+    """An interactive chart, which a notebook shows when it is the last value of a cell."""
 
     html: str = field(repr=False)  # a whole document, which loads nothing from the network
 
@@ -34,7 +34,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Run:
-    """Each method reads the record anew, so a live run is always up to date."""
+    """A recorded run. Each method reads the record anew, so a live run is always up to date."""
 
     id: str
     name: str
@@ -42,19 +42,20 @@ class Run:
 
     def verdict(self) -> Verdict:
         """What `tacho why --json` prints."""
-        record = stored.StoredRun.open(self.folder)
+        record = StoredRun.open(self.folder)
         return diagnose(record, recordings_of(record))
 
     def metrics(self, *, all: bool = False) -> polars.DataFrame:
         """What `tacho export` writes. `all` adds the container metrics that the run does not publish."""
         from tachograph.export import frames
 
-        return frames.whole(recordings_of(stored.StoredRun.open(self.folder)), all)
+        return frames.whole(recordings_of(StoredRun.open(self.folder)), all)
 
     def timeline(self) -> Chart:
+        """The dashboard's timeline of this run, for a notebook."""
         from tachograph.dashboard.report import timeline_html
 
-        return Chart(timeline_html(stored.StoredRun.open(self.folder)))
+        return Chart(timeline_html(StoredRun.open(self.folder)))
 
 
 def run(job: Job, *, detach: bool = False) -> Run:
@@ -71,5 +72,5 @@ def open(run: str | os.PathLike[str] | None = None) -> Run:
     return _opened(store.find(os.path.abspath(run) if isinstance(run, os.PathLike) else run))
 
 
-def _opened(record: stored.StoredRun) -> Run:
+def _opened(record: StoredRun) -> Run:
     return Run(record.id, record.name, record.folder.absolute())

@@ -26,6 +26,8 @@ size, duration = _for_argparse(parse_size), _for_argparse(parse_duration)
 
 
 def number(kind: Callable[[str], Value], wanted: str) -> Callable[[str], Value]:
+    """An argparse type that converts with `kind`, and whose error asks for `wanted`."""
+
     def convert(text: str) -> Value:
         try:
             return kind(text)

@@ -20,7 +20,7 @@ from tachograph.targets.local import exec_recorder
 
 
 def main() -> None:
-    """For `tachograph.run`, whose caller must not be replaced by the recorder."""
+    """The entry point of `tachograph.run`'s child, since its caller must not be replaced by the recorder."""
     with open(int(sys.argv[1]), "rb") as source:
         job, options = json.load(source)
     try:
@@ -31,6 +31,7 @@ def main() -> None:
 
 
 def describe(job: Job, options: Options) -> str:
+    """What `--dry-run` prints: what the first target would be sent."""
     from tachograph.targets import start
 
     job, options = start.named(_checked(job, options), options)
@@ -47,6 +48,7 @@ def run_and_exit(job: Job, options: Options) -> NoReturn:
 
 
 def _checked(job: Job, options: Options) -> Job:
+    """The job, checked against its options and targets, with `--gpu-memory auto` made a size."""
     if job.workdir and not os.path.isdir(job.workdir):
         raise TachoError(f"the working folder {job.workdir} does not exist: correct `workdir`")
     has_scheduler = any(url.startswith("k8s://") for url in job.target)

@@ -63,8 +63,9 @@ def main() -> None:
         sys.exit(128 + signal.SIGINT)
     except (TachoError, OSError) as error:
         print(f"tacho: {error}", file=sys.stderr)
-        # `tacho run` passes the job's exit code on, so its own failures must not look like the job's.
-        sys.exit(START_FAILED if words[0] == "run" else _USAGE_ERROR if isinstance(error, _UsageError) else 1)
+        if words[0] == "run":  # it passes the job's exit code on, so its own failures must look different
+            sys.exit(START_FAILED)
+        sys.exit(_USAGE_ERROR if isinstance(error, _UsageError) else 1)
 
 
 def _dispatch(words: list[str]) -> None:

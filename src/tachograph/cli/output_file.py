@@ -12,7 +12,10 @@ from tachograph.common.errors import TachoError
 
 
 def checked(name: str | None) -> Path | None:
-    """None for stdout. It is not opened yet, so a command that fails first leaves the old file as it was."""
+    """The path, once it is known to be writable, or None for stdout.
+
+    It is not opened yet, so a command that fails first leaves the old file as it was.
+    """
     if name is None or name == "-":
         return None
     file = Path(name)
@@ -27,4 +30,5 @@ def checked(name: str | None) -> Path | None:
 
 
 def opened(file: Path | None) -> AbstractContextManager[BinaryIO]:
+    """The file opened for writing, or stdout for None."""
     return file.open("wb") if file else nullcontext(sys.stdout.buffer)

@@ -22,9 +22,9 @@ def add(parser: ArgumentParser) -> None:
     flag(
         "--interval",
         type=duration,
-        default=1.0,
+        default=Options.interval,
         metavar="DURATION",
-        help="the usual time between samples (1s)",
+        help=f"the usual time between samples ({Options.interval:g}s)",
     )
     flag("--run-id", metavar="ID", help="record into this run, along with other recorders")
     flag("--on-exit", metavar="CMD", help="a shell command that gets the verdict as JSON on stdin")

@@ -1,4 +1,4 @@
-"""Who may ask. The machine has other users, and the user's browser has other sites open.
+"""The server's access control. The machine has other users, and the user's browser has other sites open.
 
 No cookie is set: a browser would send it to every port of this host, other users' servers included.
 """
@@ -24,6 +24,8 @@ _HEADERS = {
 
 
 class AccessControl:
+    """ASGI middleware that checks each request's host, origin and token, and adds security headers."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token.encode()
@@ -34,9 +36,10 @@ class AccessControl:
                 message["headers"] = list((_HEADERS | dict(message["headers"])).items())
             await send(message)
 
-        await (self._refusal(HTTPConnection(scope)) or self._app)(scope, receive, send_with_headers)
+        await (self._rejection(HTTPConnection(scope)) or self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, request: HTTPConnection) -> PlainTextResponse | None:
+    def _rejection(self, request: HTTPConnection) -> PlainTextResponse | None:
+        """The response that rejects this request, or None if it is allowed."""
         host = request.headers.get("host", "")
         if not _LOOPBACK.fullmatch(host):
             return PlainTextResponse("This server answers only to localhost: reach it with `ssh -L`.", 403)

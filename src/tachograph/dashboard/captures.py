@@ -17,9 +17,13 @@ from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_prof
 from tachograph.record import layout
 from tachograph.record.run import Recording, StoredRun
 
+_ID_BYTES = 6
+
 
 @dataclass(frozen=True)
 class CaptureNote:
+    """A capture's entry in the list."""
+
     id: str
     kind: Literal["profile", "stacks"]
     time: float  # when it was asked for, on the timeline
@@ -30,6 +34,8 @@ class CaptureNote:
 
 @dataclass(frozen=True)
 class Capture:
+    """A profile or a set of stacks, as its note's `kind` says."""
+
     note: CaptureNote
     flame: FlameGraph | None = None
     stacks: list[dict[str, Any]] | None = None  # as in `tacho stacks --json`
@@ -38,12 +44,12 @@ class Capture:
 def take(
     run: StoredRun, recordings: list[Recording], node: str | None, pid: int, window: WatchOptions | None
 ) -> Capture:
-    """A profile of that window; or with none, the stacks."""
+    """Takes and stores a profile with the options in `window`, or the stacks if that is None."""
     name = find_node(recordings, node)[0].place.node
     folder = run.folder / layout.CAPTURES
     folder.mkdir(0o700, exist_ok=True)  # before the wait, which would be lost on a read-only store
     which = ProcessQuery(str(run.folder), pid, node=name)
-    key, when = os.urandom(6).hex(), time.time() - recordings[0].started_at
+    key, when = os.urandom(_ID_BYTES).hex(), time.time() - recordings[0].started_at
     if window:
         flame = flame_graph(take_profile(which, window))
         capture = Capture(CaptureNote(key, "profile", when, name, pid, flame.summary), flame=flame)
@@ -57,7 +63,7 @@ def take(
 
 
 def notes(run: StoredRun) -> list[CaptureNote]:
-    """Newest first."""
+    """The run's captures, newest first. A damaged one is left out."""
     found = []
     for file in (run.folder / layout.CAPTURES).glob("*.note"):
         with suppress(ValueError, TypeError):
@@ -66,7 +72,7 @@ def notes(run: StoredRun) -> list[CaptureNote]:
 
 
 def read(run: StoredRun, key: str) -> dict[str, Any]:
-    """In the shape of a `Capture`."""
+    """A stored capture, as JSON in the shape of a `Capture`."""
     if key.isalnum():
         with suppress(FileNotFoundError, ValueError):
             return dict(json.loads((run.folder / layout.CAPTURES / f"{key}.json").read_bytes()))

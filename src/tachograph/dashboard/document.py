@@ -8,5 +8,5 @@ from tachograph.profiling.html_page import html_page
 
 
 def document(title: str, report: dict[str, object] | None = None) -> str:
-    """Without a `report`, it asks the server."""
+    """The page's HTML. It reads its data from `report`, or from the server if there is none."""
     return html_page(title, "app", report, Path(__file__).with_name("page"), has_server=report is None)

@@ -10,6 +10,8 @@ from tachograph.record.run import Recording
 
 @dataclass(frozen=True)
 class NodeName:
+    """A recorder's id, and the name of its machine, which several recorders may share."""
+
     id: str
     name: str
 

@@ -1,4 +1,4 @@
-"""The runs that the server shows, and what it remembers of them between requests."""
+"""The runs that the server shows, and what it caches of them between requests."""
 
 from __future__ import annotations
 
@@ -17,45 +17,48 @@ from tachograph.record.events import OutOfReach
 from tachograph.record.run import Recording, StoredRun
 from tachograph.targets.runs import recordings_of, unfinished
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
-_FRESH_SECONDS = 1.5
-_LONGEST_REST_SECONDS = 20
-_REST_PER_WORK = 10  # the server may share its cores with the job
+_FRESH_SECONDS = 1.5  # just under the time between the page's requests
+_MAX_PAUSE_SECONDS = 20  # between polls of a target
+_PAUSE_PER_WORK = 10  # seconds for each second of work, since the server may share its cores with the job
 
 
 class UnknownRun(TachoError):
-    pass
+    """No run has the id or name in a request."""
 
 
 @dataclass(frozen=True)
 class RunList:
+    """The dashboard's list of runs."""
+
     runs: list[RunRow]  # newest first
     skipped: list[str]  # why each unreadable one is left out
 
 
-class _RunCache(NamedTuple):
-    state: object
-    good_until: float
-    answer: Any
+class _CacheEntry(NamedTuple):
+    state: object  # of the record, when the result was computed
+    expires_at: float
+    result: Any
 
 
 class Runs:
+    """The store's runs, and `chosen` even if its folder is outside the store. Threads may share it."""
+
     def __init__(self, chosen: StoredRun | None = None) -> None:
-        """`chosen` is shown even if its folder is outside the store."""
         self._chosen = [chosen] if chosen else []
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
         self._pulled_at: dict[str, float] = {}
-        self._memories: dict[object, _RunCache] = {}
-        self._news: dict[str, RunRow] = {}  # of runs that were still on a target
-        self._following: dict[str, threading.Thread] = {}  # by target
+        self._cache: dict[object, _CacheEntry] = {}
+        self._remote_rows: dict[str, RunRow] = {}  # of runs that were still on a target
+        self._pollers: dict[str, threading.Thread] = {}  # by target
 
     def all(self, on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[StoredRun]:
         chosen = [run for run in self._chosen if run.folder.is_dir()]
         return list({run.id: run for run in store.all_runs(on_unreadable) + chosen}.values())
 
     def find(self, reference: str) -> StoredRun:
-        """By id or name. A request never names a folder."""
+        """The run with this id, or else the latest with this name. A request never names a folder."""
         runs = self.all()
         matching = [run for run in runs if run.id == reference] or [it for it in runs if it.name == reference]
         if not matching:
@@ -63,7 +66,7 @@ class Runs:
         return matching[-1]
 
     def recordings(self, run: StoredRun) -> list[Recording]:
-        """A page asks several things at once, and one pull from a remote target serves them all."""
+        """The run's recordings. A page makes several requests at once, and one pull serves them all."""
         with self._locks[run.id]:
             is_stale = time.monotonic() - self._pulled_at.get(run.id, -_FRESH_SECONDS) >= _FRESH_SECONDS
             recordings = recordings_of(run, refresh=is_stale)
@@ -73,58 +76,62 @@ class Runs:
             return recordings
 
     def listed(self) -> RunList:
-        """It waits for no target: their news is in the next answer."""
+        """Every run's row. Targets are polled in the background, so their news is in the next call's rows."""
         rows = []
         problems: list[Exception] = []
-        away: defaultdict[str, list[StoredRun]] = defaultdict(list)
+        by_target: defaultdict[str, list[StoredRun]] = defaultdict(list)
         for run in self.all(problems.append):
             try:
-                news = None
+                remote_row = None
                 if unfinished(run):
-                    away[run.target].append(run)
-                    news = self._news.get(run.id)
-                rows.append(news or self._row(run, recordings_of(run, refresh=False)))
+                    by_target[run.target].append(run)
+                    remote_row = self._remote_rows.get(run.id)
+                rows.append(remote_row or self._row(run, recordings_of(run, refresh=False)))
             except (TachoError, OSError) as error:
                 problems.append(error)
-        with self._locks["following"]:
-            for target, runs in away.items():
-                if target not in self._following or not self._following[target].is_alive():
-                    self._following[target] = threading.Thread(target=self._follow, args=[runs], daemon=True)
-                    self._following[target].start()
+        with self._locks["pollers"]:
+            for target, runs in by_target.items():
+                if target not in self._pollers or not self._pollers[target].is_alive():
+                    self._pollers[target] = threading.Thread(target=self._poll, args=[runs], daemon=True)
+                    self._pollers[target].start()
         return RunList(sorted(rows, key=lambda row: -row.started_at), list(map(str, problems)))
 
     def _row(self, run: StoredRun, recordings: list[Recording]) -> RunRow:
-        return self.remembered(overview, run, recordings).run
+        return self.cached(overview, run, recordings).run
 
-    def _follow(self, runs: list[StoredRun]) -> None:
+    def _poll(self, runs: list[StoredRun]) -> None:
+        """Updates the rows of one target's runs, and then pauses, which delays the next poll."""
         began = time.monotonic()
         for run in runs:
             try:
-                self._news[run.id] = self._row(run, self.recordings(run))
+                self._remote_rows[run.id] = self._row(run, self.recordings(run))
             except (TachoError, OSError):
-                self._news.pop(run.id, None)
+                self._remote_rows.pop(run.id, None)
                 with suppress(TachoError, OSError):  # the list names what cannot be read
-                    self._news[run.id] = replace(self._row(run, run.recordings()), out_of_reach=True)
-        time.sleep(min(_LONGEST_REST_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))
+                    self._remote_rows[run.id] = replace(self._row(run, run.recordings()), out_of_reach=True)
+        time.sleep(min(_MAX_PAUSE_SECONDS, _PAUSE_PER_WORK * (time.monotonic() - began)))
 
-    def remembered(
+    def cached(
         self,
-        work: Callable[[StoredRun, list[Recording]], Answer],
+        compute: Callable[[StoredRun, list[Recording]], Result],
         run: StoredRun,
         recordings: list[Recording],
-    ) -> Answer:
-        """Worked out once for a run that has ended, and for a live one in a tenth of the time at most."""
+    ) -> Result:
+        """The result of `compute`, cached until the record changes.
+
+        For a live run it is computed again as it ages, but in no more than a tenth of the time.
+        """
         running = [recording.is_running for recording in recordings]
         is_live = any(running) or not recordings
-        silent = [recording.first(OutOfReach) for recording in recordings]
-        state = (running, silent) if is_live else [_sizes(recording) for recording in recordings]
-        with self._locks[work, run.id]:
-            memory, now = self._memories.get((work, run.id)), time.monotonic()
-            if memory is None or memory.state != state or (is_live and now > memory.good_until):
-                answer = work(run, recordings)
-                rest = max(_FRESH_SECONDS, _REST_PER_WORK * (time.monotonic() - now))
-                memory = self._memories[work, run.id] = _RunCache(state, now + rest, answer)
-            return memory.answer  # type: ignore[no-any-return]
+        unreachable = [recording.first(OutOfReach) for recording in recordings]
+        state = (running, unreachable) if is_live else [_sizes(recording) for recording in recordings]
+        with self._locks[compute, run.id]:
+            entry, now = self._cache.get((compute, run.id)), time.monotonic()
+            if entry is None or entry.state != state or (is_live and now > entry.expires_at):
+                result = compute(run, recordings)
+                lifetime = max(_FRESH_SECONDS, _PAUSE_PER_WORK * (time.monotonic() - now))
+                entry = self._cache[compute, run.id] = _CacheEntry(state, now + lifetime, result)
+            return entry.result  # type: ignore[no-any-return]
 
 
 def _sizes(recording: Recording) -> dict[str, int]:

@@ -15,18 +15,22 @@ from plotly.offline import get_plotlyjs
 
 from tachograph import __version__
 from tachograph.common.errors import TachoError
+from tachograph.common.units import DAY
 from tachograph.dashboard import api
 from tachograph.dashboard.access import AccessControl
 from tachograph.dashboard.document import document
 from tachograph.dashboard.runs import Runs, UnknownRun
 from tachograph.export import prometheus
 
+_PLOTLY_HEADERS = {"cache-control": f"private, max-age={DAY}"}  # it is megabytes, and rarely changes
+
 
 def serve(listener: socket.socket, runs: Runs, token: str) -> None:
+    """Serves the dashboard on `listener` until it is interrupted."""
     # Each recorder of an open run holds a descriptor or two, and a run may have a thousand.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS refuses "unlimited"
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     # No access log, since addresses hold the token.
     config = uvicorn.Config(
         AccessControl(_application(runs), token),
@@ -45,7 +49,7 @@ def _application(runs: Runs) -> FastAPI:
         version=__version__,
         docs_url=None,
         redoc_url=None,
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the schema; `Guard` does the checking
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the schema; `AccessControl` checks it
     )
     app.state.runs = runs
     app.include_router(api.stable)
@@ -58,7 +62,7 @@ def _application(runs: Runs) -> FastAPI:
 
     @app.get("/plotly.js", include_in_schema=False)
     def plotly() -> Response:
-        return Response(get_plotlyjs(), 200, {"cache-control": "private, max-age=86400"}, "text/javascript")
+        return Response(get_plotlyjs(), 200, _PLOTLY_HEADERS, "text/javascript")
 
     @app.get("/metrics", response_class=Response, tags=api.stable.tags)
     def metrics() -> Response:
@@ -66,8 +70,13 @@ def _application(runs: Runs) -> FastAPI:
 
     @app.exception_handler(OSError)
     @app.exception_handler(TachoError)
-    def refuse(request: Request, error: Exception) -> Response:
-        status = 404 if isinstance(error, UnknownRun) else 400 if isinstance(error, TachoError) else 500
-        return api.Answer({"detail": str(error)}, status)
+    def error_response(request: Request, error: Exception) -> Response:
+        if isinstance(error, UnknownRun):
+            status = 404
+        elif isinstance(error, TachoError):
+            status = 400
+        else:
+            status = 500
+        return api.JsonResponse({"detail": str(error)}, status)
 
     return app

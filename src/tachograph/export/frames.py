@@ -1,4 +1,4 @@
-"""A run's metrics as tables with one row for each known value, a part at a time so that any run fits."""
+"""A run's metrics as polars frames with a row for each known value, a part at a time so that any run fits."""
 
 from __future__ import annotations
 
@@ -19,11 +19,18 @@ SCOPES = ("container", "host", "gpu", "process")
 LABELS = dict.fromkeys(("node", "scope", "id", "metric"), pl.String)
 NO_ROWS = pl.DataFrame(schema={"time": pl.Float64, **LABELS, "value": pl.Float64})  # Unix seconds
 
-_SAMPLES_AT_ONCE, _FEWEST_AT_ONCE = 2048, 128
-_ROWS_AT_ONCE = 500_000
+# These bound the memory that one part takes.
+_MAX_PART_SAMPLES = 2048  # of all recorders together
+_MIN_PART_SAMPLES = 128  # of each recorder, since every read has a fixed cost
+_MAX_PART_ROWS = 500_000
+
+_MARGIN_SECONDS = 1  # read beyond a part's ends, so that rounding loses no sample
+_HALF_TICK_SECONDS = 0.0005  # times are stored in whole milliseconds
 
 
 class _Group(NamedTuple):
+    """The metrics of one table. Each array has an entry for each of its rows in each sample."""
+
     scope: str
     ids: dict[int, str]  # by key
     samples: Integers  # of each entry
@@ -32,43 +39,50 @@ class _Group(NamedTuple):
 
 
 def whole(recordings: list[Recording], everything: bool = False) -> pl.DataFrame:
+    """All of `parts` as one frame."""
     return pl.concat([NO_ROWS, *parts(recordings, everything)])
 
 
 def parts(
     recordings: list[Recording], everything: bool = False, scopes: Collection[str] = SCOPES
 ) -> Iterator[pl.DataFrame]:
-    """In order of time. Scope `container` has the published set, unless `everything`."""
-    ends = [each.started_at + (each.samples.last_time or 0) for each in recordings]
-    count = max(_FEWEST_AT_ONCE, _SAMPLES_AT_ONCE / max(1, len(recordings)))
+    """The rows in order of time. Scope `container` has the published set, unless `everything`."""
+    ends = [_last_sampled_at(each) for each in recordings]
+    count = max(_MIN_PART_SAMPLES, _MAX_PART_SAMPLES / max(1, len(recordings)))
     span = count * min((each.metadata["interval"] for each in recordings), default=1)
     start = min((each.started_at for each in recordings), default=0)
-    while left := [each for each, end in zip(recordings, ends) if end >= start - 1]:
-        end = max(start, min(each.started_at for each in left)) + span
-        current = [each for each in left if each.started_at < end]
+    while remaining := [each for each, end in zip(recordings, ends) if end >= start - _MARGIN_SECONDS]:
+        end = max(start, min(each.started_at for each in remaining)) + span
+        current = [each for each in remaining if each.started_at < end]
         yield from _merged([(each, start, end) for each in current], everything, scopes)
         start = end
 
 
 def latest(recording: Recording, scopes: Collection[str]) -> pl.DataFrame:
     """The values of the last sample."""
-    last = recording.started_at + (recording.samples.last_time or 0)
-    return pl.concat([NO_ROWS, *_merged([(recording, last - 0.0005, math.inf)], False, scopes)])
+    last = _last_sampled_at(recording)
+    return pl.concat([NO_ROWS, *_merged([(recording, last - _HALF_TICK_SECONDS, math.inf)], False, scopes)])
 
 
 def as_unicode(text: str) -> str:
-    """Names that came from the kernel may hold any bytes."""
+    """The text with any undecodable bytes escaped. Names that came from the kernel may hold any bytes."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _last_sampled_at(recording: Recording) -> float:
+    """The Unix time of its last sample, or of its start if it has none."""
+    return recording.started_at + (recording.samples.last_time or 0)
 
 
 def _merged(
     stretches: list[tuple[Recording, float, float]], everything: bool, scopes: Collection[str]
 ) -> Iterator[pl.DataFrame]:
+    """The rows of each recorder between two Unix times, merged in order of time."""
     labels: list[tuple[str, ...]] = []
     found: list[tuple[Floats, Integers, Floats]] = []
     for recording, start, end in stretches:
         origin, node = recording.started_at, as_unicode(recording.place.node)
-        samples = Samples(recording.samples, start - origin - 1, end - origin + 1)
+        samples = Samples(recording.samples, start - origin - _MARGIN_SECONDS, end - origin + _MARGIN_SECONDS)
         times = origin + samples.times
         is_wanted = (start <= times) & (times < end)
         for scope, ids, of_sample, keys, values in _groups(recording, samples, everything, scopes):
@@ -83,7 +97,7 @@ def _merged(
         return
     times, series, amounts = map(np.concatenate, zip(*found))
     order, names = np.argsort(times, kind="stable"), pl.DataFrame(labels, LABELS, orient="row")
-    for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
+    for rows in np.split(order, range(_MAX_PART_ROWS, len(order), _MAX_PART_ROWS)):
         yield names[series[rows]].with_columns(time=times[rows], value=amounts[rows]).select(NO_ROWS.columns)
 
 

@@ -19,11 +19,12 @@ from tachograph.targets.runs import recordings_of
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_KEPT_SECONDS = 15 * MINUTE  # after its end, so that an alert can fire on how a run ended
+_RETENTION_SECONDS = 15 * MINUTE  # after a run's end, so that an alert can fire on how a run ended
+_DECIMALS = 6  # whole microseconds, without the noise of scaling
 _SCOPES = ("container", "host", "gpu")  # processes come and go, and each would leave series behind
 _ID_LABELS = {"host": "mount", "gpu": "uuid"}
 # Prometheus wants base units, keeps `_count` for histograms, and takes `_d` for days.
-_ENDINGS = (
+_SUFFIXES = (
     ("_usec$", "_seconds", 1e-6),
     ("_mw$", "_watts", 1e-3),
     ("_mhz$", "_hertz", 1e6),
@@ -33,7 +34,7 @@ _ENDINGS = (
     ("_fd_count$", "_fds", 1),
     ("_state_d$", "_state_disk_wait", 1),
 )
-_OF_RUNS = {
+_RUN_METRIC_HELP = {
     "run_running": "Whether the run is running, or queued.",
     "run_cause": "Always 1. The label says why the run ended.",
     "run_exit_code": "The job's exit code, or 128 plus the signal that ended it.",
@@ -47,6 +48,8 @@ _Reading = tuple[str, dict[str, str], float | None]
 
 
 class _Scrape(CollectorRegistry):
+    """A registry that holds the readings of one scrape."""
+
     def __init__(self, readings: list[_Reading]) -> None:
         super().__init__()
         self._readings = readings
@@ -54,16 +57,17 @@ class _Scrape(CollectorRegistry):
     def collect(self) -> Iterable[Metric]:
         families: dict[str, Metric] = {}
         for metric, labels, value in self._readings:
-            name, scale = _name(metric)
-            kind, ending = ("counter", "_total") if metric in COUNTERS else ("gauge", "")
+            name, scale = _prometheus_name(metric)
+            kind, suffix = ("counter", "_total") if metric in COUNTERS else ("gauge", "")
             if value is not None:
-                about = _OF_RUNS.get(metric, f"{metric}, as in Tachograph's docs/metrics.md.")
-                family = families.setdefault(name, Metric(name, about, kind))
-                family.add_sample(name + ending, labels, round(value * scale, 6))
+                help_text = _RUN_METRIC_HELP.get(metric, f"{metric}, as in Tachograph's docs/metrics.md.")
+                family = families.setdefault(name, Metric(name, help_text, kind))
+                family.add_sample(name + suffix, labels, round(value * scale, _DECIMALS))
         return families.values()
 
 
 def exposition(runs: Iterable[StoredRun]) -> bytes:
+    """The runs' metrics in Prometheus's text format. A run that cannot be read is only counted."""
     readings: list[_Reading] = []
     unreadable = 0
     for run in runs:
@@ -75,7 +79,7 @@ def exposition(runs: Iterable[StoredRun]) -> bytes:
 
 
 def _of_run(run: StoredRun, recordings: list[Recording]) -> Iterator[_Reading]:
-    since = time.time() - _KEPT_SECONDS
+    since = time.time() - _RETENTION_SECONDS
     if not any(each.is_running or each.last_written_at() > since for each in recordings):
         return
     verdict, labels = diagnose(run, recordings, brief=True), {"run": run.id, "name": run.name}
@@ -89,14 +93,16 @@ def _of_run(run: StoredRun, recordings: list[Recording]) -> Iterator[_Reading]:
         values = frames.latest(recording, _SCOPES)
         yield "sample_timestamp_seconds", own, values["time"].last()  # type: ignore[misc]
         for _, _, scope, which, metric, value in values.iter_rows():
-            # What an ended run last used is no longer so. What it counted still is.
+            # An ended run's gauges are out of date, but its counters still hold.
             if recording.is_running or metric in COUNTERS:
                 yield metric, own | ({_ID_LABELS[scope]: which} if which else {}), value
 
 
-def _name(metric: str) -> tuple[str, float]:
-    for pattern, ending, scale in _ENDINGS:
+def _prometheus_name(metric: str) -> tuple[str, float]:
+    """The metric's name in Prometheus, and the factor that converts its value."""
+    for pattern, suffix, scale in _SUFFIXES:
         if re.search(pattern, metric):
-            return "tacho_" + re.sub(pattern, ending, metric), scale
-    is_size = metric not in _OF_RUNS and unit_of(metric) == "bytes"
-    return f"tacho_{metric}{'_bytes' * is_size}", 1
+            return "tacho_" + re.sub(pattern, suffix, metric), scale
+    if metric not in _RUN_METRIC_HELP and unit_of(metric) == "bytes":
+        return f"tacho_{metric}_bytes", 1
+    return f"tacho_{metric}", 1

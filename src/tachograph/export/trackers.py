@@ -15,13 +15,13 @@ from tachograph.diagnosis.verdict import Verdict
 from tachograph.export import frames
 from tachograph.record.run import Recording, StoredRun
 
-_STRETCHES = 1000  # of a long run; each keeps its lowest and its highest sample
-_MLFLOW_BATCH = 1000  # the most that its servers take at once
-_CLOCK = "tacho/seconds"
+_BUCKETS = 1000  # equal parts of a run, of which each keeps its lowest and its highest sample
+_MAX_MLFLOW_BATCH = 1000  # the most that its servers take at once
+_STEP_METRIC = "tacho/seconds"
 
 
 def to_mlflow(run: StoredRun, recordings: list[Recording], run_id: str) -> str:
-    """Returns what to tell the user. MLflow's own settings choose the server."""
+    """Adds the run to an MLflow run, and returns a message. MLflow's own settings choose the server."""
     verdict = _final_verdict(run, recordings)
     extras.require("mlflow", "mlflow")
     from mlflow import MlflowClient
@@ -36,10 +36,10 @@ def to_mlflow(run: StoredRun, recordings: list[Recording], run_id: str) -> str:
             Metric(key, value, round(time * 1000), round(seconds))
             for time, seconds, key, value in _published(recordings, verdict).iter_rows()
         ]
-        for start in range(0, len(values), _MLFLOW_BATCH):
-            client.log_batch(run_id, values[start : start + _MLFLOW_BATCH], synchronous=True)
+        for start in range(0, len(values), _MAX_MLFLOW_BATCH):
+            client.log_batch(run_id, values[start : start + _MAX_MLFLOW_BATCH], synchronous=True)
         client.log_dict(run_id, asdict(verdict), "tacho/verdict.json")
-        tags = [RunTag(f"tacho.{name}", str(value)) for name, value in _headlines(verdict).items()]
+        tags = [RunTag(f"tacho.{name}", str(value)) for name, value in _summary_fields(verdict).items()]
         client.log_batch(run_id, tags=tags, synchronous=True)  # last, since they say that all is there
     except MlflowException as error:
         raise TachoError(
@@ -49,7 +49,10 @@ def to_mlflow(run: StoredRun, recordings: list[Recording], run_id: str) -> str:
 
 
 def to_wandb(run: StoredRun, recordings: list[Recording], path: str) -> str:
-    """`path` is ENTITY/PROJECT/ID, of which W&B's own settings may supply the first two."""
+    """Adds the run to a W&B run, and returns what to tell the user.
+
+    `path` is ENTITY/PROJECT/ID, of which W&B's own settings may supply the first two.
+    """
     verdict = _final_verdict(run, recordings)
     if not re.fullmatch(r"(?:[^/]+/){0,2}[^/]+", path):
         raise TachoError(f"{path!r} is not a W&B run: write ENTITY/PROJECT/ID, as its overview page does")
@@ -72,21 +75,23 @@ def to_wandb(run: StoredRun, recordings: list[Recording], path: str) -> str:
         )
         with wandb.init(
             entity=entity, project=project, id=run_id, resume="must", settings=settings
-        ) as theirs:
-            if theirs.summary.get("tacho/run") == run.id:  # type: ignore[no-untyped-call]
+        ) as wandb_run:
+            if wandb_run.summary.get("tacho/run") == run.id:  # type: ignore[no-untyped-call]
                 return f"the W&B run {path} already has {run.name}"
-            theirs.define_metric("tacho/*", step_metric=_CLOCK)
+            wandb_run.define_metric("tacho/*", step_metric=_STEP_METRIC)
             for seconds, keys, amounts in (
                 values.group_by("seconds", maintain_order=True).agg("key", "value").rows()
             ):
-                theirs.log({_CLOCK: seconds, **dict(zip(keys, amounts))})
-            summary = {**_headlines(verdict), "verdict": asdict(verdict)}
-            theirs.summary.update({f"tacho/{name}": value for name, value in summary.items()})
-            if theirs.disabled:
+                wandb_run.log({_STEP_METRIC: seconds, **dict(zip(keys, amounts))})
+            summary = {**_summary_fields(verdict), "verdict": asdict(verdict)}
+            wandb_run.summary.update({f"tacho/{name}": value for name, value in summary.items()})
+            if wandb_run.disabled:
                 raise TachoError(
                     "W&B is disabled, so nothing was sent: unset WANDB_MODE, or run `wandb enabled`"
                 )
-            unsent = f"; send them with `wandb sync --append {theirs.settings.sync_dir}`" * theirs.offline
+            unsent = ""
+            if wandb_run.offline:
+                unsent = f"; send them with `wandb sync --append {wandb_run.settings.sync_dir}`"
     except (wandb.Error, ValueError) as error:
         raise TachoError(f"W&B refused: {error} Check `wandb login` and the run's path.") from None
     return f"added {len(values)} values and the verdict to the W&B run {path}{unsent}"
@@ -99,7 +104,7 @@ def _final_verdict(run: StoredRun, recordings: list[Recording]) -> Verdict:
     return verdict
 
 
-def _headlines(verdict: Verdict) -> dict[str, str | int]:
+def _summary_fields(verdict: Verdict) -> dict[str, str | int]:
     found = {
         "cause": verdict.cause,
         "summary": frames.as_unicode(verdict.summary),
@@ -112,25 +117,26 @@ def _headlines(verdict: Verdict) -> dict[str, str | int]:
 
 
 def _published(recordings: list[Recording], verdict: Verdict) -> pl.DataFrame:
-    """The columns are time, seconds (into the run), key and value."""
+    """The published metrics, thinned, with the columns time, seconds (into the run), key and value."""
     found = [frames.NO_ROWS.select("time", seconds="time", key="metric", value="value")]
     seen: Counter[str] = Counter()
     for recording in recordings:
         node = re.sub(r"[^A-Za-z0-9_-]", "_", recording.place.node) or "_"
         seen[node] += 1
-        place = "" if len(recordings) == 1 else f"{node}/" if seen[node] == 1 else f"{node}.{seen[node]}/"
+        if seen[node] > 1:
+            node = f"{node}.{seen[node]}"
+        prefix = "tacho/" if len(recordings) == 1 else f"tacho/{node}/"
         seconds = (pl.col("time") - recordings[0].started_at).round(3)
         for part in frames.parts([recording], scopes=["container"]):
-            named = part.select(
-                "time", seconds=seconds, key=f"tacho/{place}" + pl.col("metric"), value="value"
-            )
+            named = part.select("time", seconds=seconds, key=prefix + pl.col("metric"), value="value")
             found.append(_extremes(named, verdict.duration))
     values = pl.concat(found)
     return _extremes(values, verdict.duration).sort("time", maintain_order=True)
 
 
 def _extremes(values: pl.DataFrame, duration: float) -> pl.DataFrame:
-    stretch = "key", pl.col("seconds") // (max(duration, 1) / _STRETCHES)
+    """Each key's lowest and highest value in every bucket, and its last value."""
+    bucket = "key", pl.col("seconds") // (max(duration, 1) / _BUCKETS)
     place, value = pl.int_range(pl.len()), pl.col("value")
-    is_extreme = ((place == value.arg_min()) | (place == value.arg_max())).over(stretch)
+    is_extreme = ((place == value.arg_min()) | (place == value.arg_max())).over(bucket)
     return values.filter(is_extreme | pl.col("key").is_last_distinct())

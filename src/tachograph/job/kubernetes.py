@@ -12,11 +12,13 @@ from tachograph.job import values
 
 _OBJECT = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _PATH = r"/[^:\0]*"
-_LARGEST_NUMBER = 2**31 - 1
+_MAX_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class Kubernetes:
+    """The settings of a job that only a Kubernetes target uses."""
+
     service_account: str | None = None
     run_as_user: int | None = None
     fs_group: int | None = None  # Kubernetes then gives this group every file of the volumes
@@ -33,11 +35,12 @@ class Kubernetes:
         fields = vars(self)
         for key in ("volumes", "secrets", "image_pull_secrets"):
             fields[key] = values.texts(key, fields[key])
-        for key in ("run_as_user", "fs_group", "teardown_seconds"):
-            if fields[key] is not None or key == "teardown_seconds":
-                fields[key] = values.whole(key, fields[key], 0, _LARGEST_NUMBER)
+        for key in ("run_as_user", "fs_group"):
+            if fields[key] is not None:
+                fields[key] = values.integer(key, fields[key], 0, _MAX_INT32)
+        fields["teardown_seconds"] = values.integer("teardown_seconds", self.teardown_seconds, 0, _MAX_INT32)
         fields["node_selector"] = values.words_by_name("node_selector", self.node_selector)
-        fields["tolerations"] = values.listed(self.tolerations)
+        fields["tolerations"] = values.as_tuple(self.tolerations)
         if not all(isinstance(toleration, Mapping) for toleration in self.tolerations):
             raise TachoError('give each of the tolerations as a dict, such as {"key": "gpu"}')
         for name in (self.service_account, self.record_claim, self.runtime_class, *self.image_pull_secrets):

@@ -1,4 +1,4 @@
-"""A job, wherever it will run."""
+"""A job and the resources that it asks for, wherever it will run."""
 
 from __future__ import annotations
 
@@ -6,21 +6,91 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any, Literal, NamedTuple
 
 from tachograph.common.errors import TachoError
+from tachograph.common.units import KIB, MIB, TIB, format_size, parse_size
 from tachograph.job import values
 from tachograph.job.kubernetes import Kubernetes
-from tachograph.job.resources import Resources as Resources
 
 DETAILED_VARIABLE = "TACHO_COLLECT_RESOURCES_DETAILED"
 
-_MOST_NODES = 4096
-_NAME = r"\w[\w.+=@-]{0,99}"
+# These only catch slips, so they are far beyond any real job.
+_MAX_NODES = 4096
+_MAX_GPUS = 64
+_MAX_CORES = 100_000
+_MAX_SIZE_BYTES = 1024 * TIB
+
+_MIN_CORES = 0.01  # the kernel's smallest quota: 1 ms in a period of 100 ms
+_MIN_MEMORY_BYTES = 4 * MIB
+_MIN_SHM_BYTES = 4 * KIB  # one page
+_MIN_GPU_MEMORY_BYTES = MIB
+
+_MAX_NAME_CHARACTERS = 100
+_MAX_NAME_BYTES = 200  # a run id is also a folder's name
+_NAME = rf"\w[\w.+=@-]{{0,{_MAX_NAME_CHARACTERS - 1}}}"
+
+
+@dataclass(frozen=True, init=False)
+class Resources:
+    """What one node of the job gets. A size is bytes, or text such as "32Gi"."""
+
+    memory: int | None
+    cpus: float | None
+    shm: int | None
+    gpus: int | None
+    gpu_memory: int | Literal["auto"] | None
+    gpu_compute: int | None
+
+    def __init__(
+        self,
+        *,
+        memory: int | str | None = None,
+        cpus: float | None = None,
+        shm: int | str | None = None,
+        gpus: int | None = None,
+        gpu_memory: int | str | None = None,
+        gpu_compute: int | None = None,
+    ) -> None:
+        values.expect("a number", Real, cpus=cpus, gpus=gpus, gpu_compute=gpu_compute)
+        values.expect(
+            'bytes, or text such as "32Gi"', (Real, str), memory=memory, shm=shm, gpu_memory=gpu_memory
+        )
+        if cpus is not None and not _MIN_CORES <= cpus <= _MAX_CORES:
+            raise TachoError(
+                f"cpus is {cpus}: give a number of cores from {_MIN_CORES} to {_MAX_CORES}, such as 0.5 or 8"
+            )
+        if gpus is not None and gpus not in range(_MAX_GPUS + 1):
+            raise TachoError(
+                f"gpus is {gpus}: give a whole number up to {_MAX_GPUS}, or a part of one by its memory"
+            )
+        if gpu_compute is not None and gpu_compute not in range(1, 101):
+            raise TachoError(f"GPU compute is {gpu_compute}: give a whole percentage from 1 to 100")
+        if gpus == 0 and (gpu_memory or gpu_compute):
+            raise TachoError("gpus is 0, yet part of a GPU is asked for: leave one of them out")
+        is_auto = str(gpu_memory).lower() == "auto"
+        vars(self).update(
+            memory=_size("memory", memory, _MIN_MEMORY_BYTES),
+            cpus=None if cpus is None else float(cpus),
+            shm=_size("shm", shm, _MIN_SHM_BYTES),
+            gpus=None if gpus is None else int(gpus),
+            gpu_memory="auto" if is_auto else _size("GPU memory", gpu_memory, _MIN_GPU_MEMORY_BYTES),
+            gpu_compute=None if gpu_compute is None else int(gpu_compute),
+        )
+
+    @property
+    def gpu_count(self) -> int:
+        """How many GPUs are asked for: one, if only a part of one is given."""
+        if self.gpus:
+            return self.gpus
+        return 1 if self.gpu_memory or self.gpu_compute else 0
 
 
 @dataclass(frozen=True)
 class Plugins:
+    """What is measured and published about the job."""
+
     collect_resources: bool = True
     collect_resources_detailed: bool = False
     profile_memory: bool = True
@@ -30,6 +100,8 @@ class Plugins:
 
 
 class Mount(NamedTuple):
+    """A folder that is mounted in the job's container."""
+
     source: str
     destination: str
     is_read_only: bool
@@ -44,7 +116,10 @@ class Mount(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class Job:
-    """The job file's keys, in snake case. A command that is one string is run by sh."""
+    """What to run, where, and with what resources.
+
+    The arguments are the job file's keys, in snake case. A command that is one string is run by sh.
+    """
 
     command: tuple[str, ...]
     name: str | None
@@ -97,7 +172,7 @@ class Job:
             name=name,
             target=values.texts("target", target),
             image=image,
-            nodes=values.whole("nodes", nodes, 1, _MOST_NODES),
+            nodes=values.integer("nodes", nodes, 1, _MAX_NODES),
             env=values.words_by_name("env", env),
             workdir=None if workdir is None else os.path.abspath(os.path.expanduser(values.text(workdir))),
             setup=setup and values.text(setup),
@@ -112,14 +187,16 @@ class Job:
 
     @property
     def publishes(self) -> bool:
+        """Whether container metrics are published."""
         return self.record and self.plugins.collect_resources
 
     @property
     def is_detailed(self) -> bool:
+        """Whether the detailed set of container metrics is published."""
         return self.publishes and self.plugins.collect_resources_detailed
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        """With the switch for detailed metrics present exactly when it is on."""
+        """The job's variables. The switch for detailed metrics is among them exactly when it is on."""
         env = {**inherited, **self.env}
         env.pop(DETAILED_VARIABLE, None)
         return env | ({DETAILED_VARIABLE: "true"} if self.is_detailed else {})
@@ -138,25 +215,33 @@ class Job:
 
 
 def check_name(what: str, text: str | None) -> None:
-    if text is not None and not (re.fullmatch(_NAME, text) and len(text.encode()) <= 200):
+    """Raises `TachoError` unless `text` is None or can name a run. The error calls it a `what`."""
+    if text is not None and not (re.fullmatch(_NAME, text) and len(text.encode()) <= _MAX_NAME_BYTES):
         raise TachoError(
-            f"{text!r} cannot be a {what}: use up to 100 letters, digits and . _ - + = @, "
+            f"{text!r} cannot be a {what}: use up to {_MAX_NAME_CHARACTERS} letters, digits and . _ - + = @, "
             "starting with a letter or digit"
         )
+
+
+def _size(name: str, given: int | str | None, minimum: int) -> int | None:
+    size = parse_size(given) if isinstance(given, str) else given
+    if size is not None and not minimum <= size <= _MAX_SIZE_BYTES:
+        raise TachoError(f"{name} must be between {format_size(minimum)} and {format_size(_MAX_SIZE_BYTES)}")
+    return None if size is None else int(size)
 
 
 def _command(given: str | Sequence[object]) -> tuple[str, ...]:
     values.expect(
         'a list of words, such as ["python", "train.py"], or one string', (str, list, tuple), command=given
     )
-    words = tuple(values.word("a word of the command", word) for word in values.listed(given))
+    words = tuple(values.word("a word of the command", word) for word in values.as_tuple(given))
     if not words or not words[0].strip():
         raise TachoError("there is no command to run: write it last, as in `tacho run -- python train.py`")
     return ("sh", "-c", *words) if isinstance(given, str) else words
 
 
 def _output(path: str) -> str:
-    tidy = os.path.normpath(values.text(path))
-    if os.path.isabs(tidy) or tidy.split(os.sep)[0] in ("..", "~"):
+    normal = os.path.normpath(values.text(path))
+    if os.path.isabs(normal) or normal.split(os.sep)[0] in ("..", "~"):
         raise TachoError(f"the output {path!r} is outside the working folder: give a path inside it")
-    return tidy
+    return normal

@@ -20,12 +20,13 @@ from tachograph.record.tables import Row
 Floats = NDArray[np.float64]  # unknown is NaN
 Integers = NDArray[np.int64]
 
-_LONGEST_NUMBER = 9  # bytes, which hold 63 bits
-_HUGE = 2.0**62
+_MAX_NUMBER_BYTES = 9  # of LEB128, which hold 63 bits
+_MAX_EXACT_VALUE = 2.0**62  # past this, a sum may overflow an int64
+_MAX_CHANGE_PAGES = 2**60  # leaves room in an int64 for a code's two flag bits
 
 
 class Table:
-    """An entry for each row of each sample, in order of key and then of time."""
+    """One table's columns as arrays, with an entry for each row of each sample, by key and then by time."""
 
     def __init__(self, columns: Sequence[str], numbers: Integers, changes: Integers, ends: Integers) -> None:
         """`changes` has each changed row's frame, key, mask and first code; `ends`, where blocks end."""
@@ -34,18 +35,18 @@ class Table:
         changes = changes.take(np.argsort(changes[1] * len(ends) + changes[0]), axis=1)
         frames, keys, self._masks, self._codes_at = changes
         until = ends[frames]
-        goes_on = (keys[1:] == keys[:-1]) & (frames[1:] < until[:-1])
-        until[:-1] = np.where(goes_on, frames[1:], until[:-1])
-        self._lasts_for = np.where(self._masks == 0, 0, until - frames)
-        # A row starts from nothing in a key frame, and after it was gone.
-        self._lives = np.cumsum(np.append(True, ~goes_on | (self._masks[:-1] == 0)))[: len(frames)]
-        self.keys: Integers = np.repeat(keys, self._lasts_for)
-        before = np.cumsum(self._lasts_for) - self._lasts_for
-        self.samples: Integers = np.repeat(frames - before, self._lasts_for) + np.arange(len(self.keys))
+        continues = (keys[1:] == keys[:-1]) & (frames[1:] < until[:-1])
+        until[:-1] = np.where(continues, frames[1:], until[:-1])
+        self._repeats = np.where(self._masks == 0, 0, until - frames)
+        # Numbers each chain of changes. A new one starts in a key frame, and after a row was absent.
+        self._chains = np.cumsum(np.append(True, ~continues | (self._masks[:-1] == 0)))[: len(frames)]
+        self.keys: Integers = np.repeat(keys, self._repeats)
+        before = np.cumsum(self._repeats) - self._repeats
+        self.samples: Integers = np.repeat(frames - before, self._repeats) + np.arange(len(self.keys))
 
     def __getitem__(self, column: str) -> Floats:
         if column not in self._decoded:
-            self._decoded[column] = np.repeat(self._after_each_change(column), self._lasts_for)
+            self._decoded[column] = np.repeat(self._after_each_change(column), self._repeats)
         return self._decoded[column]
 
     def before(self, column: str) -> Floats:
@@ -61,6 +62,7 @@ class Table:
         return spread
 
     def one(self, column: str) -> Floats:
+        """A column of a table that has only one row, with a place for every sample."""
         return self.of_key(self[column])
 
     def total(self, values: Floats) -> Floats:
@@ -75,20 +77,20 @@ class Table:
         if not len(at):
             return np.full(len(has_changed), np.nan)
         codes = self._numbers[self._codes_at[at] + np.bitwise_count(self._masks[at] & (bit - 1))] - 1
-        lives, is_unknown = self._lives[at], codes < 0
+        chains, is_unknown = self._chains[at], codes < 0
         scales = np.array([1, PAGE, -1, -PAGE])[codes & 3]
-        restarts = np.append(True, (lives[1:] != lives[:-1]) | is_unknown[:-1])
+        restarts = np.append(True, (chains[1:] != chains[:-1]) | is_unknown[:-1])
         values = _running_sums((codes >> 2) * scales, restarts).astype(np.float64)
-        if codes.max() >= _HUGE / PAGE:  # some network file systems claim more than an int64 holds
-            roughly = _running_sums((codes >> 2) * scales.astype(np.float64), restarts)
-            values = np.where(abs(roughly) < _HUGE, values, roughly)
+        if codes.max() >= _MAX_EXACT_VALUE / PAGE:  # some network file systems claim more than an int64 holds
+            approximate = _running_sums((codes >> 2) * scales.astype(np.float64), restarts)
+            values = np.where(abs(approximate) < _MAX_EXACT_VALUE, values, approximate)
         values[is_unknown] = np.nan
         latest = np.cumsum(has_changed) - 1
-        return np.where((latest >= 0) & (lives[latest] == self._lives), values[latest], np.nan)
+        return np.where((latest >= 0) & (chains[latest] == self._chains), values[latest], np.nan)
 
 
 class Samples:
-    """Those of a stretch, and some on either side of it."""
+    """The decoded samples from `start` to `end`, and some on either side."""
 
     def __init__(self, file: SampleFile, start: float, end: float) -> None:
         self._columns = file.columns
@@ -108,7 +110,7 @@ class Samples:
         return self._tables[name]
 
     def _parse(self, blocks: list[list[bytes]]) -> Integers:
-        """Returns the frames that the header does not describe."""
+        """Finds each frame's time and changed rows, and returns those that the header does not describe."""
         bodies = list(chain.from_iterable(blocks))
         self._numbers, last_bytes = _numbers(np.frombuffer(b"".join(bodies), np.uint8))
         edges = np.searchsorted(last_bytes, np.cumsum([0, *map(len, bodies)]))
@@ -148,16 +150,19 @@ def _numbers(data: NDArray[np.uint8]) -> tuple[Integers, Integers]:
     lengths = np.diff(last_bytes, prepend=-1)
     numbers = data[last_bytes].astype(np.int64)
     longer = np.flatnonzero(lengths > 1)
-    for back in range(1, _LONGEST_NUMBER):
+    for back in range(1, _MAX_NUMBER_BYTES):
         numbers[longer] = numbers[longer] << 7 | data[last_bytes[longer] - back] & 127
         longer = longer[lengths[longer] > back + 1]
     for index in longer.tolist():  # a change too large to hold exactly, so it is kept in whole pages
         own = data[last_bytes[index] + 1 - lengths[index] : last_bytes[index] + 1].tolist()
         code = sum((byte & 127) << 7 * place for place, byte in enumerate(own)) - 1
-        numbers[index] = 1 + (min((code >> 2) // (1 if code & 1 else PAGE), 2**60) << 2 | code & 2 | 1)
+        numbers[index] = 1 + (
+            min((code >> 2) // (1 if code & 1 else PAGE), _MAX_CHANGE_PAGES) << 2 | code & 2 | 1
+        )
     return numbers, last_bytes
 
 
 def _running_sums(changes: NDArray[Any], restarts: NDArray[np.bool_]) -> Any:
+    """Cumulative sums that begin again wherever `restarts` is true."""
     sums = np.cumsum(changes)
     return sums - (sums - changes)[restarts][np.cumsum(restarts) - 1]

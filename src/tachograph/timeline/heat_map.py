@@ -1,4 +1,4 @@
-"""Many nodes at a glance, with those that differ from the rest first."""
+"""The heat map: many nodes at a glance, with the outliers first."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from tachograph.record.events import JobExited
 from tachograph.timeline import signals
 from tachograph.timeline.decode import Floats
-from tachograph.timeline.index import FINEST_SECONDS, grain
+from tachograph.timeline.index import FINEST_SECONDS, point_width
 from tachograph.timeline.model import GpuMeasure, HeatMap, HeatNode, HeatRow, Marker, RowKind
 from tachograph.timeline.points import COUNT, FIRST, HIGH, LAST, VALUE, Points
 from tachograph.timeline.signals import of_gpu
 from tachograph.timeline.track import Track
 
-_MOST_PIXELS_PER_COLUMN = 10
-_FEWEST_COLUMNS = 40  # below this, reading the samples of every node is worth its cost
-_STANDS_OUT = 10  # percentage points
+_MAX_COLUMN_PIXELS = 10
+_MIN_COLUMNS = 40  # below this, reading the samples of every node is worth its cost
+_MIN_OUTLIER_PERCENT = 10  # points from the median, or the share of the time that a value is unknown
+_MIN_COMPARED_ROWS = 3  # of two, neither is the odd one
 _SUBJECTS = {
     "gpu_utilization": "{} utilization",
     "gpu_memory": "{} memory",
@@ -29,7 +30,9 @@ _SUBJECTS = {
 }
 
 
-class _NodeValues(NamedTuple):
+class _RowKey(NamedTuple):
+    """Identifies one row of a node's strip. `device` is a GPU's UUID."""
+
     node: str
     kind: RowKind
     label: str
@@ -39,17 +42,17 @@ class _NodeValues(NamedTuple):
 def heat_map(
     tracks: list[Track], start: float, end: float, pixels: int, measure: GpuMeasure, markers: list[Marker]
 ) -> HeatMap:
-    """Recorders on one machine share its rows."""
+    """The heat map from `start` to `end`. Recorders on one machine share its rows."""
     # A column is as wide as the points of one level of the index, so that no more are read than are shown.
-    step = grain((end - start) / max(pixels / _MOST_PIXELS_PER_COLUMN, _FEWEST_COLUMNS))
-    if end - start >= _FEWEST_COLUMNS * FINEST_SECONDS:
+    step = point_width((end - start) / max(pixels / _MAX_COLUMN_PIXELS, _MIN_COLUMNS))
+    if end - start >= _MIN_COLUMNS * FINEST_SECONDS:
         step = max(step, FINEST_SECONDS)
     edges = step * np.arange(start // step, math.ceil(end / step) + 1)
-    lines: dict[_NodeValues, Floats] = {}
+    cells_by_row: dict[_RowKey, Floats] = {}
     for track in tracks:
-        for line, cells in _lines(track, track.points(start, end, step, is_detailed=False), edges):
-            lines[line] = np.fmax(lines[line], cells) if line in lines else cells
-    oddities = _oddities(lines)
+        for row, cells in _row_cells(track, track.points(start, end, step, is_detailed=False), edges):
+            cells_by_row[row] = np.fmax(cells_by_row[row], cells) if row in cells_by_row else cells
+    outliers = _outliers(cells_by_row)
     names = {track.id: track.name for track in tracks}
     # A job that is doing well has workers end badly too.
     failed = {track.id for track in tracks if (ended := track.recording.first(JobExited)) and ended.status}
@@ -60,34 +63,37 @@ def heat_map(
     }
     ids = {track.name: track.id for track in reversed(tracks)} | {name: faults[name].node for name in faults}
     rows: dict[str, list[HeatRow]] = {name: [] for name in names.values()}
-    shown = [line for line in lines if line.kind == measure or line.device is None]
-    for line, values in zip(shown, _listed(np.array([lines[line] for line in shown]))):
-        rows[line.node].append(HeatRow(line.kind, line.label, values))
+    shown = [row for row in cells_by_row if row.kind == measure or row.device is None]
+    for row, values in zip(shown, _as_lists(np.array([cells_by_row[row] for row in shown]))):
+        rows[row.node].append(HeatRow(row.kind, row.label, values))
 
-    def rank(name: str) -> tuple[float, float]:
-        return faults[name].time if name in faults else math.inf, -oddities.get(name, (0, ""))[0]
+    def order(name: str) -> tuple[float, float]:
+        return faults[name].time if name in faults else math.inf, -outliers.get(name, (0, ""))[0]
 
     def reason(name: str) -> str | None:
-        return faults[name].text if name in faults else oddities[name][1] if name in oddities else None
+        if name in faults:
+            return faults[name].text
+        return outliers[name][1] if name in outliers else None
 
-    nodes = [HeatNode(ids[name], name, reason(name), rows[name]) for name in sorted(rows, key=rank)]
+    nodes = [HeatNode(ids[name], name, reason(name), rows[name]) for name in sorted(rows, key=order)]
     return HeatMap(measure, ((edges[:-1] + edges[1:]) / 2).round(3).tolist(), nodes)
 
 
-def _lines(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_NodeValues, Floats]]:
-    busy: dict[_NodeValues, str] = {}
-    shares: dict[_NodeValues, tuple[str, str]] = {}
+def _row_cells(track: Track, points: Points, edges: Floats) -> Iterator[tuple[_RowKey, Floats]]:
+    """Each of one recorder's rows, with its percentage in every column."""
+    busy: dict[_RowKey, str] = {}
+    shares: dict[_RowKey, tuple[str, str]] = {}
     for key, gpu in sorted(track.gpus.items()):
         label, device = f"GPU {key}", str(gpu.uuid)
-        busy[_NodeValues(track.name, "gpu_utilization", label, device)] = of_gpu(key, "utilization")
-        line = _NodeValues(track.name, "gpu_memory", label, device)
-        shares[line] = of_gpu(key, "memory_used"), of_gpu(key, "memory_total")
-    shares[_NodeValues(track.name, "host_memory", "Host memory", None)] = (
+        busy[_RowKey(track.name, "gpu_utilization", label, device)] = of_gpu(key, "utilization")
+        row = _RowKey(track.name, "gpu_memory", label, device)
+        shares[row] = of_gpu(key, "memory_used"), of_gpu(key, "memory_total")
+    shares[_RowKey(track.name, "host_memory", "Host memory", None)] = (
         signals.HOST_USED,
         signals.HOST_TOTAL,
     )
     if signals.LIMIT in points.names:
-        shares[_NodeValues(track.name, "container_memory", "Container memory", None)] = (
+        shares[_RowKey(track.name, "container_memory", "Container memory", None)] = (
             signals.HELD,
             signals.LIMIT,
         )
@@ -105,7 +111,7 @@ def _cells(track: Track, points: Points, values: NDArray[np.floating], means: in
         return cells
     # Where columns are closer than samples, a sample holds until the next, unless that one is missing.
     latest = np.searchsorted(first, edges[:-1]) - 1
-    holds = (latest >= 0) & (np.append(first[1:] - last[:-1], np.inf)[latest] <= track.longest_wait)
+    holds = (latest >= 0) & (np.append(first[1:] - last[:-1], np.inf)[latest] <= track.gap_threshold)
     holds |= (latest >= 0) & (last[latest] >= edges[:-1])
     inside = slice(np.searchsorted(last, edges[0]), np.searchsorted(first, edges[-1], "right"))
     columns = (np.searchsorted(edges, (first + last)[inside] / 2, "right") - 1).clip(0, len(edges) - 2)
@@ -123,38 +129,39 @@ def _cells(track: Track, points: Points, values: NDArray[np.floating], means: in
     return cells
 
 
-def _oddities(lines: dict[_NodeValues, Floats]) -> dict[str, tuple[float, str]]:
-    """For each node that stands out, how far its oddest row is from the median of its kind, and in words."""
+def _outliers(cells_by_row: dict[_RowKey, Floats]) -> dict[str, tuple[float, str]]:
+    """For each node that stands out, how far its worst row is from the median of its kind, and a sentence."""
     found: list[tuple[float, str, str]] = []
     for kind, subject in _SUBJECTS.items():
-        own = [line for line in lines if line.kind == kind]
-        if len(own) < 3:
+        own = [row for row in cells_by_row if row.kind == kind]
+        if len(own) < _MIN_COMPARED_ROWS:
             continue
-        cells = np.array([lines[line] for line in own])
+        cells = np.array([cells_by_row[row] for row in own])
         is_known = ~np.isnan(cells)
         known = is_known.sum(axis=0)
         median = np.sort(cells, axis=0)[(known - 1) // 2, np.arange(len(known))]
-        apart = np.where(is_known, cells - median, 0)
-        # Memory need be out of line only once to kill; utilization is noisy, so its mean counts.
+        deviations = np.where(is_known, cells - median, 0)
+        # One peak of memory is enough to kill; utilization is noisy, so its mean counts.
         if kind == "gpu_utilization":
-            scores, when = apart.sum(axis=1) / np.maximum(1, is_known.sum(axis=1)), "on average"
+            scores, when = deviations.sum(axis=1) / np.maximum(1, is_known.sum(axis=1)), "on average"
         else:
-            scores, when = apart.max(axis=1), "at its worst"
-        for place in np.flatnonzero(abs(scores) >= _STANDS_OUT).tolist():
-            score, line = float(scores[place]), own[place]
+            scores, when = deviations.max(axis=1), "at its worst"
+        for place in np.flatnonzero(abs(scores) >= _MIN_OUTLIER_PERCENT).tolist():
+            score, row = float(scores[place]), own[place]
             side = f"{abs(score):.0f} points {'above' if score > 0 else 'below'} the median"
-            found.append((abs(score), line.node, f"{subject.format(line.label)} is {side} {when}."))
+            found.append((abs(score), row.node, f"{subject.format(row.label)} is {side} {when}."))
         is_usual = known > len(own) / 2
         missing = 100 * (is_usual & ~is_known).sum(axis=1) / max(1, is_usual.sum())
-        for place in np.flatnonzero(missing >= _STANDS_OUT).tolist():
-            line, share = own[place], float(missing[place])
+        for place in np.flatnonzero(missing >= _MIN_OUTLIER_PERCENT).tolist():
+            row, share = own[place], float(missing[place])
             found.append(
-                (share, line.node, f"{subject.format(line.label)} is unknown {share:.0f}% of the time.")
+                (share, row.node, f"{subject.format(row.label)} is unknown {share:.0f}% of the time.")
             )
     return {node: (score, text) for score, node, text in sorted(found)}
 
 
-def _listed(cells: Floats) -> list[list[int | None]]:
+def _as_lists(cells: Floats) -> list[list[int | None]]:
+    """The cells as whole numbers, with None for NaN."""
     is_unknown = np.isnan(cells)
     listed: list[list[int | None]] = np.where(is_unknown, 0, cells).round().astype(np.int64).tolist()
     for row, column in np.argwhere(is_unknown).tolist():

@@ -12,7 +12,9 @@ from tachograph.timeline.decode import Floats, Samples, Table
 
 Metrics = dict[str, Floats]
 
-_OF_THE_TOP_PROCESS = {
+_USEC_PER_PERCENT = 10_000  # of a second
+_PERCENT_DECIMALS = 2
+_TOP_PROCESS_COLUMNS = {
     "proc_rss_anon": "rss_anon",
     "proc_rss_file": "rss_file",
     "proc_rss_shmem": "rss_shmem",
@@ -24,6 +26,7 @@ _OF_THE_TOP_PROCESS = {
 
 
 def published(recording: Recording, samples: Samples) -> Metrics:
+    """The container metrics that the run publishes. With no limit, the bytes stand in for the percentage."""
     names = published_names(recording.metadata)
     every = container(samples) if names else {}
     chosen = {name: every[name] for name in names}
@@ -34,7 +37,7 @@ def published(recording: Recording, samples: Samples) -> Metrics:
 
 
 def container(samples: Samples) -> Metrics:
-    """A value for each sample, as has `host`."""
+    """Every container metric, with a value for each sample."""
     cgroup = {name: samples[Cgroup].one(name) for name in Cgroup._fields}
     shm, processes = samples[Shm], samples[Process]
     is_child = (processes.keys != TOP_PROCESS).astype(np.float64)
@@ -47,7 +50,7 @@ def container(samples: Samples) -> Metrics:
         "shm_percent": _percent(shm.one("used"), shm.one("total")),
         "shm_total": shm.one("total"),
         "shm_used": shm.one("used"),
-        **{name: processes.of_key(processes[own], TOP_PROCESS) for name, own in _OF_THE_TOP_PROCESS.items()},
+        **{name: processes.of_key(processes[own], TOP_PROCESS) for name, own in _TOP_PROCESS_COLUMNS.items()},
         **{f"job_{name}": samples[JobTotals].one(name) for name in JobTotals._fields},
         "proc_children": processes.total(is_child),
         "proc_children_state_d": processes.total(is_child * (processes["state"] == ord("D"))),
@@ -57,14 +60,15 @@ def container(samples: Samples) -> Metrics:
 
 
 def host(samples: Samples) -> Metrics:
+    """The host's metrics, with a value for each sample."""
     table, seconds = samples[Host], _seconds(samples)
     total, used = table.one("memory_total"), host_memory_used(table)
 
-    def rise(column: str) -> Floats:
-        return table.of_key(_rise(table.before(column), table[column]))
+    def increase(column: str) -> Floats:
+        return table.of_key(_increase(table.before(column), table[column]))
 
     def rate(column: str) -> Floats:
-        return np.round(_ratio(rise(column), seconds))
+        return np.round(_ratio(increase(column), seconds))
 
     return {
         "host_memory_total": total,
@@ -73,10 +77,12 @@ def host(samples: Samples) -> Metrics:
         "host_memory_percent": _percent(used, total),
         "host_swap_total": table.one("swap_total"),
         "host_swap_used": table.one("swap_used"),
-        "host_cpu_percent": _percent(rise("cpu_busy_ms"), rise("cpu_total_ms")),
-        "host_cpu_iowait_percent": _percent(rise("cpu_iowait_ms"), rise("cpu_total_ms")),
+        "host_cpu_percent": _percent(increase("cpu_busy_ms"), increase("cpu_total_ms")),
+        "host_cpu_iowait_percent": _percent(increase("cpu_iowait_ms"), increase("cpu_total_ms")),
         **{
-            f"host_pressure_{resource}_percent": np.round(rate(f"pressure_{resource}_usec") / 10_000, 2)
+            f"host_pressure_{resource}_percent": np.round(
+                rate(f"pressure_{resource}_usec") / _USEC_PER_PERCENT, _PERCENT_DECIMALS
+            )
             for resource in ("cpu", "memory", "io")
         },
         **{
@@ -87,25 +93,27 @@ def host(samples: Samples) -> Metrics:
 
 
 def host_memory_used(table: Table) -> Floats:
-    return _rise(table.one("memory_available"), table.one("memory_total"))
+    return _increase(table.one("memory_available"), table.one("memory_total"))
 
 
 def disks(samples: Samples) -> Metrics:
-    """A value for each entry of the table, as have `gpus` and `processes`."""
+    """The file systems' metrics, with a value for each entry of their table."""
     return {f"host_disk_{name}": samples[Disk][name] for name in Disk._fields}
 
 
 def gpus(samples: Samples) -> Metrics:
+    """The GPUs' metrics, with a value for each entry of their table."""
     return {f"gpu_{name}": samples[Gpu][name] for name in Gpu._fields}
 
 
 def processes(samples: Samples) -> Metrics:
+    """The processes' metrics, with a value for each entry of their table."""
     table, swept = samples[Process], samples[Pss]
     entries, swept_entries = (each.keys * len(samples.times) + each.samples for each in (table, swept))
-    _, own, theirs = np.intersect1d(entries, swept_entries, assume_unique=True, return_indices=True)
+    _, own, in_sweep = np.intersect1d(entries, swept_entries, assume_unique=True, return_indices=True)
     pss = np.full(len(entries), np.nan)
-    pss[own] = swept["pss"][theirs]
-    cpu_ms = _rise(table.before("cpu_ms"), table["cpu_ms"])
+    pss[own] = swept["pss"][in_sweep]
+    cpu_ms = _increase(table.before("cpu_ms"), table["cpu_ms"])
     return {
         "process_cpu_percent": _percent(cpu_ms, 1000 * _seconds(samples)[table.samples]),
         "process_memory": process_memory(table),
@@ -120,21 +128,23 @@ def processes(samples: Samples) -> Metrics:
 
 
 def process_memory(table: Table) -> Floats:
-    """As `Process.memory`."""
+    """`Process.memory`, for each entry of the table."""
     own = np.maximum(0, table["rss_anon"] - or_zero(table["anon_elsewhere"]))
     return own + or_zero(table["shmem_share"])
 
 
 def or_zero(values: Floats) -> Floats:
+    """The values with 0 for NaN, for a term that is absent where there is none of it."""
     return np.where(np.isnan(values), 0, values)
 
 
 def _seconds(samples: Samples) -> Floats:
+    """The time since the sample before."""
     return np.diff(samples.times, prepend=np.nan)
 
 
-def _rise(old: Floats, new: Floats) -> Floats:
-    """A counter that went backwards was reset, and gives no value."""
+def _increase(old: Floats, new: Floats) -> Floats:
+    """How much a counter rose. One that went backwards was reset, and gives no value."""
     return np.where(new < old, np.nan, new - old)
 
 
@@ -143,4 +153,4 @@ def _ratio(part: Floats, whole: Floats) -> Floats:
 
 
 def _percent(part: Floats, whole: Floats) -> Floats:
-    return np.round(_ratio(100 * part, whole), 2)
+    return np.round(_ratio(100 * part, whole), _PERCENT_DECIMALS)

@@ -1,4 +1,4 @@
-"""What the timeline query answers. Every field is plain JSON, and unknown is None.
+"""The result of the timeline query. Every field is plain JSON, and unknown is None.
 
 Times are seconds since the run's `started_at`. Labels and texts come from the job: show them as text.
 """
@@ -18,10 +18,10 @@ Values = list[Optional[float]]
 
 @dataclass(frozen=True)
 class Series:
-    """Each list has one entry for each of its node's `times`.
+    """One line or layer of a row. Each list has one entry for each of its node's `times`.
 
-    Where a point stands for several samples, a `line` has their mean (a counter, their highest), and
-    the layers of a `stack` come from the one sample at which it peaked, so that they add up.
+    Where a point stands for several samples, a `line` has their mean (a counter, their highest), and the
+    layers of a `stack` come from the one sample at which it peaked, so that they add up.
     """
 
     id: str
@@ -35,6 +35,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Row:
+    """One chart of a node: series that share a unit."""
+
     id: str  # the same at every zoom
     kind: RowKind
     title: str
@@ -42,10 +44,13 @@ class Row:
     series: list[Series]  # a stack's lowest layer first; empty if nothing was recorded in this stretch
     gpu: int | None = None
     detail: str | None = None  # a GPU's model and UUID
+    gpu_name: str | None = None  # its model, or its UUID if that is unknown
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """A range of time."""
+
     start: float
     end: float
 
@@ -64,6 +69,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Marker:
+    """Something that happened at a moment, or over a stretch."""
+
     kind: MarkerKind
     time: float
     end: float | None  # where it is about a stretch
@@ -77,6 +84,8 @@ class Marker:
 
 @dataclass(frozen=True)
 class HeatRow:
+    """One measure of a node or of one of its GPUs, with a value for each of the heat map's columns."""
+
     kind: RowKind
     label: str
     values: list[int | None]  # percent: the mean of utilization, and the peak of memory
@@ -84,6 +93,8 @@ class HeatRow:
 
 @dataclass(frozen=True)
 class HeatNode:
+    """One machine's strip of the heat map."""
+
     id: str
     name: str
     reason: str | None  # why it stands out, if it does
@@ -92,13 +103,17 @@ class HeatNode:
 
 @dataclass(frozen=True)
 class HeatMap:
+    """All nodes in brief, for a run with too many to show as rows."""
+
     measure: GpuMeasure
     times: list[float]  # the middle of each column
-    nodes: list[HeatNode]  # the outlying first
+    nodes: list[HeatNode]  # the outliers first
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """All that is drawn for one stretch of a run."""
+
     started_at: float  # Unix seconds
     duration: float
     is_running: bool

@@ -10,35 +10,42 @@ from numpy.typing import NDArray
 
 from tachograph.timeline.decode import Floats
 
-# The rows of `Points.spans`. The wait is the longest that came before any of a point's samples.
+# The rows of `Points.spans`: the times of a point's first and last samples, their number, and the length
+# and end of the longest wait for any of them.
 FIRST, LAST, COUNT, WAIT, WAIT_END = range(5)
 # The rows of each series.
 LOW, VALUE, HIGH = range(3)
 
 
 class Points(NamedTuple):
-    """`STACK/name` is a layer of the series `STACK`, and takes its value where that one peaks."""
+    """Named series on shared points in time.
+
+    `STACK/name` is a layer of the series `STACK`, and takes its value where that one peaks.
+    """
 
     spans: Floats  # [5, points]
     names: list[str]
     series: NDArray[np.floating]  # [names, 3, points]
 
     def get(self, name: str) -> NDArray[np.floating]:
+        """A series' low, value and high. All are NaN if there is no such series."""
         if name not in self.names:
             return np.full((3, self.spans.shape[1]), np.nan)
         return self.series[self.names.index(name)]  # type: ignore[no-any-return]
 
     def during(self, start: float, end: float, margin: int = 0) -> Points:
-        """Those that begin from `start` and before `end`, and `margin` more on either side."""
+        """The points that begin from `start` and before `end`, and `margin` more on either side."""
         first, last = np.searchsorted(self.spans[FIRST], (start, end))
         kept = slice(max(0, first - margin), last + margin)
         return Points(self.spans[:, kept], self.names, self.series[:, :, kept])
 
     def only(self, names: Container[str]) -> Points:
+        """The same points with only these series."""
         places = [place for place, name in enumerate(self.names) if name in names]
         return Points(self.spans, [self.names[place] for place in places], self.series[places])
 
     def largest_layers(self, stack: str, count: int) -> list[str]:
+        """The names of up to `count` layers of a stack, with the highest peak first."""
         layers = [
             place
             for name, place in sorted(zip(self.names, range(len(self.names))))
@@ -48,10 +55,11 @@ class Points(NamedTuple):
         return [self.names[layers[rank]] for rank in np.argsort(-peaks, kind="stable")[:count] if peaks[rank]]
 
 
-NOTHING = Points(np.empty((5, 0)), [], np.empty((0, 3, 0), np.float32))
+NO_POINTS = Points(np.empty((5, 0)), [], np.empty((0, 3, 0), np.float32))
 
 
 def of_samples(times: Floats, values: dict[str, Floats]) -> Points:
+    """One point for each sample. A series that is unknown throughout is left out."""
     spans = np.array([times, times, np.ones_like(times), np.diff(times, prepend=0), times])
     known = {name: each for name, each in values.items() if not np.isnan(each).all()}
     series = np.array(list(known.values())).reshape(len(known), 1, len(times))
@@ -59,7 +67,8 @@ def of_samples(times: Floats, values: dict[str, Floats]) -> Points:
 
 
 def joined(parts: Sequence[Points]) -> Points:
-    parts = [part for part in parts if part.spans.shape[1]] or [NOTHING]
+    """Consecutive parts as one. A series is unknown in the parts that lack it."""
+    parts = [part for part in parts if part.spans.shape[1]] or [NO_POINTS]
     if len(parts) == 1:
         return parts[0]
     spans = np.concatenate([part.spans for part in parts], axis=1)

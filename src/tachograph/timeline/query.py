@@ -13,12 +13,13 @@ from tachograph.timeline.heat_map import heat_map
 from tachograph.timeline.model import GpuMeasure, Timeline
 from tachograph.timeline.track import Track
 
-MOST_GPUS = MOST_NODES = 16  # that are shown as rows
-PIXELS = range(10, 8001)
+DEFAULT_PIXELS = 1000
 
-_SHORTEST_SECONDS = 0.01
-_LONGEST_SECONDS = 1e9
-_PIXELS_PER_MARKER = 4
+_MAX_GPUS = _MAX_NODES = 16  # that are shown as rows; a larger run gets a heat map
+_PIXEL_RANGE = range(10, 8001)
+_MIN_SPAN_SECONDS = 0.01
+_MAX_TIME_SECONDS = 1e9  # from the run's start, either way
+_PIXELS_PER_MARKER = 4  # closer ones are drawn as one
 
 
 def timeline(
@@ -26,26 +27,30 @@ def timeline(
     recordings: list[Recording],
     start: float | None = None,
     end: float | None = None,
-    pixels: int = 1000,
+    pixels: int = DEFAULT_PIXELS,
     *,
     findings: Sequence[Finding] = (),
     nodes: Sequence[str] | None = None,
     measure: GpuMeasure = "gpu_utilization",
 ) -> Timeline:
-    """`start` and `end` are seconds into the run. `nodes` has the ids of those whose rows are wanted."""
+    """The run's timeline from `start` to `end`, in seconds into the run, thinned to `pixels`.
+
+    `nodes` has the ids of the nodes whose rows are wanted, and `measure` is what a heat map shows of each
+    GPU.
+    """
     origin = recordings[0].started_at if recordings else run.created_at
     tracks = [Track(run, recording, origin) for recording in recordings]
     duration = round(max((track.end for track in tracks), default=0), 3)
     start = 0 if start is None else start
-    end = max(duration, start + _SHORTEST_SECONDS) if end is None else end
+    end = max(duration, start + _MIN_SPAN_SECONDS) if end is None else end
     _check(start, end, pixels, measure)
-    end = max(end, start + _SHORTEST_SECONDS)
+    end = max(end, start + _MIN_SPAN_SECONDS)
     spacing = (end - start) / pixels * _PIXELS_PER_MARKER
 
     faults = [marker for track in tracks for marker in markers.faults(track)]
     gpu_count = len({(track.name, gpu.uuid) for track in tracks for gpu in track.gpus.values()})
     overview = None
-    if gpu_count > MOST_GPUS or len(tracks) > MOST_NODES:
+    if gpu_count > _MAX_GPUS or len(tracks) > _MAX_NODES:
         overview = heat_map(tracks, start, end, pixels, measure, markers.within(faults, start, end, spacing))
         nodes = nodes or [overview.nodes[0].id]
     shown = _chosen(tracks, nodes) if nodes else tracks
@@ -64,20 +69,20 @@ def timeline(
 
 
 def _check(start: float, end: float, pixels: int, measure: str) -> None:
-    if not -_LONGEST_SECONDS < start < end < _LONGEST_SECONDS:
+    if not -_MAX_TIME_SECONDS < start < end < _MAX_TIME_SECONDS:
         raise TachoError(
             f"{start} to {end} is no stretch of the run: give seconds, with the start before the end"
         )
-    if pixels not in PIXELS:
-        raise TachoError(f"cannot draw {pixels} pixels: ask for {PIXELS[0]} to {PIXELS[-1]}")
+    if pixels not in _PIXEL_RANGE:
+        raise TachoError(f"cannot draw {pixels} pixels: ask for {_PIXEL_RANGE[0]} to {_PIXEL_RANGE[-1]}")
     if measure not in get_args(GpuMeasure):
         raise TachoError(f"the heat map has no {measure!r}: choose {' or '.join(get_args(GpuMeasure))}")
 
 
 def _chosen(tracks: list[Track], ids: Sequence[str]) -> list[Track]:
     by_id = {track.id: track for track in tracks}
-    if len(set(ids)) > MOST_NODES:
-        raise TachoError(f"the rows of {len(set(ids))} nodes are too many: choose up to {MOST_NODES}")
+    if len(set(ids)) > _MAX_NODES:
+        raise TachoError(f"the rows of {len(set(ids))} nodes are too many: choose up to {_MAX_NODES}")
     if unknown := [each for each in ids if each not in by_id]:
         raise TachoError(f"this run has no node with the id {unknown[0]!r}: choose one from its timeline")
     return [by_id[each] for each in dict.fromkeys(ids)]

@@ -12,41 +12,45 @@ from tachograph.timeline.metrics import Metrics
 from tachograph.timeline.points import Points
 
 HOST_USED, HOST_TOTAL = "host:used", "host:total"
-HELD, LIMIT = "container:held", "container:limit"
+HELD, LIMIT = "container:held", "container:limit"  # held: anonymous and shared memory
 ANONYMOUS, SHARED, CACHE = f"{HELD}/anonymous", f"{HELD}/shared", f"{HELD}/cache"
 CURRENT = "container:current"
 JOB = "job"  # its layers are named by process id
 
 # In any one stretch of the index. The rest still count towards the job's total.
-MOST_PROCESSES = 48
+_MAX_PROCESSES = 48
 
-_OF_ALL_GPUS = ("utilization", "memory_used", "memory_total")
+_OVERVIEW_GPU_COLUMNS = ("utilization", "memory_used", "memory_total")
+_DETAILED_GPU_COLUMNS = (*_OVERVIEW_GPU_COLUMNS, "job_memory")
 
 
 def of_gpu(key: int, column: str) -> str:
+    """The name of the series for one column of one GPU."""
     return f"gpu:{key}:{column}"
 
 
 def is_overview(name: str) -> bool:
-    """Whether the heat map needs it."""
+    """Whether the heat map needs this series."""
     return (
-        name.endswith(_OF_ALL_GPUS)
+        name.endswith(_OVERVIEW_GPU_COLUMNS)
         if name.startswith("gpu:")
         else name in (HOST_USED, HOST_TOTAL, HELD, LIMIT)
     )
 
 
 def overview(found: Points) -> Points:
+    """The same points with only the series that the heat map needs."""
     return found.only(set(filter(is_overview, found.names)))
 
 
 def read(recording: Recording, samples: Samples, is_detailed: bool = True) -> Points:
+    """The series of these samples. Unless `is_detailed`, only those that the heat map needs."""
     gpus, cgroup = samples[Gpu], samples[Cgroup]
     anonymous, shared = cgroup.one("memory_anon"), cgroup.one("memory_shmem")
     values = {
         of_gpu(key, column): gpus.of_key(gpus[column], key)
         for key in np.unique(gpus.keys).tolist()
-        for column in (*_OF_ALL_GPUS, *["job_memory"] * is_detailed)
+        for column in (_DETAILED_GPU_COLUMNS if is_detailed else _OVERVIEW_GPU_COLUMNS)
     }
     values |= {
         HOST_USED: metrics.host_memory_used(samples[Host]),
@@ -66,7 +70,8 @@ def read(recording: Recording, samples: Samples, is_detailed: bool = True) -> Po
     return points.of_samples(samples.times, values)
 
 
-def with_fewer_processes(found: Points, count: int = MOST_PROCESSES) -> Points:
+def with_fewer_processes(found: Points, count: int = _MAX_PROCESSES) -> Points:
+    """The same points with only the layers of the `count` largest processes."""
     rest = [name for name in found.names if not name.startswith(JOB + "/")]
     if len(found.names) - len(rest) <= count:
         return found
@@ -76,6 +81,6 @@ def with_fewer_processes(found: Points, count: int = MOST_PROCESSES) -> Points:
 def _by_process(table: Table) -> Metrics:
     memory = metrics.process_memory(table)
     starts = np.flatnonzero(np.diff(table.keys, prepend=-1))
-    largest = np.argsort(-np.fmax.reduceat(memory, starts), kind="stable")[:MOST_PROCESSES]
+    largest = np.argsort(-np.fmax.reduceat(memory, starts), kind="stable")[:_MAX_PROCESSES]
     keys = np.sort(table.keys[starts[largest]]).tolist()
     return {JOB: table.total(memory), **{f"{JOB}/{key}": table.of_key(memory, key) for key in keys}}

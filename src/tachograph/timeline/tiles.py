@@ -1,4 +1,4 @@
-"""The index's files. Any of them may be missing, damaged or out of date, and is then as good as absent."""
+"""The index's files. One that is missing, damaged or out of date counts as absent."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tachograph.common.units import MIB
 from tachograph.record import layout
 from tachograph.timeline import signals
 from tachograph.timeline.points import Points
 
-_MOST_BYTES_UNSAVED = 128 * 1024**2
+_MAX_UNSAVED_BYTES = 128 * MIB
+_OVERVIEW_PARTS = 3  # the spans, and then the heat map's varying and constant series
 
-# The tiles that a store would not take, with the one used last at the end.
+# The tiles that could not be written, with the most recently used last.
 _unsaved: dict[Path, Tile] = {}
 _unsaved_lock = threading.Lock()
 
 
-class Source(NamedTuple):
+class SampleFileState(NamedTuple):
     """The file of samples, as it was when a tile was made from it."""
 
     size: int
@@ -32,12 +34,18 @@ class Source(NamedTuple):
 
 
 class Tile(NamedTuple):
-    source: Source
+    """The points of one part of one level of the index, and what they were made from."""
+
+    source: SampleFileState
     points: Points
 
 
 def load(path: Path, is_detailed: bool) -> Tile | None:
-    """What the heat map needs comes first in the file, with a checksum of its own, and can be read alone."""
+    """The tile at `path`, or None if it is missing or damaged.
+
+    What the heat map needs comes first in the file, with checksums of its own. Unless `is_detailed`, only
+    that is read.
+    """
     with _unsaved_lock:
         if path in _unsaved:
             _unsaved[path] = tile = _unsaved.pop(path)
@@ -46,7 +54,7 @@ def load(path: Path, is_detailed: bool) -> Tile | None:
         with path.open("rb") as file:
             checksum, header = file.readline().split(b" ", 1)
             source, count, parts = json.loads(_checked(header, int(checksum)))
-            parts = parts if is_detailed else parts[:3]
+            parts = parts if is_detailed else parts[:_OVERVIEW_PARTS]
             spans, *blobs = [_checked(file.read(size), checksum) for _, size, checksum in parts]
     except (OSError, ValueError):
         return None
@@ -61,11 +69,11 @@ def load(path: Path, is_detailed: bool) -> Tile | None:
         [name for names, _, _ in parts for name in names],
         np.concatenate([np.empty((0, 3, count), np.float32), *series]),
     )
-    return Tile(Source(*source), found)
+    return Tile(SampleFileState(*source), found)
 
 
 def save(path: Path, tile: Tile) -> None:
-    """Replaces the file in one step, so that readers and other writers need no lock."""
+    """Writes the tile, or keeps it in memory if it cannot be written."""
     spans, names, series = tile.points
     is_overview = np.array([signals.is_overview(name) for name in names], bool)
     is_constant = (series == series[:, :, :1]).all(axis=(1, 2))
@@ -80,12 +88,13 @@ def save(path: Path, tile: Tile) -> None:
         _unsaved.pop(path, None)
         if not is_saved:
             _unsaved[path] = tile
-            while sum(each.points.series.nbytes for each in _unsaved.values()) > _MOST_BYTES_UNSAVED:
+            while sum(each.points.series.nbytes for each in _unsaved.values()) > _MAX_UNSAVED_BYTES:
                 del _unsaved[next(iter(_unsaved))]
 
 
 def _write(path: Path, content: bytes) -> bool:
-    index, draft = path.parent.parent, path.with_name(f"{path.name}.{os.urandom(4).hex()}")
+    """Replaces the file in one step, so that nobody needs a lock. Returns whether it could."""
+    index, temporary = path.parent.parent, path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
         # The run's owner could not delete another user's files.
         if index.parent.stat().st_uid != os.geteuid():
@@ -93,11 +102,11 @@ def _write(path: Path, content: bytes) -> bool:
         for folder in (index, path.parent):
             folder.mkdir(0o700, exist_ok=True)
         try:
-            with open(layout.open_private(str(draft)), "wb") as file:
+            with open(layout.open_private(str(temporary)), "wb") as file:
                 file.write(content)
-            draft.replace(path)
+            temporary.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError:
         return False
     return True

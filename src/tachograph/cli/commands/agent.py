@@ -14,6 +14,8 @@ from tachograph.common.extras import require
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 # Longer than the recorder's, which can then stop its own job and record why.
 _GRACE_SECONDS = 15.0
+_INTERVAL_SECONDS = 2.0
+_MIN_INTERVAL_SECONDS = 0.1
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,7 +35,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"the runtime's CDI files; repeatable, and the last is written ({', '.join(_CDI_FOLDERS)})",
     )
     add(
-        "--interval", type=duration, default=2.0, metavar="DURATION", help="between readings of the GPUs (2s)"
+        "--interval",
+        type=duration,
+        default=_INTERVAL_SECONDS,
+        metavar="DURATION",
+        help=f"between readings of the GPUs ({_INTERVAL_SECONDS:g}s)",
     )
     add(
         "--grace",
@@ -49,8 +55,8 @@ def execute(arguments: Namespace) -> None:
     # The name goes into the selectors that keep the agent to its own node's objects.
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", arguments.node or ""):
         raise TachoError("give this node's name, as `kubectl get nodes` shows it, with --node or NODE_NAME")
-    if arguments.interval < 0.1:
-        raise TachoError("--interval is too short: give 100ms or more")
+    if arguments.interval < _MIN_INTERVAL_SECONDS:
+        raise TachoError(f"--interval is too short: give {_MIN_INTERVAL_SECONDS * 1000:g}ms or more")
     require("kubernetes", "kubernetes", "grpc", "google.protobuf")
     from tachograph.agent.main import AgentSettings, serve
 

@@ -10,32 +10,27 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tachograph.common.errors import TachoError
+from tachograph.common.log import warn
 from tachograph.recorder.plan import START_FAILED
 from tachograph.targets.local import doctor
 
-_LIMIT = "256Mi"
+_MEMORY_LIMIT = "256Mi"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    """The demo takes no arguments."""
 
 
 def execute(arguments: Namespace) -> None:
-    ability = doctor.limit("memory")
-    if ability.ok:
-        _tell(f"running a job that leaks, with --memory {_LIMIT}, until the kernel kills it.")
+    check = doctor.limit("memory")
+    if check.ok:
+        warn(f"running a job that leaks, with --memory {_MEMORY_LIMIT}, until the kernel kills it.")
     else:
-        _tell(
-            f"no memory limit can be set here ({ability.detail}), so the job will leak without being killed."
-        )
-    flags = ["--memory", _LIMIT] if ability.ok else []
+        warn(f"no memory limit can be set here ({check.detail}), so the job will leak without being killed.")
+    flags = ["--memory", _MEMORY_LIMIT] if check.ok else []
     tacho = [sys.executable, "-m", "tachograph", "run", "--name", "demo", *flags, "--"]
     with tempfile.TemporaryDirectory(prefix="demo-") as folder:
         # Inside our own package, it would not pass for the user's code.
         script = shutil.copy(Path(__file__).parents[1] / "leaky_job.py", Path(folder, "train.py"))
         if subprocess.run([*tacho, sys.executable, script], check=False).returncode == START_FAILED:
             raise TachoError("the demo could not start: see `tacho doctor`")
-
-
-def _tell(text: str) -> None:
-    print(f"tacho: {text}", file=sys.stderr, flush=True)

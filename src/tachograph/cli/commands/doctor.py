@@ -15,12 +15,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    found = doctor.survey()
+    checks = doctor.survey()
     if arguments.json:
-        print(json.dumps([ability._asdict() for ability in found], indent=2))
+        print(json.dumps([check._asdict() for check in checks], indent=2))
         return
-    width = max(len(ability.name) for ability in found)
-    for ability in found:
-        print(printable(f"{'yes' if ability.ok else 'no':<4}{ability.name:<{width}}  {ability.detail}"))
-        if ability.remedy:
-            print(printable(f"{'':<{width + 6}}{ability.remedy}"))
+    width = max(len(check.name) for check in checks)
+    for check in checks:
+        print(printable(f"{'yes' if check.ok else 'no':<4}{check.name:<{width}}  {check.detail}"))
+        if check.remedy:
+            print(printable(f"{'':<{width + 6}}{check.remedy}"))

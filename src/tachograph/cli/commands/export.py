@@ -10,14 +10,13 @@ from tachograph.cli import output_file
 from tachograph.cli.arguments import add_run
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
-from tachograph.export.csv_file import write_csv
-from tachograph.export.parquet_file import write_parquet
 from tachograph.export.perfetto import write_perfetto
+from tachograph.export.tabular import write_csv, write_parquet
 from tachograph.export.trackers import to_mlflow, to_wandb
 from tachograph.record import store
 from tachograph.targets.runs import recordings_of
 
-_FILES = {".csv": "csv", ".parquet": "parquet", ".json": "perfetto"}
+_FORMATS_BY_SUFFIX = {".csv": "csv", ".parquet": "parquet", ".json": "perfetto"}
 _TRACKERS = {"mlflow": "RUN_ID", "wandb": "ENTITY/PROJECT/ID"}
 
 
@@ -26,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         type=str.lower,
-        choices=[*_FILES.values(), *_TRACKERS],
+        choices=[*_FORMATS_BY_SUFFIX.values(), *_TRACKERS],
         help="default: as FILE's name ends (.csv, .parquet, or .json for perfetto); csv for stdout",
     )
     parser.add_argument("--all", action="store_true", help="every container metric, published or not")
@@ -35,11 +34,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    ending = Path(arguments.output or "").suffix.lower()
-    chosen = arguments.format or _FILES.get(ending or ".csv")
+    suffix = Path(arguments.output or "").suffix.lower()
+    chosen = arguments.format or _FORMATS_BY_SUFFIX.get(suffix or ".csv")
     if chosen is None:
-        raise TachoError(f"no format ends in {ending}: end the name in {', '.join(_FILES)}, or give --format")
-    (_send if chosen in _TRACKERS else _write)(chosen, arguments)
+        raise TachoError(
+            f"no format ends in {suffix}: end the name in {', '.join(_FORMATS_BY_SUFFIX)}, or give --format"
+        )
+    if chosen in _TRACKERS:
+        _send(chosen, arguments)
+    else:
+        _write(chosen, arguments)
 
 
 def _send(tracker: str, arguments: Namespace) -> None:
@@ -48,7 +52,8 @@ def _send(tracker: str, arguments: Namespace) -> None:
     if arguments.output or arguments.all:
         raise TachoError(f"{tracker} gets the published metrics, and no file: leave out -o and --all")
     run = store.find(arguments.run)
-    warn((to_mlflow if tracker == "mlflow" else to_wandb)(run, recordings_of(run), arguments.to))
+    send = to_mlflow if tracker == "mlflow" else to_wandb
+    warn(send(run, recordings_of(run), arguments.to))
 
 
 def _write(kind: str, arguments: Namespace) -> None:
@@ -62,5 +67,7 @@ def _write(kind: str, arguments: Namespace) -> None:
     with output_file.opened(file) as output:
         if kind == "perfetto":
             write_perfetto(run, recordings, output, arguments.all)
+        elif kind == "parquet":
+            write_parquet(recordings, output, arguments.all)
         else:
-            (write_csv if kind == "csv" else write_parquet)(recordings, output, arguments.all)
+            write_csv(recordings, output, arguments.all)

@@ -18,9 +18,10 @@ from tachograph.gpus.allocator import IDLE_BYTES
 from tachograph.gpus.grant import Request
 from tachograph.targets.start import gpus_of, members_of
 
-Row = dict[str, Any]
+_Json = dict[str, Any]
 
-_MOST_AT_ONCE = 16
+_MAX_PARALLEL_TARGETS = 16
+_SHORT_UUID_CHARACTERS = 12  # enough to tell one GPU's MIG instances apart
 _GPU_HEADINGS = ("GPU", "UUID", "MODEL", "CC", "HEALTH", "MEMORY", "USED", "LEFT", "COMPUTE LEFT")
 _SHARE_HEADINGS = ("GPU", "USER", "RUN", "SINCE", "MEMORY", "USED", "COMPUTE", "")
 
@@ -41,7 +42,7 @@ def execute(arguments: Namespace) -> None:
             targets += [member for member in members_of(target) if member not in targets]
         except (TachoError, OSError) as error:
             unreachable.append(f"cannot list the GPUs of {target}: {error}")
-    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_MAX_PARALLEL_TARGETS) as pool:
         answers = [pool.submit(gpus_of, target) for target in targets]
     are_several = len(given) > 1 or len(targets) > 1
     for target, answer in zip(targets, answers):
@@ -58,8 +59,8 @@ def execute(arguments: Namespace) -> None:
         raise TachoError("\ntacho: ".join(unreachable))
 
 
-def _print(gpus: list[Row]) -> None:
-    """A cluster tells less than a machine, so most fields may be absent."""
+def _print(gpus: list[_Json]) -> None:
+    """Prints the GPUs, their shares and their faults. A cluster tells less, so most fields may be absent."""
     if not gpus:
         print("tacho: found no NVIDIA GPU. See `tacho doctor`.", file=sys.stderr)
         return
@@ -67,21 +68,24 @@ def _print(gpus: list[Row]) -> None:
     headings = tuple(map(str.upper, places))
     cards, shares, faults = [], [], []
     for position, gpu in enumerate(gpus):
-        is_instance = gpu.get("properties", {}).get("mig_parent")
-        number = f"{gpu.get('index', position)}" + (f" {gpu['uuid'][:12]}" if is_instance else "")
+        number = name = str(gpu.get("index", position))
+        if gpu.get("properties", {}).get("mig_parent"):
+            name += f" {gpu['uuid'][:_SHORT_UUID_CHARACTERS]}"
         place = tuple(gpu.get(key) or "-" for key in places)
-        cards.append((*place, number.split()[0], *_gpu_cells(gpu)))
-        shares += [(*place, number, *cells) for cells in _share_cells(gpu)]
+        cards.append((*place, number, *_gpu_cells(gpu)))
+        shares += [(*place, name, *cells) for cells in _share_cells(gpu)]
         if gpu.get("fault"):
             faults.append(printable(f"{gpu['uuid']} gets no new shares: {gpu['fault']}."))
     print_table([headings + _GPU_HEADINGS, *cards])
     if shares:
         print()
         print_table([headings + _SHARE_HEADINGS, *shares])
-    print("".join(f"\n{fault}" for fault in faults), end="\n" if faults else "", flush=True)
+    if faults:
+        print("", *faults, sep="\n")
+    sys.stdout.flush()  # before any error about another target
 
 
-def _gpu_cells(gpu: Row) -> tuple[str, ...]:
+def _gpu_cells(gpu: _Json) -> tuple[str, ...]:
     return (
         gpu["uuid"],
         gpu["name"] or "?",
@@ -94,10 +98,10 @@ def _gpu_cells(gpu: Row) -> tuple[str, ...]:
     )
 
 
-def _share_cells(gpu: Row) -> list[tuple[str, ...]]:
+def _share_cells(gpu: _Json) -> list[tuple[str, ...]]:
     cells: list[tuple[str, ...]] = [
         (
-            *_who(share),
+            *_holder_cells(share),
             "all" if share.get("whole") else _size(share.get("memory")),
             _size(share.get("memory_used")),
             f"{share['compute']}%" if share.get("compute") else "-",
@@ -105,17 +109,18 @@ def _share_cells(gpu: Row) -> list[tuple[str, ...]]:
         )
         for share in gpu["shares"]
     ]
-    if (gpu.get("memory_outside") or 0) > IDLE_BYTES:
+    outside = gpu.get("memory_outside")
+    if outside is not None and outside > IDLE_BYTES:
         is_known = all(share.get("memory_used") is not None for share in gpu["shares"])
         whose = "outside tacho" if is_known else "not matched to a share"
-        cells.append(("-", "-", "-", "-", _size(gpu["memory_outside"]), "-", whose))
+        cells.append(("-", "-", "-", "-", _size(outside), "-", whose))
     for waiter in gpu.get("waiting", ()):
-        wish = Request(waiter["gpus"], waiter["memory"], waiter["compute"]).label
-        cells.append((*_who(waiter), "-", "-", "-", f"waiting for {wish}"))
+        request = Request(waiter["gpus"], waiter["memory"], waiter["compute"]).label
+        cells.append((*_holder_cells(waiter), "-", "-", "-", f"waiting for {request}"))
     return cells
 
 
-def _who(holder: Row) -> tuple[str, str, str]:
+def _holder_cells(holder: _Json) -> tuple[str, str, str]:
     since = holder.get("since")
     age = f"{format_duration(max(0, time.time() - since))} ago" if since else "?"
     return holder.get("user") or "?", holder.get("name") or "?", age

@@ -15,6 +15,8 @@ from tachograph.record.events import JobStarted
 from tachograph.record.run import StoredRun
 from tachograph.targets import runs
 
+_POLL_SECONDS = 0.1
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
@@ -24,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
     while arguments.follow and launchers.pids(run.folder) and not _has_started(run):
-        time.sleep(0.1)
+        time.sleep(_POLL_SECONDS)
     recordings = run.recordings()
     if recordings and all(recording.metadata["watching"] for recording in recordings):
         raise TachoError(f"{run.name} has no output: `tacho watch` leaves a process's output where it is")

@@ -18,7 +18,7 @@ from tachograph.record import store
 from tachograph.targets.runs import recordings_of
 
 _HEADINGS = ("ID", "NAME", "STARTED", "TIME", "CAUSE", "EXIT", "PEAK", "TARGET", "COMMAND")
-_COMMAND_WIDTH = 50
+_MAX_COMMAND_CHARACTERS = 50
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -73,5 +73,5 @@ def _cells(row: RunRow) -> tuple[str, ...]:
         "-" if row.exit_code is None else str(row.exit_code),
         " / ".join(format_size(size) for size in sizes if size) or "-",
         row.target,
-        command if len(command) <= _COMMAND_WIDTH else command[: _COMMAND_WIDTH - 1] + "…",
+        command if len(command) <= _MAX_COMMAND_CHARACTERS else command[: _MAX_COMMAND_CHARACTERS - 1] + "…",
     )

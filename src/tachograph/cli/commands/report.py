@@ -28,5 +28,7 @@ def execute(arguments: Namespace) -> None:
     with output_file.opened(file) as output:
         output.write(page)
     if file:
-        caution = " It has the job's output and command: --no-logs leaves them out." * (not arguments.no_logs)
-        warn(printable(f"wrote {run.name} to {file} ({format_size(len(page))}).{caution}"))
+        message = f"wrote {run.name} to {file} ({format_size(len(page))})."
+        if not arguments.no_logs:
+            message += " It has the job's output and command: --no-logs leaves them out."
+        warn(printable(message))

@@ -58,11 +58,12 @@ def execute(arguments: Namespace) -> None:
 
 
 def _job(flags: Namespace) -> Job:
+    """The job that the flags describe, on top of the job file's if there is one."""
     command = flags.command[1:] if flags.command[:1] == ["--"] else flags.command
     if flags.file is None:
         job = Job(command)
     else:
-        from tachograph.job.file import load  # YAML is slow to import
+        from tachograph.job.file.loader import load  # YAML is slow to import
 
         job = load(flags.file, command or None)
     amounts = ("memory", "cpus", "shm", "gpus", "gpu_memory", "gpu_compute")
@@ -78,6 +79,7 @@ def _job(flags: Namespace) -> Job:
 
 
 def _overridden(part: Part, **flags: Any) -> Part:
+    """A copy of `part` with the value of each flag that was given."""
     return type(part)(**vars(part) | {name: value for name, value in flags.items() if value is not None})
 
 

@@ -9,11 +9,17 @@ from tachograph.cli.arguments import duration
 from tachograph.record import store
 from tachograph.targets.runs import check_none_is_left, stop_run
 
+_GRACE_SECONDS = 10.0
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="an id, a name or a run folder")
     parser.add_argument(
-        "--grace", type=duration, default=10.0, metavar="DURATION", help="from SIGTERM to SIGKILL (10s)"
+        "--grace",
+        type=duration,
+        default=_GRACE_SECONDS,
+        metavar="DURATION",
+        help=f"from SIGTERM to SIGKILL ({_GRACE_SECONDS:g}s)",
     )
 
 

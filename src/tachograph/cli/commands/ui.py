@@ -14,7 +14,9 @@ from tachograph.dashboard.runs import Runs
 from tachograph.dashboard.server import serve
 from tachograph.record import store
 
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_CHARACTERS = 16
+_TOKEN_BYTES = 24
+_MAX_PORT = 65535
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,13 +29,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run) if arguments.run else None
     # Never a flag, which every user of the machine could read.
-    token = os.environ.get("TACHO_UI_TOKEN") or secrets.token_urlsafe(24)
-    if len(token) < _SHORTEST_TOKEN:
-        raise TachoError(f"TACHO_UI_TOKEN is too easy to guess: give it {_SHORTEST_TOKEN} characters or more")
+    token = os.environ.get("TACHO_UI_TOKEN") or secrets.token_urlsafe(_TOKEN_BYTES)
+    if len(token) < _MIN_TOKEN_CHARACTERS:
+        raise TachoError(
+            f"TACHO_UI_TOKEN is too easy to guess: give it {_MIN_TOKEN_CHARACTERS} characters or more"
+        )
     try:
         listener = socket.create_server(("127.0.0.1", arguments.port))
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
+        reason = os.strerror(error.errno) if error.errno else str(error)
         raise TachoError(f"cannot use port {arguments.port} ({reason}): give another --port") from None
     port = listener.getsockname()[1]
     view = f"#run={quote(run.id, safe='')}" if run else ""
@@ -44,6 +48,6 @@ def execute(arguments: Namespace) -> None:
 
 
 def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise ArgumentTypeError(f"{text!r} is not a port: give a number up to 65535")
+    if not text.isdecimal() or int(text) > _MAX_PORT:
+        raise ArgumentTypeError(f"{text!r} is not a port: give a number up to {_MAX_PORT}")
     return int(text)

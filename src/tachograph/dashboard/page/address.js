@@ -9,8 +9,8 @@ export function readAddress() {
   view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }
 
-/** Empty values leave the address. A `step` is one that the Back button undoes. */
-export function remember(changes, { step = false } = {}) {
+/** Changes the view, and drops its empty values. A `step` is one that the Back button undoes. */
+export function updateView(changes, { step = false } = {}) {
   const entries = Object.entries({ ...view, ...changes }).filter(([, value]) => value || value === 0);
   view = Object.fromEntries(entries.map(([name, value]) => [name, String(value)]));
   const fragment = `#${new URLSearchParams(view)}`.replaceAll("%2C", ",");

@@ -1,5 +1,5 @@
 // The frame of the page, and which view is in it.
-import { readAddress, remember, view } from "address";
+import { readAddress, updateView, view } from "address";
 import { fill, h, isTyping } from "dom";
 import { date } from "format";
 import { runList } from "run_list";
@@ -16,19 +16,19 @@ export function start(given) {
   if (report?.is_bare) return document.body.append(h("main.bare", new Timeline(report.run, new AbortController().signal).element));
 
   const main = h("main");
-  let leaving = new AbortController();
+  let controller = new AbortController();
   const show = () => {
-    leaving.abort();
-    leaving = new AbortController();
+    controller.abort();
+    controller = new AbortController();
     const run = report?.run ?? view.run;
-    fill(main, run ? runPage(run, leaving.signal) : runList(leaving.signal));
+    fill(main, run ? runPage(run, controller.signal) : runList(controller.signal));
   };
   const theme = view.theme in THEMES ? view.theme : "";
   document.documentElement.style.colorScheme = theme;
   document.body.append(topBar(theme), main);
   window.onpopstate = () => {
     readAddress();
-    remember({ theme: document.documentElement.style.colorScheme });
+    updateView({ theme: document.documentElement.style.colorScheme });
     show();
   };
   document.addEventListener("keydown", (event) => {
@@ -42,7 +42,7 @@ export function start(given) {
 function topBar(theme) {
   const setTheme = (chosen) => {
     document.documentElement.style.colorScheme = chosen;
-    remember({ theme: chosen });
+    updateView({ theme: chosen });
   };
   return h("header.top",
     h(report ? "span.brand" : "a.brand", { href: "#" }, h("span.dial"), "Tachograph"),

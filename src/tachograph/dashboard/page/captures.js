@@ -1,10 +1,13 @@
 // Profiles and stacks of live processes: taking them, and those kept with the run.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { h } from "dom";
-import { Feed, problem, renew } from "feed";
+import { Feed, problem, redraw } from "feed";
 import { elapsed } from "format";
 import { get, pathOf, post } from "source";
 import { flameOf } from "widgets";
+
+const DEFAULT_PROFILE_SECONDS = 10;
+const MAX_PROFILE_SECONDS = 300; // as the server has it
 
 export class Captures {
   constructor(run, signal) {
@@ -29,12 +32,12 @@ export class Captures {
       h("button.plain", { key: note.id, ariaPressed: note.id === capture.note.id, onclick: () => this.open(note.id) },
         h("strong", `${note.kind === "stacks" ? "Stacks" : "Memory"} of pid ${note.pid}`),
         h("span.faint", `${elapsed(note.time, 1)} in, on ${note.node}`));
-    renew(this.list, [notes, capture.note], () => [h("h2", "Kept with this run"), notes.map(entry)]);
-    renew(this.result, capture.note, () => (capture.flame ? flameOf(capture.flame) : capture.stacks.map(stacksOf)));
+    redraw(this.list, [notes, capture.note], () => [h("h2", "Kept with this run"), notes.map(entry)]);
+    redraw(this.result, capture.note, () => (capture.flame ? flameOf(capture.flame) : capture.stacks.map(stacksOf)));
   }
 
   open(capture) {
-    remember({ capture });
+    updateView({ capture });
     return this.feed.refresh();
   }
 
@@ -47,7 +50,7 @@ export class Captures {
     try {
       const capture = await post(`${this.path}/${kind}`, request);
       if (this.signal.aborted) return;
-      if (request.native) remember({ frames: "all" });
+      if (request.native) updateView({ frames: "all" });
       await this.open(capture.note.id);
       waiting.remove();
       this.card.scrollIntoView({ block: "nearest" });
@@ -56,8 +59,8 @@ export class Captures {
     }
   }
 
-  askHowToProfile(node, process) {
-    const seconds = h("input", { type: "number", value: 10, min: 1, max: 300, required: true });
+  openProfileDialog(node, process) {
+    const seconds = h("input", { type: "number", value: DEFAULT_PROFILE_SECONDS, min: 1, max: MAX_PROFILE_SECONDS, required: true });
     const leaks = h("input", { type: "checkbox", checked: true });
     const native = h("input", { type: "checkbox", disabled: true });
     const exact = h("input", { type: "checkbox", onchange: () => Object.assign(native, { disabled: !exact.checked, checked: false }) });

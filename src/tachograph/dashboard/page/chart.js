@@ -2,8 +2,12 @@
 // Plotly reads markup in text, so it is given numbers alone. Names, the cursor and the zoom are ours.
 import { h } from "dom";
 
-export const MARGIN = 62; // on each side, for an axis
+export const MARGIN_PIXELS = 62; // on each side, for an axis
 export const GRID = "rgba(128,138,152,0.18)";
+
+// How far outside the page, or a scrolling list, a chart is already drawn.
+const PAGE_LOOKAHEAD_PIXELS = 300;
+const LIST_LOOKAHEAD_PIXELS = 100;
 
 const nearby = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
@@ -11,18 +15,18 @@ const nearby = new IntersectionObserver((entries) => {
     nearby.unobserve(target);
     if (target.isConnected) Plotly.react(target, ...target.figure(), { staticPlot: true });
   }
-}, { rootMargin: "300px", scrollMargin: "100px" });
+}, { rootMargin: `${PAGE_LOOKAHEAD_PIXELS}px`, scrollMargin: `${LIST_LOOKAHEAD_PIXELS}px` });
 
 export const chart = () => h(".chart", { ariaHidden: true });
 
-/** `axis` is the shared one of time. `figure` gives the traces and the rest of the layout. */
+/** Draws a chart on the shared time `axis`. `figure` gives the traces and the rest of the layout. */
 export function plot(element, axis, height, figure) {
   element.style.height = `${height}px`;
   element.figure = () => {
     const [traces, { pad = 0, ...layout }] = figure();
     return [traces, {
-      width: axis.pixels + 2 * MARGIN, height, showlegend: false,
-      margin: { l: MARGIN, r: MARGIN, t: pad, b: pad, autoexpand: false },
+      width: axis.pixels + 2 * MARGIN_PIXELS, height, showlegend: false,
+      margin: { l: MARGIN_PIXELS, r: MARGIN_PIXELS, t: pad, b: pad, autoexpand: false },
       paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", font: { size: 10, family: "system-ui, sans-serif" },
       xaxis: { type: "linear", range: [...axis.range], tickvals: axis.ticks.map((tick) => tick.time), showticklabels: false, zeroline: false, gridcolor: GRID },
       ...layout,

@@ -3,10 +3,11 @@ import { fill, h } from "dom";
 import { prose } from "format";
 import { report } from "source";
 
-const LEAST_PAUSE_MS = 2000;
-const LONGEST_PAUSE_MS = 20000;
-const LONGEST_PRESS_MS = 1500;
-const PAUSE_PER_WAIT = 5; // the server may share its cores with the job
+const MIN_PAUSE_MS = 2000;
+const MAX_PAUSE_MS = 20000;
+const MAX_PRESS_MS = 1500;
+const HIDDEN_POLL_MS = 500; // between checks that the tab is in front again
+const PAUSE_PER_WAIT = 5; // times the last answer's delay, since the server may share its cores with the job
 
 // A button that is redrawn between press and release loses the click.
 let released = Promise.resolve();
@@ -14,7 +15,7 @@ addEventListener("pointerdown", () => {
   released = new Promise((resolve) => {
     const done = () => setTimeout(resolve);
     for (const kind of ["pointerup", "pointercancel"]) addEventListener(kind, done, { once: true });
-    setTimeout(resolve, LONGEST_PRESS_MS); // a menu keeps its release to itself
+    setTimeout(resolve, MAX_PRESS_MS); // a menu keeps its release to itself
   });
 });
 
@@ -26,7 +27,7 @@ export function problem(error, retry) {
 }
 
 export class Feed {
-  /** `show` gets each answer of `ask`, and returns whether more may come. `signal` ends it all. */
+  /** Polls with `ask`. `show` gets each answer, and returns whether more may come. `signal` ends it all. */
   constructor(signal, ask, show) {
     Object.assign(this, { signal, ask, show });
     this.status = h(".status", h(".loading", { role: "status" }, "Loading…"));
@@ -49,18 +50,18 @@ export class Feed {
       this.isLive = this.show(answer) && !report;
     } catch (error) {
       if (signal.aborted) return;
-      fill(this.status, problem(error, !report && !error.isRefusal && (() => this.refresh())));
+      fill(this.status, problem(error, !report && !error.isClientError && (() => this.refresh())));
       this.onFailure?.(error);
     }
     this.status.ariaBusy = false;
-    const again = () => signal.aborted || (document.hidden ? setTimeout(again, 500) : this.refresh());
-    const pause = Math.min(LONGEST_PAUSE_MS, Math.max(LEAST_PAUSE_MS, PAUSE_PER_WAIT * (performance.now() - began)));
+    const again = () => signal.aborted || (document.hidden ? setTimeout(again, HIDDEN_POLL_MS) : this.refresh());
+    const pause = Math.min(MAX_PAUSE_MS, Math.max(MIN_PAUSE_MS, PAUSE_PER_WAIT * (performance.now() - began)));
     if (this.isLive) setTimeout(again, pause);
   }
 }
 
-/** Redraws only for news, and keeps the focus on the control with the same `key`. */
-export function renew(element, answer, draw) {
+/** Redraws only if `answer` has changed, and keeps the focus on the control with the same `key`. */
+export function redraw(element, answer, draw) {
   const state = JSON.stringify(answer);
   if (element.state === state) return;
   const key = element.contains(document.activeElement) && document.activeElement.key;

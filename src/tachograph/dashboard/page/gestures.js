@@ -1,8 +1,11 @@
 // What the pointer and the keys do to a timeline.
 
-const LEAST_DRAG_PIXELS = 5;
-const STEPS_ACROSS = 50;
+const MIN_DRAG_PIXELS = 5;
+const STEPS_ACROSS = 50; // presses of an arrow key
+const WHEEL_PIXELS_PER_E = 200; // of scrolling, which zoom by a factor of e
+const MAX_WHEEL_EXPONENT = 0.4; // for one event, since a mouse's wheel moves in large steps
 
+export const ZOOM_FACTOR = 2;
 export const KEYS = "← → cursor · Shift+← → select, then Enter · + − zoom · 0 whole run · [ ] markers";
 
 export function listen(timeline) {
@@ -33,7 +36,7 @@ export function listen(timeline) {
     const { x, time, row, node, isOnStrip } = drag;
     const stretch = ordered(time, timeOf(event));
     element.onpointercancel();
-    if (Math.abs(event.clientX - x) < LEAST_DRAG_PIXELS) return isOnStrip && timeline.openNode(node);
+    if (Math.abs(event.clientX - x) < MIN_DRAG_PIXELS) return isOnStrip && timeline.openNode(node);
     if (timeline.canSelect && timeline.dragSelects !== event.shiftKey) timeline.select(stretch, node, row);
     else timeline.zoom(stretch);
   };
@@ -42,7 +45,7 @@ export function listen(timeline) {
   element.addEventListener("wheel", (event) => {
     if (!isOnPlot(event) || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    scale(timeline, Math.exp(Math.max(-0.4, Math.min(0.4, event.deltaY / 200))), timeOf(event));
+    scale(timeline, Math.exp(Math.max(-MAX_WHEEL_EXPONENT, Math.min(MAX_WHEEL_EXPONENT, event.deltaY / WHEEL_PIXELS_PER_E))), timeOf(event));
   }, { passive: false });
 
   timeline.plots.onkeydown = (event) => {
@@ -63,9 +66,9 @@ export function listen(timeline) {
       ArrowRight: () => move(here + axis.span / STEPS_ACROSS),
       Home: () => move(axis.range[0]),
       End: () => move(axis.range[1]),
-      "+": () => scale(timeline, 0.5, here),
-      "=": () => scale(timeline, 0.5, here),
-      "-": () => scale(timeline, 2, here),
+      "+": () => scale(timeline, 1 / ZOOM_FACTOR, here),
+      "=": () => scale(timeline, 1 / ZOOM_FACTOR, here),
+      "-": () => scale(timeline, ZOOM_FACTOR, here),
       0: () => timeline.zoom(null),
       "]": () => toMarker(at < 0 ? markers.find((marker) => marker.time >= (cursor ?? 0)) : markers[at + 1]),
       "[": () => toMarker(at < 0 ? markers.findLast((marker) => marker.time <= (cursor ?? Infinity)) : markers[at - 1]),

@@ -6,11 +6,11 @@ import { report } from "source";
 import { choice } from "widgets";
 
 const LINE_PIXELS = 4;
-const LEAST_STRIP_PIXELS = 36;
+const MIN_STRIP_PIXELS = 36;
 const GPU_COLOURS = { gpu_utilization: "#14a884", gpu_memory: "#9b6cf0" };
 const MEMORY_COLOUR = "#f08c2e";
 const MEASURES = { gpu_utilization: "Utilization", gpu_memory: "GPU memory" };
-const FAINTEST = 0.1; // so that 0% differs from unknown, which is blank
+const MIN_OPACITY = 0.1; // so that 0% differs from unknown, which is blank
 
 const isGpu = (row) => row.kind in GPU_COLOURS;
 
@@ -28,7 +28,7 @@ export class HeatMap {
   }
 
   draw({ heat_map: map, gpu_count: gpus }, shown, axis) {
-    const scale = (label, colour) => [label, " 0%", h("span.scale", { style: { background: `linear-gradient(90deg, ${translucent(colour, FAINTEST)}, ${colour})` } }), "100%"];
+    const scale = (label, colour) => [label, " 0%", h("span.scale", { style: { background: `linear-gradient(90deg, ${translucent(colour, MIN_OPACITY)}, ${colour})` } }), "100%"];
     fill(this.heading, `${counted(gpus, "GPU")} on ${counted(map.nodes.length, "node")}`, h("span.faint", "outliers first"));
     fill(this.key, gpus > 0 && h("span", scale("GPUs", GPU_COLOURS[map.measure])), h("span", scale("Host and container memory", MEMORY_COLOUR)));
     this.strips = reused(this.strips, map.nodes.map((node) => node.id), (id) => this.strip(id));
@@ -44,7 +44,7 @@ export class HeatMap {
         const time = axis.timeAt(event.clientX);
         fill(this.pointed, row && axis.has(time) && `${node.name}, ${row.label}: ${amount(row.values[nearest(map.times, time)], "percent")}`);
       };
-      plot(drawing, axis, Math.max(LEAST_STRIP_PIXELS, node.rows.length * LINE_PIXELS), () => figure(node.rows, map));
+      plot(drawing, axis, Math.max(MIN_STRIP_PIXELS, node.rows.length * LINE_PIXELS), () => figure(node.rows, map));
     }
   }
 
@@ -56,7 +56,7 @@ export class HeatMap {
 function figure(rows, { times, measure }) {
   const trace = (colour, isWanted) => ({
     type: "heatmap", x: times, z: rows.map((row) => (isWanted(row) ? row.values : times.map(() => null))),
-    zmin: 0, zmax: 100, showscale: false, colorscale: [[0, translucent(colour, FAINTEST)], [1, translucent(colour, 1)]],
+    zmin: 0, zmax: 100, showscale: false, colorscale: [[0, translucent(colour, MIN_OPACITY)], [1, translucent(colour, 1)]],
   });
   const traces = [trace(GPU_COLOURS[measure], isGpu), trace(MEMORY_COLOUR, (row) => !isGpu(row))];
   return [traces, { yaxis: { visible: false, range: [rows.length - 0.5, -0.5] } }];

@@ -1,13 +1,15 @@
 // The job's output.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { h } from "dom";
-import { empty, Feed, renew } from "feed";
+import { empty, Feed, redraw } from "feed";
 import { counted, elapsed } from "format";
 import { get, pathOf, report } from "source";
 import { chosenNode, nodePicker } from "widgets";
 
 const PAGE_LINES = 1000;
-const TYPING_MS = 200;
+const DEBOUNCE_MS = 200;
+const BOTTOM_SLACK_PIXELS = 30; // this near its end, the log follows new lines
+const MAX_TENTHS_SECONDS = 60;
 
 export function logTab(run, nodes, signal) {
   const box = h(".log", { tabIndex: 0, role: "region", ariaLabel: "Log" });
@@ -17,7 +19,7 @@ export function logTab(run, nodes, signal) {
   let typing;
 
   const move = (changes) => {
-    remember({ last: null, line: null, ...changes });
+    updateView({ last: null, line: null, ...changes });
     search.value = view.grep ?? "";
     hasMoved = true;
     feed.refresh();
@@ -31,13 +33,13 @@ export function logTab(run, nodes, signal) {
   const feed = new Feed(signal, ask, (log) => {
     const follows = hasMoved || !isBeingRead(box);
     if (follows) {
-      renew(box, [log.lines, view.grep, view.line], () => {
+      redraw(box, [log.lines, view.grep, view.line], () => {
         if (log.lines.length) return log.lines.map((line) => lineOf(line, inContext));
         return empty(view.grep ? "No line has this text" : log.is_running ? "No output yet" : "The job printed nothing");
       });
       const chosen = box.querySelector(".chosen");
       box.scrollTop = chosen ? chosen.offsetTop - box.clientHeight / 2 : box.scrollHeight;
-      renew(paging, [log.has_earlier, log.lines.length, log.lines[0], view], () => [
+      redraw(paging, [log.has_earlier, log.lines.length, log.lines[0], view], () => [
         h("span.faint", { role: "status" }, counted(log.lines.length, view.grep ? "matching line" : "line"), report && " of those in this report"),
         h("button", { key: "earlier", disabled: !log.has_earlier, onclick: () => move({ last: log.lines[0].number - 1 }) }, "Earlier"),
         h("button", { key: "later", disabled: !view.last || Boolean(view.grep), onclick: () => move({ last: number("last") + PAGE_LINES }) }, "Later"),
@@ -51,7 +53,7 @@ export function logTab(run, nodes, signal) {
     type: "search", value: view.grep ?? "", placeholder: "Search the log  ( / )", ariaLabel: "Search the log",
     oninput: () => {
       clearTimeout(typing);
-      typing = setTimeout(() => move({ grep: search.value }), TYPING_MS);
+      typing = setTimeout(() => move({ grep: search.value }), DEBOUNCE_MS);
     },
   });
   return h(".card.padded", h(".controls.lead", search, nodePicker(nodes, () => move({})), h("span.spacer"), paging), feed.status, box);
@@ -59,7 +61,7 @@ export function logTab(run, nodes, signal) {
 
 function isBeingRead(box) {
   const selection = getSelection();
-  return box.scrollTop + box.clientHeight < box.scrollHeight - 30 || (!selection.isCollapsed && box.contains(selection.anchorNode));
+  return box.scrollTop + box.clientHeight < box.scrollHeight - BOTTOM_SLACK_PIXELS || (!selection.isCollapsed && box.contains(selection.anchorNode));
 }
 
 /** What the server would answer, from the lines that a report kept. */
@@ -72,7 +74,7 @@ function lineOf(line, inContext) {
   const kind = ["missing", "stdout", "stderr"][line.stream];
   return h(`.line.${kind}.${line.number === Number(view.line) ? "chosen" : ""}`,
     h("button.plain", { title: "Show it among its neighbours", tabIndex: view.grep ? 0 : -1, onclick: () => inContext(line) }, line.number),
-    h("span.time", elapsed(line.time, line.time < 60 ? 0.1 : 1)),
+    h("span.time", elapsed(line.time, line.time < MAX_TENTHS_SECONDS ? 0.1 : 1)),
     h("span.text", highlighted(line.text, view.grep)));
 }
 

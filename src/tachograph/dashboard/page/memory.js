@@ -1,5 +1,5 @@
 // Flame graphs from the record: of the whole run, and of a stretch selected on the timeline.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { fill, h } from "dom";
 import { Feed } from "feed";
 import { elapsed } from "format";
@@ -7,6 +7,7 @@ import { get, pathOf, report } from "source";
 import { choice, chosenNode, flameOf, nodePicker } from "widgets";
 
 const MOMENTS = { peak: "At the peak", end: "At the end", growth: "Growth in the second half" };
+const TIME_PRECISION_SHARE = 1 / 50; // of a stretch, in its heading
 
 function flameFeed(signal, ask) {
   const place = h(".flame-place");
@@ -24,7 +25,7 @@ export function memoryTab(run, overview, signal) {
   });
   const labels = overview.run.cause === "running" ? { ...MOMENTS, end: "Latest" } : MOMENTS;
   const choose = (at) => {
-    remember({ at });
+    updateView({ at });
     feed.refresh();
   };
   return h(".card.padded",
@@ -35,10 +36,10 @@ export function memoryTab(run, overview, signal) {
     feed.status, place);
 }
 
-/** `node` has an id, and a name if that is worth saying. */
+/** The flame graph of what grew in a stretch. `node` has an id, and a name if that is worth saying. */
 export function growthDrawer(run, [start, end], node, signal, { onZoom, onClose }) {
   const [feed, place] = flameFeed(signal, (signal) => get(`${pathOf(run)}/growth`, { node: node.id, start, end }, signal));
-  const step = (end - start) / 50;
+  const step = (end - start) * TIME_PRECISION_SHARE;
   return h("aside.drawer", { ariaLabel: "What grew", tabIndex: -1, onkeydown: (event) => event.key === "Escape" && onClose() },
     h(".controls.lead",
       h("h2", `What grew from ${elapsed(start, step)} to ${elapsed(end, step)}`, node.name && ` on ${node.name}`),

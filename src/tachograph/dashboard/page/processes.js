@@ -1,7 +1,7 @@
 // The process table.
 import { Captures } from "captures";
 import { h } from "dom";
-import { empty, Feed, renew } from "feed";
+import { empty, Feed, redraw } from "feed";
 import { amount, elapsed, UNKNOWN } from "format";
 import { get, pathOf, report } from "source";
 import { chosenNode, nodePicker } from "widgets";
@@ -14,7 +14,7 @@ export function processesTab(run, nodes, signal) {
   const place = h(".process-table");
   const feed = new Feed(signal, (signal) => get(`${pathOf(run)}/processes`, { node: chosenNode(nodes) }, signal), (answer) => {
     const node = chosenNode(nodes);
-    renew(place, [answer, node], () => (answer.count ? table(answer, node, captures) : empty("No process was recorded")));
+    redraw(place, [answer, node], () => (answer.count ? table(answer, node, captures) : empty("No process was recorded")));
     return answer.is_running;
   });
   const picker = nodePicker(nodes, () => feed.refresh());
@@ -24,7 +24,7 @@ export function processesTab(run, nodes, signal) {
 function table({ rows, count, is_running: isRunning }, node, captures) {
   const live = isRunning ? Object.entries(LIVE_COLUMNS) : [];
   const actions = (row) => [
-    h("button", { key: `profile ${row.pid}`, onclick: () => captures.askHowToProfile(node, row) }, "Profile memory"), " ",
+    h("button", { key: `profile ${row.pid}`, onclick: () => captures.openProfileDialog(node, row) }, "Profile memory"), " ",
     h("button", { key: `stacks ${row.pid}`, onclick: () => captures.take("stacks", { node, pid: row.pid }) }, "Stacks"),
   ];
   const canAct = isRunning && !report;

@@ -7,11 +7,20 @@ import { tracesOf } from "traces";
 // Mid tones, which read on both themes.
 const [BLUE, ORANGE, GREEN, PURPLE, GREY, RED] = ["#3b82f6", "#f08c2e", "#14a884", "#9b6cf0", "#8b96a6", "#e5484d"];
 const COLOURS = { gpu_utilization: [GREEN], gpu_memory: [PURPLE, BLUE], host_memory: [ORANGE, BLUE], metric: [BLUE] };
-const CONTAINER_COLOURS = { Anonymous: BLUE, Shared: ORANGE, Cache: GREY };
+const CONTAINER_COLOURS = { "container:held/anonymous": BLUE, "container:held/shared": ORANGE, "container:held/cache": GREY };
 const PROCESS_COLOURS = [BLUE, ORANGE, GREEN, PURPLE, "#e0569b", "#17a9c9", "#c2a118", "#6d78e8", "#77ab2f", "#c9704f", "#b45fc4", "#4f9a9a"];
-const HEIGHTS = { gpu_utilization: 48, host_memory: 84, container_memory: 132, processes: 132, metric: 48 };
-const GPU_LABELS = { Utilization: "Busy", Used: "Mem", "By this job": "Job" }; // short, to share one line
+const HEIGHT_PIXELS = { gpu_utilization: 48, host_memory: 84, container_memory: 132, processes: 132, metric: 48 };
+const DEFAULT_HEIGHT_PIXELS = 64;
+const EMPTY_HEIGHT_PIXELS = 40;
 const LEGEND_LINE_PIXELS = 17;
+const LEGEND_PADDING_PIXELS = 10;
+const TICKS_BY_HEIGHT = [[100, 4], [60, 2], [0, 1]]; // a chart taller than the first has the second
+const MIN_AXIS_TOPS = { percent: 100, bytes: 1024, microseconds: 1000 }; // so that a flat 0 still has an axis
+// The cursor may be this far beyond the first or last sample, and still read it.
+const CURSOR_SLACK_PIXELS = 3;
+const MIN_CURSOR_SLACK_SECONDS = 1;
+// Short, to share one line. A GPU's total is on its axis instead.
+const gpuLabels = (gpu) => ({ [`gpu:${gpu}:utilization`]: "Busy", [`gpu:${gpu}:memory_used`]: "Mem", [`gpu:${gpu}:job_memory`]: "Job" });
 const METRIC_TITLES = {
   cgroup_memory_current: "Charged to the container",
   cgroup_memory_percent: "Share of the memory limit",
@@ -54,7 +63,7 @@ export class NodeRows {
   coloured(row) {
     const colourOf = (series, index) => {
       if (series.style === "limit") return row.kind === "container_memory" ? RED : GREY;
-      if (row.kind === "container_memory") return CONTAINER_COLOURS[series.label] ?? PURPLE;
+      if (row.kind === "container_memory") return CONTAINER_COLOURS[series.id] ?? PURPLE;
       if (row.kind !== "processes") return COLOURS[row.kind]?.[index] ?? GREY;
       if (series.pid === null) return GREY;
       if (!this.colours.has(series.id)) this.colours.set(series.id, PROCESS_COLOURS[this.colours.size % PROCESS_COLOURS.length]);
@@ -64,12 +73,12 @@ export class NodeRows {
     return { ...row, series: row.series.map((series, index) => ({ ...series, colour: colourOf(series, index), isShaded: isShaded(index) })) };
   }
 
-  /** With no `time`, the highest values in view. */
+  /** Shows the values at `time` in the legends; or with none, the highest values in view. */
   read(time, axis) {
     const { times, gaps } = this.node;
     const within = [...times.keys()].filter((at) => axis.has(times[at]));
     const at = nearest(times, time);
-    const slack = Math.max(1, (3 * (axis.range[1] - axis.range[0])) / axis.pixels);
+    const slack = Math.max(MIN_CURSOR_SLACK_SECONDS, (CURSOR_SLACK_PIXELS * (axis.range[1] - axis.range[0])) / axis.pixels);
     const isSampled = time >= times[0] - slack && time <= times.at(-1) + slack && !gaps.some((gap) => gap.start < time && time < gap.end);
     for (const row of this.rows.values()) row.read(time === null ? within : isSampled ? [at] : []);
   }
@@ -84,10 +93,10 @@ class Row {
   }
 
   draw(rows, times, axis) {
-    const [{ kind, gpu, detail, title: name }] = rows;
-    const title = gpu === null ? METRIC_TITLES[name] ?? name : `GPU ${gpu}`;
+    const [{ id, kind, gpu, detail, gpu_name: model, title: name }] = rows;
+    const title = gpu === null ? METRIC_TITLES[id] ?? name : `GPU ${gpu}`;
     const entry = (series, row) => {
-      const label = gpu === null ? series.label : GPU_LABELS[series.label];
+      const label = gpu === null ? series.label : gpuLabels(gpu)[series.id];
       const value = h("span.value");
       const swatch = h(`span.swatch.${series.style}`, { style: { color: series.colour } });
       const text = kind === "metric" ? h("code.name", label) : h("span.name", { title: gpu === null ? label : `${row.title}: ${series.label}` }, label);
@@ -95,12 +104,11 @@ class Row {
     };
     const isStacked = rows[0].series.some((series) => series.style === "stack");
     this.entries = rows.flatMap((row) => (isStacked ? row.series.toReversed() : row.series).map((series) => entry(series, row))).filter((each) => each.element);
-    const model = detail?.split(", ")[0];
     Object.assign(this.element, { className: `row ${kind}`, ariaLabel: title });
     fill(this.side, h("h3", { title: detail ?? title }, title, model && h("span.faint", model)), h(".entries", this.entries.map((each) => each.element)));
     this.note.textContent = this.entries.length ? "" : "Not recorded in this stretch";
     const lines = gpu === null ? this.entries.length : 1;
-    const height = Math.max(lines ? HEIGHTS[kind] ?? 64 : 40, (lines + 1) * LEGEND_LINE_PIXELS + 10);
+    const height = Math.max(lines ? HEIGHT_PIXELS[kind] ?? DEFAULT_HEIGHT_PIXELS : EMPTY_HEIGHT_PIXELS, (lines + 1) * LEGEND_LINE_PIXELS + LEGEND_PADDING_PIXELS);
     plot(this.chart, axis, height, () => figure(rows, times, height));
   }
 
@@ -118,13 +126,14 @@ class Row {
 
 function figure(rows, times, height) {
   const layout = { pad: 7 };
+  const [, maxTicks] = TICKS_BY_HEIGHT.find(([pixels]) => height > pixels);
   const all = rows.flatMap((row, index) => {
     const series = row.series.filter((each) => row.kind !== "gpu_memory" || each.style !== "limit");
     const { traces, highest } = tracesOf(series, times, index ? "y2" : "y");
     const total = row.series.find((each) => each.style === "limit")?.values.findLast(Boolean) ?? 0;
-    const top = Math.max(highest, total, { percent: 100, bytes: 1024, microseconds: 1000 }[row.unit] ?? 1);
+    const top = Math.max(highest, total, MIN_AXIS_TOPS[row.unit] ?? 1);
     layout[index ? "yaxis2" : "yaxis"] = {
-      type: "linear", range: [-0.02 * top, 1.03 * top], ...valueTicks(top, row.unit, height > 100 ? 4 : height > 60 ? 2 : 1),
+      type: "linear", range: [-0.02 * top, 1.03 * top], ...valueTicks(top, row.unit, maxTicks),
       visible: series.length > 0, zeroline: false, gridcolor: GRID, showgrid: !index, ticklabelstandoff: 5, ticklabeloverflow: "allow",
       ...(index && { overlaying: "y", side: "right" }),
       ...(index && total && { tickvals: [0, total], ticktext: ["0", amount(total, "bytes")] }),

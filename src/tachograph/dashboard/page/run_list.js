@@ -1,18 +1,18 @@
 // The list of runs, with search and sort.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { h } from "dom";
-import { empty, Feed, renew } from "feed";
+import { empty, Feed, redraw } from "feed";
 import { counted, date, elapsed, UNKNOWN } from "format";
 import { get } from "source";
-import { commandLine, peakMeter, stateBadge, stateOf } from "widgets";
+import { commandLine, peakMeter, stateBadge, stateLabel } from "widgets";
 
-const ROWS_AT_FIRST = 200;
+const INITIAL_ROWS = 200;
 const linkTo = (run) => `#${new URLSearchParams({ run: run.id })}`;
 const causeOf = (run) => (["ok", "running"].includes(run.cause) ? "" : run.cause);
 
 const COLUMNS = {
   name: ["Run", (run) => run.name, (run) => [h("a", { href: linkTo(run), key: run.id }, run.name), h("code.command", commandLine(run.command))]],
-  state: ["State", stateOf, stateBadge],
+  state: ["State", stateLabel, stateBadge],
   cause: ["Cause", causeOf, (run) => (causeOf(run) ? [h("code", run.cause), run.exit_code !== null && h("span.faint", ` exit ${run.exit_code}`)] : h("span.faint", UNKNOWN))],
   started: ["Started", (run) => run.started_at, (run) => date(run.started_at)],
   duration: ["Duration", (run) => run.duration, (run) => elapsed(run.duration)],
@@ -26,10 +26,10 @@ export function runList(signal) {
   const count = h("span.faint", { role: "status" });
   const skipped = h(".faint.skipped");
   let all = null;
-  let most = ROWS_AT_FIRST;
+  let maxRows = INITIAL_ROWS;
 
   const change = (changes) => {
-    remember(changes);
+    updateView(changes);
     if (all) draw();
   };
   const draw = () => {
@@ -39,18 +39,18 @@ export function runList(signal) {
     const heading = (name) =>
       h("th", { ariaSort: name === column ? (isDescending ? "descending" : "ascending") : undefined },
         h("button.plain", { key: name, onclick: () => change({ sort: name === column && !isDescending ? `-${name}` : name }) }, COLUMNS[name][0]));
-    renew(list, [runs, view.sort, most, all.length], () => {
+    redraw(list, [runs, view.sort, maxRows, all.length], () => {
       if (!all.length) return empty("No runs yet", "Start one with `tacho run -- python train.py`, or try `tacho demo`. It will appear here.");
       if (!runs.length) return empty("No run matches", "The search covers names, ids, states, causes, targets, nodes and commands.");
       return [
-        h("table", h("thead", h("tr", Object.keys(COLUMNS).map(heading))), h("tbody", runs.slice(0, most).map(row))),
-        runs.length > most && h("button.more", { onclick: () => { most *= 2; draw(); } }, "Show more"),
+        h("table", h("thead", h("tr", Object.keys(COLUMNS).map(heading))), h("tbody", runs.slice(0, maxRows).map(row))),
+        runs.length > maxRows && h("button.more", { onclick: () => { maxRows *= 2; draw(); } }, "Show more"),
       ];
     });
   };
   const feed = new Feed(signal, (signal) => get("", {}, signal), (answer) => {
     all = answer.runs;
-    renew(skipped, answer.skipped, (reasons) => reasons.map((reason) => h("p", `Skipped a run: ${reason}`)));
+    redraw(skipped, answer.skipped, (reasons) => reasons.map((reason) => h("p", `Skipped a run: ${reason}`)));
     draw();
     return true;
   });
@@ -64,7 +64,7 @@ export function runList(signal) {
 function matching(runs, search) {
   const words = search.toLowerCase().split(/\s+/);
   return runs.filter((run) => {
-    const text = [run.id, run.name, stateOf(run), run.cause, run.target, ...run.nodes, ...run.command].join(" ").toLowerCase();
+    const text = [run.id, run.name, stateLabel(run), run.cause, run.target, ...run.nodes, ...run.command].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   });
 }

@@ -1,7 +1,7 @@
 // One run: the verdict, and then its views.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { fill, h } from "dom";
-import { Feed, renew } from "feed";
+import { Feed, redraw } from "feed";
 import { date } from "format";
 import { logTab } from "log";
 import { memoryTab } from "memory";
@@ -11,7 +11,7 @@ import { Timeline } from "timeline";
 import { verdictCard } from "verdict";
 import { choice, commandLine, stateBadge } from "widgets";
 
-const FEW_NODES = 4;
+const MAX_QUICK_VERDICT_NODES = 4;
 
 export function runPage(id, signal) {
   const title = h(".title");
@@ -19,7 +19,7 @@ export function runPage(id, signal) {
   const tabs = h("nav.tabs");
   const body = h(".tab");
   let overview, explained, timeline;
-  let leaving = new AbortController();
+  let controller = new AbortController();
 
   const views = {
     timeline: ["Timeline", (signal) => (timeline = new Timeline(id, signal, () => Boolean(explained))).element],
@@ -29,28 +29,28 @@ export function runPage(id, signal) {
   };
   if (report && !report.has_logs) delete views.log;
   const open = (name) => {
-    leaving.abort();
-    leaving = new AbortController();
+    controller.abort();
+    controller = new AbortController();
     timeline = null;
-    fill(body, views[name][1](AbortSignal.any([signal, leaving.signal])));
+    fill(body, views[name][1](AbortSignal.any([signal, controller.signal])));
   };
   const showTabs = () => {
     const first = Object.hasOwn(views, view.tab) ? view.tab : "timeline";
     const labels = Object.fromEntries(Object.entries(views).map(([name, [label]]) => [name, label]));
     fill(tabs, choice("Views", labels, first, (tab) => {
-      remember({ tab: tab !== "timeline" && tab }, { step: true });
+      updateView({ tab: tab !== "timeline" && tab }, { step: true });
       open(tab);
     }));
     open(first);
   };
   // The verdict is asked for less often, and must not go on saying that an ended run runs.
   const isOutdated = () => explained?.verdict.cause === "running" && overview.run.cause !== "running";
-  const showVerdict = () => overview && renew(card, [overview, explained], () => verdictCard(overview, !isOutdated() && explained));
+  const showVerdict = () => overview && redraw(card, [overview, explained], () => verdictCard(overview, !isOutdated() && explained));
 
   const about = new Feed(signal, (signal) => get(pathOf(id), {}, signal), (answer) => {
     overview = answer;
     document.title = `${answer.run.name} · Tachograph`;
-    renew(title, { ...answer.run, duration: null, peak: null }, heading);
+    redraw(title, { ...answer.run, duration: null, peak: null }, heading);
     if (!tabs.firstChild && answer.nodes.length) showTabs();
     if (isOutdated()) verdict.refresh();
     showVerdict();
@@ -61,15 +61,15 @@ export function runPage(id, signal) {
   const askVerdict = async (signal) => {
     await about.first;
     // Of a large run it takes long, and would hold up the rows.
-    if (overview?.nodes.length > FEW_NODES) await timeline?.feed.first;
+    if (overview?.nodes.length > MAX_QUICK_VERDICT_NODES) await timeline?.feed.first;
     return get(`${pathOf(id)}/verdict`, {}, signal);
   };
   const verdict = new Feed(signal, askVerdict, (answer) => {
     const kinds = (each) => String(each?.verdict.findings.map((finding) => finding.kind) ?? []);
-    const hasNews = kinds(answer) !== kinds(explained);
+    const hasChanged = kinds(answer) !== kinds(explained);
     explained = answer;
     showVerdict();
-    if (hasNews) timeline?.feed.refresh();
+    if (hasChanged) timeline?.feed.refresh();
     return answer.verdict.cause === "running" || answer.verdict.node === null;
   });
   verdict.onFailure = (error) => (verdict.isLive = !report && !error.isMissing);

@@ -1,4 +1,4 @@
-// Where answers come from: the server, or in a report those that were kept.
+// Where answers come from: the server, or in a report those that it embeds.
 
 export let report = null;
 
@@ -10,9 +10,9 @@ export function useReport(given) {
   report = given;
 }
 
-/** `path` is below /page/runs. Throws an Error whose message is for the user. */
+/** The answer at `path`, below /page/runs. Throws an Error whose message is for the user. */
 export async function get(path, parameters = {}, signal = undefined) {
-  if (report) return kept(path, parameters);
+  if (report) return embedded(path, parameters);
   const query = Object.entries(parameters).flatMap(([name, values]) =>
     [values].flat().filter((value) => value !== undefined && value !== null).map((value) => [name, value]));
   return request(`${path}?${new URLSearchParams(query)}`, { signal });
@@ -46,13 +46,13 @@ async function request(path, options) {
   if (response.ok) return response.json();
   const detail = response.headers.get("content-type") === "application/json" ? (await response.json()).detail : await response.text();
   const message = Array.isArray(detail) ? detail.map((fault) => `${fault.loc.at(-1)}: ${fault.msg}`).join("; ") : detail;
-  throw Object.assign(new Error(message), { isRefusal: response.status < 500, isMissing: response.status === 404 });
+  throw Object.assign(new Error(message), { isClientError: response.status < 500, isMissing: response.status === 404 });
 }
 
-function kept(path, parameters) {
-  const found = report.kept.find((each) =>
+function embedded(path, parameters) {
+  const found = report.embedded.find((each) =>
     pathOf(report.run) + each.path === path &&
     Object.entries(each.parameters).every(([name, value]) => parameters[name] === value));
-  if (!found || found.refusal) throw new Error(found?.refusal ?? "This is not in the report. `tacho ui` shows all of a run.");
-  return found.answer;
+  if (!found || found.error) throw new Error(found?.error ?? "This is not in the report. `tacho ui` shows all of a run.");
+  return found.body;
 }

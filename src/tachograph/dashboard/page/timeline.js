@@ -1,10 +1,10 @@
 // Every node's rows on one axis, with one cursor, one zoom and one selection.
-import { remember, stretchAt, view } from "address";
-import { arrange, MARGIN, reused } from "chart";
+import { stretchAt, updateView, view } from "address";
+import { arrange, MARGIN_PIXELS, reused } from "chart";
 import { fill, h } from "dom";
 import { empty, Feed } from "feed";
 import { date } from "format";
-import { KEYS, listen, scale } from "gestures";
+import { KEYS, listen, scale, ZOOM_FACTOR } from "gestures";
 import { HeatMap } from "heat_map";
 import { growthDrawer } from "memory";
 import { NodeRows } from "rows";
@@ -12,8 +12,10 @@ import { Axis, labelOf, Ruler } from "ruler";
 import { get, loadPlotly, pathOf, report } from "source";
 import { choice } from "widgets";
 
-const SHORTEST_SECONDS = 0.1;
-const SETTLING_MS = 150;
+const MIN_SPAN_SECONDS = 0.1;
+const MIN_QUERY_PIXELS = 200;
+const MAX_QUERY_PIXELS = 4000;
+const DEBOUNCE_MS = 150;
 
 const rounded = (stretch) => stretch?.map((time) => Number(time.toFixed(3)));
 
@@ -23,7 +25,7 @@ export class Timeline {
     Object.assign(this, { run, signal, cursor: null, nodes: new Map(), canSelect: !report });
     const ask = async (signal) => {
       const [start, end] = stretchAt("zoom") ?? [];
-      const pixels = Math.min(4000, Math.max(200, this.area.clientWidth));
+      const pixels = Math.min(MAX_QUERY_PIXELS, Math.max(MIN_QUERY_PIXELS, this.area.clientWidth));
       const node = view.rows || undefined;
       const wanted = { start, end, pixels, node, measure: view.heat, findings: hasVerdict() };
       const [data] = await Promise.all([get(`${pathOf(run)}/timeline`, wanted, signal), loadPlotly()]);
@@ -39,7 +41,7 @@ export class Timeline {
     this.ruler = new Ruler((marker) => this.point(marker && marker.end === null ? marker.time : null, marker), (marker) => this.choose(marker));
     this.heat = new HeatMap(view.heat ?? "gpu_utilization", (heat) => this.change({ heat }), (id) => this.openNode(id));
     this.when = h(".when");
-    this.told = h("span.told-of", { role: "status" });
+    this.markerInfo = h("span.marker-info", { role: "status" });
     this.line = h(".cursor", { hidden: true });
     this.selection = h(".selection", { hidden: true });
     this.area = h(".over", this.selection, this.line);
@@ -48,7 +50,7 @@ export class Timeline {
     this.drawer = h("");
     this.element = h(".timeline",
       h(".card", h(".head", this.toolbar(), h(".axis", this.when, this.ruler.element), this.feed.status), this.plots), this.drawer);
-    this.element.style.setProperty("--margin", `${MARGIN}px`);
+    this.element.style.setProperty("--margin", `${MARGIN_PIXELS}px`);
     listen(this);
     this.plots.onfocus = this.plots.onblur = () => this.point(this.cursor);
     new ResizeObserver(() => {
@@ -61,9 +63,9 @@ export class Timeline {
     this.whole = h("button", { onclick: () => this.zoom(null) }, "Whole run");
     const modes = { zoom: "Drag to zoom", grew: "Drag to see what grew" };
     return h(".controls",
-      this.canSelect && choice("What a drag does; Shift swaps them", modes, view.drag === "grew" ? "grew" : "zoom", (drag) => remember({ drag: drag === "grew" && drag })),
-      h("span.choice", step("−", "Zoom out", 2), step("+", "Zoom in", 0.5), this.whole),
-      this.told);
+      this.canSelect && choice("What a drag does; Shift swaps them", modes, view.drag === "grew" ? "grew" : "zoom", (drag) => updateView({ drag: drag === "grew" && drag })),
+      h("span.choice", step("−", "Zoom out", ZOOM_FACTOR), step("+", "Zoom in", 1 / ZOOM_FACTOR), this.whole),
+      this.markerInfo);
   }
 
   get dragSelects() {
@@ -72,7 +74,7 @@ export class Timeline {
 
   draw() {
     const { data } = this;
-    this.axis = new Axis(stretchAt("zoom") ?? [0, Math.max(data.duration, SHORTEST_SECONDS)], this.area);
+    this.axis = new Axis(stretchAt("zoom") ?? [0, Math.max(data.duration, MIN_SPAN_SECONDS)], this.area);
     this.whole.disabled = !stretchAt("zoom");
     // A report holds the rows of a few nodes, and shows one at a time beside a heat map.
     const asked = data.nodes.find((node) => node.id === view.rows);
@@ -89,23 +91,23 @@ export class Timeline {
     this.point(this.cursor !== null && this.axis.has(this.cursor) ? this.cursor : null, this.marker);
   }
 
-  /** Draws at once with the points at hand, and asks for the right ones when the hand has settled. */
+  /** Draws at once with the points at hand, and asks for the right ones once the changes pause. */
   change(changes) {
-    remember(changes);
+    updateView(changes);
     if (this.data) this.draw();
-    clearTimeout(this.settling);
-    if (!report) this.settling = setTimeout(() => this.feed.refresh(), SETTLING_MS);
+    clearTimeout(this.debounce);
+    if (!report) this.debounce = setTimeout(() => this.feed.refresh(), DEBOUNCE_MS);
   }
 
   zoom(stretch) {
     const duration = this.data?.duration ?? 0;
-    const span = stretch ? Math.max(SHORTEST_SECONDS, stretch[1] - stretch[0]) : duration;
+    const span = stretch ? Math.max(MIN_SPAN_SECONDS, stretch[1] - stretch[0]) : duration;
     const start = stretch && Math.max(0, Math.min(stretch[0], duration - span));
     this.change({ zoom: span < duration && rounded([start, start + span]) });
   }
 
   openNode(id) {
-    if (report && !this.data.nodes.some((node) => node.id === id)) fill(this.told, "This report has the rows of the first few nodes only.");
+    if (report && !this.data.nodes.some((node) => node.id === id)) fill(this.markerInfo, "This report has the rows of the first few nodes only.");
     else this.change({ rows: id, node: id });
   }
 
@@ -115,14 +117,14 @@ export class Timeline {
     Object.assign(this, { cursor: time, marker });
     this.line.hidden = time === null;
     if (time !== null) Object.assign(this.line.style, axis.at(time));
-    fill(this.when, time === null ? h("span.faint", "Highest in view") : [h("strong", axis.tell(time)), h("span.faint", date(data.started_at + time, "medium"))]);
+    fill(this.when, time === null ? h("span.faint", "Highest in view") : [h("strong", axis.format(time)), h("span.faint", date(data.started_at + time, "medium"))]);
     const where = marker && this.nameOf(marker.node);
     const hint = this.plots.matches(":focus-visible") && h("span.faint", KEYS);
-    fill(this.told, marker ? [h("strong", labelOf(marker)), ` at ${axis.tell(marker.time)}`, where && ` on ${where}`, marker.text !== marker.label && `: ${marker.text}`] : hint);
+    fill(this.markerInfo, marker ? [h("strong", labelOf(marker)), ` at ${axis.format(marker.time)}`, where && ` on ${where}`, marker.kind !== "mark" && `: ${marker.text}`] : hint);
     for (const rows of this.nodes.values()) rows.read(time, axis);
   }
 
-  /** Only where there are several. */
+  /** A node's name, if the run has several. */
   nameOf(id) {
     const nodes = this.data.heat_map?.nodes ?? this.data.nodes;
     return nodes.length > 1 && nodes.find((node) => node.id === id)?.name;
@@ -133,7 +135,7 @@ export class Timeline {
     else if (this.data.heat_map) this.openNode(marker.node);
   }
 
-  /** A stretch that is being dragged out; or with none, the selected one. */
+  /** Shades a stretch that is being dragged out; or with none, the selected one. */
   shade(dragged) {
     this.dragged = dragged;
     const stretch = dragged ?? stretchAt("grew");
@@ -141,9 +143,9 @@ export class Timeline {
     if (stretch) Object.assign(this.selection.style, this.axis.across(...stretch));
   }
 
-  /** `row` is kept in sight above the flame graph. */
+  /** Opens the flame graph of what grew in a stretch, and keeps `row` in sight above it. */
   select(stretch, node = view.node, row = null) {
-    remember({ grew: rounded(stretch), node: this.nameOf(node) && node });
+    updateView({ grew: rounded(stretch), node: this.nameOf(node) && node });
     this.shade();
     this.showGrowth();
     if (!stretch) return;

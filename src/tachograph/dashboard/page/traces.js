@@ -1,18 +1,18 @@
 // A row's series as plotly traces. An unknown value breaks a line, and is never drawn as 0.
 import { translucent } from "chart";
 
-const THINNEST_EDGED = 0.005; // of the stack; a line would make a thinner layer look larger than it is
+const MIN_OUTLINED_SHARE = 0.005; // of the stack; a line would make a thinner layer look larger than it is
 
 const isKnown = (value) => value !== null && value !== undefined;
 
-/** Also gives the highest value drawn. */
+/** The series' traces, and the highest value that they draw. */
 export function tracesOf(series, times, yaxis) {
   const layers = series.filter((each) => each.style === "stack");
   let floor = times.map((_, at) => (layers.some((layer) => isKnown(layer.values[at])) ? 0 : null));
   const traces = [];
   for (const { values, colour } of layers) {
     const top = floor.map((base, at) => (base === null ? null : base + (values[at] ?? 0)));
-    const edge = top.map((value, at) => (values[at] > THINNEST_EDGED * value ? value : null));
+    const edge = top.map((value, at) => (values[at] > MIN_OUTLINED_SHARE * value ? value : null));
     traces.push(area(times, floor, top, translucent(colour, 0.55)), line(times, edge, colour, 1));
     floor = top;
   }
@@ -31,7 +31,7 @@ export function tracesOf(series, times, yaxis) {
 
 const line = (x, y, color, width, dash = "solid") => ({ x, y, mode: "lines", line: { color, width, dash } });
 
-/** For samples with a gap on both sides, which make neither a line nor an area. */
+/** Dots for samples with a gap on both sides, which make neither a line nor an area. */
 function dots(x, y, color) {
   const lone = [...y.keys()].filter((at) => isKnown(y[at]) && !isKnown(y[at - 1]) && !isKnown(y[at + 1]));
   return lone.length ? [{ x: lone.map((at) => x[at]), y: lone.map((at) => y[at]), mode: "markers", marker: { color, size: 4 } }] : [];

@@ -1,15 +1,15 @@
 // Why the run ended as it did.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { h, size } from "dom";
 import { prose } from "format";
-import { peakMeter, toneOf } from "widgets";
+import { peakMeter, stateOf } from "widgets";
 
 // Folded away from a long list of facts, so that the timeline starts on the first screen.
 const SUPPORTING = ["job", "pinned", "grower", "callers", "heap", "source"];
-const MOST_FACTS = 4;
+const MAX_UNFOLDED_FACTS = 4;
 
 export function verdictCard({ run, summary }, explained) {
-  const selector = `.card.verdict.${toneOf(run)}`;
+  const selector = `.card.verdict.${stateOf(run)}`;
   if (!explained) return h(selector, h(".story", h("h2", prose(summary)), h("p.faint", "Reading the evidence…")));
   const { verdict, sections } = explained;
   const [cause, ...findings] = sections;
@@ -27,7 +27,7 @@ export function verdictCard({ run, summary }, explained) {
   const unfold = (isOpen) => {
     card.classList.toggle("folded", !isOpen);
     Object.assign(toggle, { ariaExpanded: isOpen, textContent: isOpen ? "Less evidence" : "All the evidence" });
-    remember({ evidence: isOpen && "all" });
+    updateView({ evidence: isOpen && "all" });
   };
   const toggle = h("button", { key: "evidence", hidden: !card.querySelector(".supporting"), onclick: () => unfold(!view.evidence) });
   unfold(Boolean(view.evidence));
@@ -39,7 +39,7 @@ function facts(given) {
   // An indented line is a line of source.
   const paragraph = (text) => h("p", text.startsWith("  ") ? h("code.source", text.trim()) : prose(text));
   const entries = Object.entries(given);
-  const weight = (label) => (label === "next" ? "next" : entries.length > MOST_FACTS && SUPPORTING.includes(label) ? "supporting" : "");
+  const weight = (label) => (label === "next" ? "next" : entries.length > MAX_UNFOLDED_FACTS && SUPPORTING.includes(label) ? "supporting" : "");
   return h("dl.facts", entries.map(([label, text]) =>
     h(`.${weight(label)}`, h("dt", label === "gpu" ? "GPU" : label), h("dd", text.split("\n").map(paragraph)))));
 }

@@ -1,20 +1,27 @@
 // Small parts that several views share.
-import { remember, view } from "address";
+import { updateView, view } from "address";
 import { h, size } from "dom";
 import { Flame } from "flame";
 import { UNKNOWN } from "format";
 
-const STATES = { running: "Running", ok: "Finished", stopped: "Stopped", lost: "Lost" };
+const FULL_SHARE = 0.9; // of the limit, past which a meter turns red
+
+// Each key is also a class in app.css.
+const STATE_LABELS = {
+  "out-of-reach": "Out of reach", "finished-after-a-kill": "Finished after a kill", queued: "Queued", starting: "Starting",
+  running: "Running", finished: "Finished", stopped: "Stopped", lost: "Lost", failed: "Failed",
+};
+const STATES_BY_CAUSE = { running: "running", ok: "finished", stopped: "stopped", lost: "lost" };
 
 export function stateOf(run) {
-  if (run.out_of_reach) return "Out of reach";
-  if (run.hides_a_kill) return "Finished after a kill";
-  if (run.queued) return "Queued";
-  return run.cause === "running" && !run.nodes.length ? "Starting" : STATES[run.cause] ?? "Failed";
+  if (run.out_of_reach) return "out-of-reach";
+  if (run.hides_a_kill) return "finished-after-a-kill";
+  if (run.queued) return "queued";
+  return run.cause === "running" && !run.nodes.length ? "starting" : STATES_BY_CAUSE[run.cause] ?? "failed";
 }
 
-export const toneOf = (run) => stateOf(run).toLowerCase().replaceAll(" ", "-");
-export const stateBadge = (run) => h(`span.badge.${toneOf(run)}`, stateOf(run));
+export const stateLabel = (run) => STATE_LABELS[stateOf(run)];
+export const stateBadge = (run) => h(`span.badge.${stateOf(run)}`, stateLabel(run));
 
 export const commandLine = (words) =>
   words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
@@ -24,7 +31,7 @@ export function peakMeter({ memory, memory_limit: limit }) {
   const share = limit ? Math.min(1, memory / limit) : 0;
   return h("span.meter",
     h("span", size(memory), h("span.faint", limit ? ` of ${size(limit)}` : ", no limit seen")),
-    limit && h("span.track", h(`span.${share > 0.9 ? "full" : ""}`, { style: { width: `${100 * share}%` } })));
+    limit && h("span.track", h(`span.${share > FULL_SHARE ? "full" : ""}`, { style: { width: `${100 * share}%` } })));
 }
 
 /** Buttons of which one is pressed. `options` maps each value to its label. */
@@ -45,7 +52,7 @@ export const chosenNode = (nodes) => (nodes.find((node) => node.id === view.node
 export function nodePicker(nodes, onChoose) {
   const isShared = (node) => nodes.some((other) => other !== node && other.name === node.name);
   const onchange = (event) => {
-    remember({ node: event.target.value });
+    updateView({ node: event.target.value });
     onChoose();
   };
   const options = nodes.map((node) =>
@@ -56,5 +63,5 @@ export function nodePicker(nodes, onChoose) {
 export function flameOf(data) {
   if (!data.stacks.length) return h(".empty", h("strong", "No line to show"), h("p", data.summary), data.remarks.map((remark) => h("p", remark)));
   const options = { find: view.find, own: view.frames !== "all", table: view.table };
-  return new Flame(data, options, ({ find, own, table }) => remember({ find, table, frames: !own && "all" })).element;
+  return new Flame(data, options, ({ find, own, table }) => updateView({ find, table, frames: !own && "all" })).element;
 }

@@ -1,4 +1,4 @@
-"""From YAML text to a tree in which every value is still as it was typed, and knows its line."""
+"""Parses YAML into a tree in which every value is still as it was typed, and knows its line."""
 
 from __future__ import annotations
 
@@ -7,26 +7,40 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ruamel.yaml import events
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner
 
-from tachograph.job.file_syntax import ValidationError, events_in
+from tachograph.common.units import MIB, format_size
 
-_MOST_DEPTH = 16
-_MOST_VALUES = 10_000
-_MOST_CHARACTERS = 1024 * 1024
+# A few lines of aliases can stand for gigabytes, so these limits apply with aliases written out.
+_MAX_DEPTH = 16
+_MAX_VALUES = 10_000
+_MAX_CHARACTERS = MIB
 
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
 _COLON = re.compile(r"\s*:")
 
 
+class ValidationError(Exception):
+    """A mistake in a job file, with the number of its line."""
+
+    def __init__(self, line: int, text: str) -> None:
+        super().__init__(text)
+        self.line = line
+
+
 @dataclass
 class YamlNode:
+    """A scalar, a list or a mapping: exactly one of `text`, `items` and `entries` is set."""
+
     line: int
     text: str | None = None  # of a scalar
     items: list[YamlNode] | None = None
     entries: dict[str, tuple[int, YamlNode]] | None = None  # each with its key's line
-    is_plain: bool = False
-    span: tuple[int, int] = (0, 0)
+    is_plain: bool = False  # a scalar with no quotes and no tag
+    span: tuple[int, int] = (0, 0)  # offsets in the text
     # With aliases written out:
     depth: int = 0
     values: int = 1
@@ -38,13 +52,13 @@ class YamlNode:
 
 
 def parse(text: str) -> YamlNode | None:
-    """None where there is nothing but comments."""
-    return _Composer(text, events_in(text)).document()
+    """The tree of the text's one document, or None if there is nothing but comments."""
+    return _Composer(text, _parser_events(text)).document()
 
 
 @dataclass
 class _Composer:
-    """Stops at a limit without parsing the rest, which the library's own cannot."""
+    """Builds the tree from the parser's events. Unlike the library's, it stops once a limit is passed."""
 
     source: str
     stream: Iterator[Any]
@@ -102,14 +116,15 @@ class _Composer:
 
 
 def _check_limits(node: YamlNode, level: int, line: int) -> None:
-    if level + node.depth > _MOST_DEPTH:
+    if level + node.depth > _MAX_DEPTH:
         raise ValidationError(
-            line, f"values or aliases nest more than {_MOST_DEPTH} deep: write them out flat"
+            line, f"values or aliases nest more than {_MAX_DEPTH} deep: write them out flat"
         )
-    if node.values > _MOST_VALUES or node.characters > _MOST_CHARACTERS:
+    if node.values > _MAX_VALUES or node.characters > _MAX_CHARACTERS:
         raise ValidationError(
             line,
-            f"with aliases written out, the file holds more than {_MOST_VALUES:,} values or 1 MiB: "
+            f"with aliases written out, the file holds more than {_MAX_VALUES:,} values "
+            f"or {format_size(_MAX_CHARACTERS)}: "
             "keep data in a file of its own, which the job reads",
         )
 
@@ -138,6 +153,7 @@ def _scalar(event: Any, line: int, span: tuple[int, int], source: str) -> YamlNo
 
 
 def _entries(keys: list[YamlNode], values: list[YamlNode], source: str) -> dict[str, tuple[int, YamlNode]]:
+    """A mapping's entries, with those of `<<` merged in."""
     own: dict[str, tuple[int, YamlNode]] = {}
     for key, value in zip(keys, values):
         if key.text is None:
@@ -168,3 +184,70 @@ def _entries(keys: list[YamlNode], values: list[YamlNode], source: str) -> dict[
                 raise ValidationError(line, "<< merges mappings: give it the alias of one, or a list of them")
             own = base.entries | own
     return own
+
+
+def _parser_events(text: str) -> Iterator[Any]:
+    """The YAML parser's events. Its errors are raised as `ValidationError`."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _TabScanner
+    try:
+        yield from yaml.parse(text)
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ValidationError(
+            line, f"there is a control character, U+{error.character:04X}: take it out"
+        ) from None
+    except MarkedYAMLError as error:
+        raise _syntax_error(error, text) from None
+    except (AssertionError, ValueError, OverflowError) as error:  # an unknown %YAML, or a \U past Unicode
+        raise ValidationError(
+            1, f"this is not YAML 1.2 ({error}): check its directives and escapes"
+        ) from None
+
+
+class _TabScanner(Scanner):
+    """A scanner that allows a tab anywhere but in indentation, as YAML does.
+
+    The library's allows none outside quotes and brackets.
+    """
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.reader.peek() == "\t":
+            text, at = self.reader.buffer, self.reader.pointer
+            blank = re.compile(r"[ \t]+([#\n\0]?)").match(text, at)
+            assert blank
+            if not blank[1] and not text[at - self.reader.column : at].strip(" "):
+                return
+            self.reader.forward(blank.start(1) - at)
+            super().scan_to_next_token()
+
+
+def _syntax_error(error: MarkedYAMLError, text: str) -> ValidationError:
+    """The parser's error with its likely fix. The library tells its errors apart only by their text."""
+    mark, problem, context = error.problem_mark, error.problem or "", error.context or ""
+    typed = text[text.rfind("\n", 0, mark.index) + 1 :].partition("\n")[0]
+    line = mark.line + 1
+    if "escape" in problem:
+        fix = "a backslash is special between double quotes, so use single ones"
+    elif typed.startswith("```"):
+        problem, fix = "this is Markdown's fence", "take out the lines with ```"
+    elif odd := re.search(r"^.*?(?:^ *|:)\xa0", text[: mark.index + 1], re.MULTILINE):
+        line = text.count("\n", 0, odd.start()) + 1
+        problem, fix = "there is a no-break space", "use ordinary spaces"
+    elif "\t" in typed:
+        problem, fix = "there is a tab", "use spaces"
+    elif "quoted scalar" in context:
+        line, fix = error.context_mark.line + 1, "close the quote that opens here"
+    elif "flow" in context:
+        line = line if "node" in context else error.context_mark.line + 1
+        fix = "close the bracket, put commas between items, and quote any that holds one of [ ] { } , : #"
+    elif "simple key" in context:
+        line, fix = error.context_mark.line + 1, "write `key: value`, with a space after the colon"
+    elif "mapping values" in problem:
+        fix = "quote a value that holds `: `, or check the indentation, and the colon on the line above"
+    elif "block" in context:
+        fix = "indent the line like its neighbours, and put quotes around a whole value or none of it"
+    else:
+        fix = "put the value in quotes"
+    return ValidationError(line, f"this is not YAML ({problem}): {fix}")

@@ -1,6 +1,6 @@
 """The job file's keys: the one table that the loader and the JSON Schema both follow.
 
-`python -m tachograph.job.file_keys` prints the schema.
+`python -m tachograph.job.file.keys` prints the schema.
 """
 
 from __future__ import annotations
@@ -11,10 +11,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tachograph.job.file_kinds import Command, Key, KeyGroup, Names, Scalar, Schema, Several
+from tachograph.job.file.kinds import Command, Key, KeyGroup, ListOf, MapOf, Scalar, Schema
 from tachograph.job.kubernetes import Kubernetes
-from tachograph.job.resources import Resources
-from tachograph.job.spec import Job, Plugins
+from tachograph.job.spec import Job, Plugins, Resources
 
 NO_COMMAND = ("\N{OBJECT REPLACEMENT CHARACTER}",)  # stands in until it is known whether one is given
 
@@ -24,10 +23,13 @@ _DECIMAL = r"\+?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?"
 
 
 def _any_case(*words: str) -> str:
+    """A pattern that matches the words in any case. JSON Schema's patterns have no flag for that."""
     return "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in words)
 
 
 def _checked(check: Callable[[str], object]) -> Scalar:
+    """A kind of text that must pass `check`."""
+
     def convert(text: str) -> str:
         check(text)
         return text
@@ -43,7 +45,7 @@ def _choice(*words: str) -> Scalar:
     return Scalar(" or ".join(words), ("string",), "|".join(words))
 
 
-_TEXT = Scalar("text", ("string", "number", "boolean"))
+_TEXT = Scalar("text", ("string", "number", "boolean"), suggests_quotes=True)
 _SWITCH = Scalar("true or false", ("boolean", "string"), _any_case(*_YES, *_NO), lambda t: t.lower() in _YES)
 _WHOLE = Scalar("a whole number", ("integer", "string"), r"\+?\d{1,15}(\.0*)?", lambda t: int(float(t)))
 _CORES = Scalar("a number of cores, such as 0.5 or 8", ("number", "string"), _DECIMAL, float)
@@ -55,7 +57,9 @@ _PERCENT = Scalar(
 )
 _GPUS = replace(_WHOLE, wanted="a whole number; for a part of one GPU, set gpuMemory or gpuCompute")
 _SIZE = Scalar("a size, such as 32Gi", ("string",))
-_SCRIPT = replace(_TEXT, wanted="one string, which may have several lines after `setup: |`")
+_SCRIPT = replace(
+    _TEXT, wanted="one string, which may have several lines after `setup: |`", suggests_quotes=False
+)
 _TARGET = Scalar(
     "local, docker, ssh://[USER@]HOST[:PORT], gce://PROJECT/ZONE/INSTANCE or k8s://[CONTEXT]/NAMESPACE",
     ("string",),
@@ -89,13 +93,11 @@ _KUBERNETES = {
     "runtimeClass": Key(_TEXT, "The pods' runtime class, such as nvidia.", ("runtimeclassname",)),
     "runAsUser": Key(_WHOLE, "The uid that the job runs as."),
     "fsGroup": Key(_WHOLE, "The group that owns the pods' volumes."),
-    "nodeSelector": Key(Names(_TEXT), "Labels that a node must have."),
-    "tolerations": Key(
-        Several(KeyGroup(_toleration, _TOLERATION)), "Tolerations, as Kubernetes spells them."
-    ),
-    "volumes": Key(Several(_TEXT), "Volume claims to mount, as CLAIM:/PATH_INSIDE[:ro]."),
-    "secrets": Key(Several(_TEXT), "Secrets, as NAME for variables or NAME:/PATH_INSIDE for files."),
-    "imagePullSecrets": Key(Several(_TEXT), "Secrets that let the image be pulled."),
+    "nodeSelector": Key(MapOf(_TEXT), "Labels that a node must have."),
+    "tolerations": Key(ListOf(KeyGroup(_toleration, _TOLERATION)), "Tolerations, as Kubernetes spells them."),
+    "volumes": Key(ListOf(_TEXT), "Volume claims to mount, as CLAIM:/PATH_INSIDE[:ro]."),
+    "secrets": Key(ListOf(_TEXT), "Secrets, as NAME for variables or NAME:/PATH_INSIDE for files."),
+    "imagePullSecrets": Key(ListOf(_TEXT), "Secrets that let the image be pulled."),
     "recordClaim": Key(_TEXT, "A volume claim that keeps the whole record."),
     "teardownSeconds": Key(_WHOLE, "How long the other nodes may go on once one has failed."),
 }
@@ -104,11 +106,11 @@ _JOB = {
     "command": Key(
         Command(_TEXT), "A list of words, or one string that sh runs.", ("cmd", "run", "args", "script")
     ),
-    "target": Key(Several(_TARGET), "Where to run. Of several, the first with room is taken.", ("host",)),
+    "target": Key(ListOf(_TARGET), "Where to run. Of several, the first with room is taken.", ("host",)),
     "image": Key(_TEXT, "The container image to run in.", ("container", "docker")),
     "nodes": Key(_WHOLE, "How many Kubernetes nodes to run on.", ("numnodes", "replicas")),
     "env": Key(
-        Names(_TEXT, lambda key, value: _job(env={key: value})),
+        MapOf(_TEXT, lambda key, value: _job(env={key: value})),
         "Variables for the job, which get their values as typed.",
         ("environment", "variables"),
     ),
@@ -119,12 +121,12 @@ _JOB = {
     ),
     "setup": Key(_SCRIPT, "Shell commands that run first, in the job's own shell.", ("beforescript",)),
     "mounts": Key(
-        Several(_checked(lambda text: _job(mounts=text))),
+        ListOf(_checked(lambda text: _job(mounts=text))),
         "Folders for the container, as FOLDER:/PATH_INSIDE[:ro].",
         ("volumes",),
     ),
     "outputs": Key(
-        Several(_checked(lambda text: _job(outputs=text))),
+        ListOf(_checked(lambda text: _job(outputs=text))),
         "Paths in the working folder that come back from another machine.",
         ("artifacts",),
     ),
@@ -134,7 +136,7 @@ _JOB = {
     "record": Key(_SWITCH, "If false, every plugin is off, and only output, status and GPU shares are kept."),
     "kubernetes": Key(KeyGroup(Kubernetes, _KUBERNETES), "What only a Kubernetes target uses.", ("k8s",)),
 }
-JOB = KeyGroup(_job, _JOB, spare="x-")
+JOB = KeyGroup(_job, _JOB, ignored_prefix="x-")
 
 
 def schema() -> Schema:

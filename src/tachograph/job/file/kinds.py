@@ -10,13 +10,18 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple, Protocol
 
 from tachograph.common.errors import TachoError
-from tachograph.job.file_nodes import YamlNode
-from tachograph.job.file_syntax import ValidationError
+from tachograph.job.file.yaml_tree import ValidationError, YamlNode
 
 Schema = dict[str, Any]
 
+_MAX_QUOTED_CHARACTERS = 60  # of a wrong value, in its error
+_MAX_COMPARED_CHARACTERS = 100  # of an unknown key, since difflib's time is quadratic
+_MIN_SIMILARITY = 0.75  # for a key to be suggested
 
-class Kind(Protocol):
+
+class ValueKind(Protocol):
+    """What a key's value may be. The `name` given to `read` is what errors call the value."""
+
     def read(self, node: YamlNode, name: str) -> Any: ...
 
     def schema(self) -> Schema: ...
@@ -24,15 +29,21 @@ class Kind(Protocol):
 
 @dataclass(frozen=True)
 class Scalar:
-    wanted: str
+    """A single value, which is checked against `pattern` and then converted."""
+
+    wanted: str  # what an error tells the user to write
     types: tuple[str, ...]  # what an editor's parser may make of it
     pattern: str | None = None  # in the syntax that Python and JSON Schema share
     convert: Callable[[str], Any] = str
+    suggests_quotes: bool = False  # a list or a mapping here was probably meant as text
 
     def read(self, node: YamlNode, name: str) -> Any:
         if node.text is None or (self.pattern and not re.fullmatch(self.pattern, node.text, re.ASCII)):
-            raise _wrong(node, name, self.wanted)
-        with _at(node.line):
+            if self.suggests_quotes:
+                fix = "put it in quotes, as YAML gives `: `, [ and { a meaning"
+                raise ValidationError(node.line, f"{name} is {_describe(node)}, not {self.wanted}: {fix}")
+            raise _wrong_value(node, name, self.wanted)
+        with _errors_at(node.line):
             return self.convert(node.text)
 
     def schema(self) -> Schema:
@@ -40,10 +51,10 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Several:
+class ListOf:
     """A list, or one item alone."""
 
-    item: Kind
+    item: ValueKind
 
     def read(self, node: YamlNode, name: str) -> Any:
         if node.is_plain and re.search(r", |^-\S", node.text or ""):
@@ -64,6 +75,8 @@ class Several:
 
 @dataclass(frozen=True)
 class Command:
+    """A list of words, or one string for a shell."""
+
     word: Scalar
 
     def read(self, node: YamlNode, name: str) -> Any:
@@ -90,7 +103,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Names:
+class MapOf:
     """A mapping whose keys are the user's own."""
 
     value: Scalar
@@ -98,11 +111,11 @@ class Names:
 
     def read(self, node: YamlNode, name: str) -> Any:
         if node.entries is None:
-            raise _wrong(node, name, "a mapping, with a `NAME: value` to each line")
+            raise _wrong_value(node, name, "a mapping, with a `NAME: value` to each line")
         found = {}
         for key, (line, value) in node.entries.items():
             found[key] = self.value.read(value, f"{name}.{key}")
-            with _at(line):
+            with _errors_at(line):
                 self.check(key, found[key])
         return found
 
@@ -111,36 +124,37 @@ class Names:
 
 
 class Key(NamedTuple):
-    kind: Kind
+    """One of a `KeyGroup`'s keys."""
+
+    kind: ValueKind
     description: str
-    elsewhere: tuple[str, ...] = ()  # what other tools call it
+    synonyms: tuple[str, ...] = ()  # what other tools call it, so that an error can suggest this key
 
 
 @dataclass(frozen=True)
 class KeyGroup:
-    """A mapping with fixed keys, which `build` takes in snake case. One with no value is left out."""
+    """A mapping with fixed keys, which `build` takes in snake case. A key with no value is left out."""
 
     build: Callable[..., Any]
     keys: Mapping[str, Key]
-    spare: str | None = None  # the prefix of keys that are ignored
+    ignored_prefix: str | None = None
 
     def read(self, node: YamlNode, name: str) -> Any:
         if node.entries is None:
-            raise _wrong(
+            raise _wrong_value(
                 node, name or "a job file", f"a mapping, with keys such as `{next(iter(self.keys))}: …`"
             )
         fields = {}
         for key, (line, value) in node.entries.items():
-            if self.spare and key.startswith(self.spare):
+            if self.ignored_prefix and key.startswith(self.ignored_prefix):
                 continue
             if key not in self.keys:
-                raise ValidationError(
-                    line, f"{key!r} is not a key{name and ' of '}{name}: {self._likely(key)}"
-                )
+                where = f" of {name}" if name else ""
+                raise ValidationError(line, f"{key!r} is not a key{where}: {self._suggestion(key)}")
             if not value.is_null:
                 field = re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
                 fields[field] = self.keys[key].kind.read(value, f"{name}.{key}" if name else key)
-                with _at(line):  # key by key, so that a refusal has the line that brought it
+                with _errors_at(line):  # key by key, so that an error has the line that caused it
                     self.build(**fields)
         return self.build(**fields)
 
@@ -149,24 +163,27 @@ class KeyGroup:
             name: {"description": key.description} | _or_null(key.kind.schema())
             for name, key in self.keys.items()
         }
-        spare: Schema = {"patternProperties": {f"^{self.spare}": {}}} if self.spare else {}
-        return {"type": "object", "properties": properties, **spare, "additionalProperties": False}
+        ignored: Schema = (
+            {"patternProperties": {f"^{self.ignored_prefix}": {}}} if self.ignored_prefix else {}
+        )
+        return {"type": "object", "properties": properties, **ignored, "additionalProperties": False}
 
-    def _likely(self, typed: str) -> str:
+    def _suggestion(self, typed: str) -> str:
         fixes: dict[str, str] = {}
         for name, key in self.keys.items():
             if isinstance(key.kind, KeyGroup):
-                for inner, its in key.kind.keys.items():
+                for inner, inner_key in key.kind.keys.items():
                     fix = f"write `{inner}`, indented under `{name}:`"
-                    fixes |= dict.fromkeys((inner.lower(), *its.elsewhere), fix)
+                    fixes |= dict.fromkeys((inner.lower(), *inner_key.synonyms), fix)
         for name, key in self.keys.items():
-            fixes |= dict.fromkeys((name.lower(), *key.elsewhere), f"write `{name}`")
-        close = get_close_matches(re.sub("[-_ ]", "", typed.lower())[:100], fixes, n=1, cutoff=0.75)
+            fixes |= dict.fromkeys((name.lower(), *key.synonyms), f"write `{name}`")
+        bare = re.sub("[-_ ]", "", typed.lower())[:_MAX_COMPARED_CHARACTERS]
+        close = get_close_matches(bare, fixes, n=1, cutoff=_MIN_SIMILARITY)
         return fixes[close[0]] if close else f"check its indentation, or use one of {', '.join(self.keys)}"
 
 
 def _look_like_one(left: YamlNode, right: YamlNode) -> bool:
-    """As in [train, --gpus, 0,1] or [train, --sets=dev,test]."""
+    """Whether a comma has split one word in two, as in [train, --gpus, 0,1] or [train, --sets=dev,test]."""
     is_split = re.fullmatch(r".*\d,\d.*|.*=.*,[^-=][^=]*", f"{left.text},{right.text}")
     return left.is_plain and right.is_plain and bool(is_split)
 
@@ -177,18 +194,21 @@ def _or_null(schema: Schema) -> Schema:
     return schema | {"type": [*([schema["type"]] if schema["type"] == "object" else schema["type"]), "null"]}
 
 
-def _wrong(node: YamlNode, name: str, wanted: str) -> ValidationError:
-    if node.text is not None:
-        found = repr(node.text if len(node.text) <= 60 else node.text[:60] + "…")
-    else:
-        found = "a mapping" if node.items is None else "a list"
-    quote = wanted == "text"
-    fix = "put it in quotes, as YAML gives `: `, [ and { a meaning" if quote else f"write {wanted}"
-    return ValidationError(node.line, f"{name} is {found}{', not text' if quote else ''}: {fix}")
+def _wrong_value(node: YamlNode, name: str, wanted: str) -> ValidationError:
+    return ValidationError(node.line, f"{name} is {_describe(node)}: write {wanted}")
+
+
+def _describe(node: YamlNode) -> str:
+    if node.text is None:
+        return "a mapping" if node.items is None else "a list"
+    if len(node.text) > _MAX_QUOTED_CHARACTERS:
+        return repr(node.text[:_MAX_QUOTED_CHARACTERS] + "…")
+    return repr(node.text)
 
 
 @contextmanager
-def _at(line: int) -> Iterator[None]:
+def _errors_at(line: int) -> Iterator[None]:
+    """Gives a line number to any `TachoError` raised within."""
     try:
         yield
     except TachoError as error:
