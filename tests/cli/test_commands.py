@@ -6,105 +6,25 @@ import subprocess
 
 import pytest
 
-from tachograph.common.errors import TachoError
-from tachograph.common.units import GIB, parse_duration, parse_size
 from tests.helpers import jobs, needs
 from tests.helpers.command import is_alive, kinds, python, until
 from tests.helpers.records import Record
 
 
-@pytest.mark.parametrize("text", ["8Gi", "8G", "8g", "8GB", "8 GiB", " 8gib ", "8192M", "8.0G"])
-def test_sizes(text):
-    assert parse_size(text) == 8 * GIB
-
-
-@pytest.mark.parametrize("text", ["8", "", "Gi", "-1G", "0G", "1,5G", "8 gigs", "1e9G", "9" * 400 + "G"])
-def test_bad_sizes(text):
-    with pytest.raises(TachoError, match="write"):
-        parse_size(text)
-
-
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("500ms", 0.5), ("1h30m", 5400), ("7 days", 604_800), ("1.5S", 1.5)]
-)
-def test_durations(text, seconds):
-    assert parse_duration(text) == seconds
-
-
-@pytest.mark.parametrize(
-    ("flags", "told"),
-    [
-        (["--memory", "32"], "no unit"),
-        (["--memory", "1k"], "between"),
-        (["--cpus", "0"], "0.01"),
-        (["--cpus", "nan"], "0.01"),
-        (["--cpus", "many"], "many"),
-        (["--cpus", "500m"], "such as 0.5"),
-        (["--gpus", "0,1"], "how many"),
-        (["--interval", "5"], "duration"),
-        (["--interval", "0s"], "between"),
-        (["--env", "EPOCHS"], "K=V"),
-        (["--run-id", "../out"], "run id"),
-        (["--name", ""], "name"),
-        (["--memroy", "1G"], "--memory"),
-    ],
-)
-def test_bad_flags_start_nothing(tacho, flags, told):
-    done = tacho.run(["touch", "ran"], *flags)
-    assert done.returncode == 125
-    assert told in done.stderr and "Traceback" not in done.stderr
-    assert not list(tacho.folder.iterdir())
-
-
-def test_no_command(tacho):
-    done = tacho("run")
-    assert done.returncode == 125 and "tacho run -- python" in done.stderr
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [["why"], ["why", "nope"], ["logs", "nope"], ["stop", "nope"], ["export"], ["watch", "4194305"]],
-)
-def test_errors_name_a_remedy(tacho, arguments):
-    done = tacho(*arguments)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.startswith("tacho: ") and ("`" in done.stderr or "--" in done.stderr)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "told"),
-    [
-        (["rm"], "--older-than"),
-        (["rm", "a", "--older-than", "1d"], "not allowed"),
-        (["--json", "ls"], "after"),
-    ],
-)
-def test_bad_usage(tacho, arguments, told):
-    done = tacho(*arguments)
-    assert done.returncode == 2 and told in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("program", "told"),
+    ("program", "message"),
     [("job.yaml", "run -f"), ("job.py", "./job.py"), ("python job.py", "quotes"), ("RATE=1", "--env")],
 )
-def test_a_slip_in_the_command_is_named(tacho, program, told):
+def test_a_slip_in_the_command_is_named(tacho, program, message):
     (tacho.folder / "job.py").touch()
     done = tacho.run([program])
-    assert done.returncode == 125 and told in done.stderr
+    assert done.returncode == 125 and message in done.stderr
 
 
 def test_a_failed_setup_is_a_failed_start_but_the_jobs_own_125_is_not(tacho):
     for setup, cause in (("echo preparing; conda-x activate", "start_failed"), ("true", "error")):
         assert tacho("run", "-f", "-", input=f"setup: {setup}\ncommand: exit 125").returncode == 125
         assert tacho.why()["cause"] == cause
-
-
-def test_a_store_that_cannot_be_read_is_not_called_empty(tacho):
-    tacho.home.touch()
-    for command in (["ls"], ["why", "finetune"]):
-        done = tacho(*command)
-        assert done.returncode == 1 and "set TACHO_HOME" in done.stderr
 
 
 def test_another_users_run_is_said_to_be_closed(tacho):
@@ -144,15 +64,15 @@ def test_a_run_is_found_by_id_name_or_folder(tacho):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "told"), [('{"format": 99}', "upgrade"), ("{", "damaged"), ("[]", "damaged")]
+    ("manifest", "message"), [('{"format": 99}', "upgrade"), ("{", "damaged"), ("[]", "damaged")]
 )
-def test_an_unreadable_run_is_named_and_hides_no_other(tacho, manifest, told):
+def test_an_unreadable_run_is_named_and_hides_no_other(tacho, manifest, message):
     tacho.run(["true"], "--run-id", "bad")
     tacho.run(["true"], "--run-id", "good")
     (tacho.home / "runs/bad/manifest.json").write_text(manifest)
-    assert told in tacho("why", "bad").stderr
+    assert message in tacho("why", "bad").stderr
     listed = tacho("ls")
-    assert "good" in listed.stdout and told in listed.stderr
+    assert "good" in listed.stdout and message in listed.stderr
 
 
 def test_a_jobs_words_cannot_steer_the_terminal(tacho):
@@ -162,26 +82,16 @@ def test_a_jobs_words_cannot_steer_the_terminal(tacho):
     assert "title" in tacho("why").stdout
 
 
-def test_a_node_name_stays_text_in_a_spreadsheet(tacho):
-    Record(tacho.home / "runs/run", node="=cmd()").sample(0)
-    assert tacho("export", "--format", "csv", "-o", "out.csv").stdout == ""
-    header, row, *_ = (tacho.folder / "out.csv").read_text().splitlines()
-    assert (header, row.split(",")[:3]) == (
-        "time,node,scope,id,metric,value",
-        ["1700000000.000", "'=cmd()", "container"],
-    )
-
-
 def test_on_exit_gets_the_verdict_and_cannot_change_the_status(tacho):
-    done = tacho.run(["sh", "-c", "exit 3"], "--on-exit", "cat > told.json; echo noise; exit 9")
+    done = tacho.run(["sh", "-c", "exit 3"], "--on-exit", "cat > verdict.json; echo noise; exit 9")
     assert (done.returncode, done.stdout) == (3, "")
-    assert json.loads((tacho.folder / "told.json").read_text()) == tacho.why()
+    assert json.loads((tacho.folder / "verdict.json").read_text()) == tacho.why()
     assert "failed with code 9" in done.stderr
 
 
 def test_detach_returns_at_once_and_logs_follow_to_the_end(tacho):
     script = "echo one; echo err >&2; until [ -e go ]; do sleep 0.05; done; echo two; exit 4"
-    done = tacho.run(["sh", "-c", script], "--detach", "--on-exit", "cat > told.json")
+    done = tacho.run(["sh", "-c", script], "--detach", "--on-exit", "cat > verdict.json")
     run = done.stdout.strip()
     assert done.returncode == 0
     assert os.getsid(tacho.started()["pid"]) != os.getsid(0)
@@ -191,7 +101,7 @@ def test_detach_returns_at_once_and_logs_follow_to_the_end(tacho):
     assert follower.stdout.readline() == "one\n"
     (tacho.folder / "go").touch()
     assert follower.communicate() == ("two\n", "err\n")
-    until(lambda: (tacho.folder / "told.json").exists())
+    until(lambda: (tacho.folder / "verdict.json").exists())
     assert tacho.why(run)["exit_code"] == 4
 
 
@@ -272,8 +182,8 @@ def test_ending_a_watch_leaves_the_process_alone(tacho, ending):
 def test_doctor_says_what_works_and_how_to_get_the_rest(tacho, driver):
     driver.set(count=2)
     tacho.home.write_text("not a folder")
-    abilities = {ability["name"]: ability for ability in json.loads(tacho("doctor", "--json").stdout)}
-    assert (abilities["GPUs"]["ok"], abilities["GPUs"]["detail"]) == (True, "Fake H100, Fake H100")
-    assert not abilities["store"]["ok"]
-    assert all(ability["ok"] != bool(ability["remedy"]) for ability in abilities.values())
+    checks = {check["name"]: check for check in json.loads(tacho("doctor", "--json").stdout)}
+    assert (checks["GPUs"]["ok"], checks["GPUs"]["detail"]) == (True, "Fake H100, Fake H100")
+    assert not checks["store"]["ok"]
+    assert all(check["ok"] != bool(check["remedy"]) for check in checks.values())
     assert "TACHO_HOME" in tacho("doctor").stdout

@@ -10,18 +10,8 @@ from tachograph.common.units import GIB
 from tachograph.record.placement import Placement
 from tachograph.record.tables import Gpu, Peaks
 from tests.helpers.command import until
-from tests.helpers.dashboard import (
-    GPU_WAIT,
-    MARKUP,
-    Server,
-    Unstarted,
-    drawn,
-    point_at,
-    row_of,
-    run_folder,
-    stretch_of,
-    view_of,
-)
+from tests.helpers.dashboard import GPU_WAIT, MARKUP, Server, Unstarted, run_folder
+from tests.helpers.dashboard_page import drawn, point_at, row_of, stretch_of, view_of
 from tests.helpers.long_records import gpu_node
 from tests.helpers.records import Record
 
@@ -60,7 +50,7 @@ def test_gaps_peaks_markers_and_the_keyboard(page, server):
     page.mouse.move(0, 0)
     timeline = page.get_by_role("group", name="Timeline")
     timeline.press("]")
-    expect(page.locator(".told-of")).to_contain_text("GPU 0 reported Xid 79")
+    expect(page.locator(".marker-info")).to_contain_text("GPU 0 reported Xid 79")
     timeline.press("+")
     assert stretch_of(page, "zoom") == [2000, 4500]
     for key in ("Shift+ArrowRight", "Shift+ArrowRight", "Enter"):
@@ -117,7 +107,7 @@ def test_the_jobs_text_stays_text_in_every_view_and_in_a_notebook(page, server):
     page.locator(".runs a").click()
     check("h1", ".facts", ".node-name", ".gpu_utilization h3", ".processes .name")
     page.locator(".marker.exit").hover()
-    check(".told-of")
+    check(".marker-info")
     for tab, selector in (("Processes", "tbody"), ("Log", ".log")):
         page.get_by_role("button", name=tab, exact=True).click()
         check(selector)

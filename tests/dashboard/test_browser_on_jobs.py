@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.helpers.command import until
-from tests.helpers.dashboard import drag, drawn, row_of, stretch_of
+from tests.helpers.dashboard_page import drag, drawn, row_of, stretch_of
 from tests.helpers.profile_jobs import need_py_spy, script
 from tests.rigs import confinement
 

@@ -81,7 +81,7 @@ def test_it_listens_on_one_loopback_address(server):
         ("/done/stacks", {"pid": 1}, 400, "no process of done has the pid 1"),
     ],
 )
-def test_refusals_say_why(server, path, body, status, words):
+def test_errors_say_why(server, path, body, status, words):
     response = server.request(f"/page/runs{path}", "POST" if body else "GET", json=body)
     assert (response.status_code, words in response.text) == (status, True), response.text
 

@@ -17,7 +17,7 @@ PROMTOOL = Path(__file__).parents[2] / ".rigs" / "promtool"
 
 
 def scrape(home):
-    """What promtool has found no fault with."""
+    """The samples of one scrape, once promtool has checked it."""
     text = exposition(StoredRun.open(folder) for folder in home.glob("runs/*"))
     checked = subprocess.run([needs.program(PROMTOOL), "check", "metrics"], input=text, capture_output=True)
     assert (checked.returncode, checked.stderr) == (0, b"")

@@ -1,4 +1,4 @@
-"""A real `tacho ui`, and what the tests do to its page."""
+"""A real `tacho ui`, and generated runs for it to show."""
 
 import os
 import time
@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
-from playwright.sync_api import expect
 
 from tachograph.record import create, layout
 from tests.helpers.command import Tacho
@@ -17,6 +16,8 @@ GPU_WAIT = {"text": "waiting for 1 whole GPU", "supervisor": 99, "supervisor_sta
 
 
 class Server:
+    """A running `tacho ui`, and a client for it."""
+
     def __init__(self, tacho, *arguments):
         self.tacho = tacho
         self.process = tacho.start("ui", *arguments)
@@ -27,7 +28,7 @@ class Server:
         self.token = dict(parse_qsl(parts.query))["token"]
 
     def request(self, path, method="GET", headers=None, **options):
-        """With the token, unless `headers` are given."""
+        """Sends a request, with the token unless `headers` are given."""
         headers = {"authorization": f"Bearer {self.token}"} if headers is None else headers
         return httpx.request(
             method, self.origin + path, headers=headers, timeout=60, trust_env=False, **options
@@ -41,7 +42,7 @@ class Server:
 
 @contextmanager
 def served(folder):
-    """To be used inside a network with only loopback."""
+    """A server with a store of its own. Use it inside a network with only loopback."""
     with ExitStack() as cleanup:
         yield Server(Tacho(folder, cleanup))
 
@@ -55,8 +56,8 @@ def run_folder(tacho, run_id, name=None):
 class Unstarted(Record):
     """A recorder that is alive for as long as the test lasts, and whose job has not started."""
 
-    def __init__(self, *arguments, **about):
-        super().__init__(*arguments, **about)
+    def __init__(self, *arguments, **metadata):
+        super().__init__(*arguments, **metadata)
         os.utime(f"{self.folder}/{layout.METADATA}", (time.time() + 3600,) * 2)  # as a heartbeat
 
     def event(self, time, kind, **fields):
@@ -66,36 +67,3 @@ class Unstarted(Record):
     def starts(self, time):
         ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
         super().event(time, "start", pid=TOP_PID, name="python", start_ticks=1, **ours)
-
-
-def view_of(page):
-    return dict(parse_qsl(urlsplit(page.evaluate("location.href")).fragment))
-
-
-def stretch_of(page, name):
-    return [float(time) for time in view_of(page)[name].split(",")]
-
-
-def row_of(page, title):
-    return page.get_by_role("group", name=title, exact=True)
-
-
-def drawn(row, expression):
-    """Of the figure that plotly has drawn in a row."""
-    row.scroll_into_view_if_needed()
-    expect(row.locator("svg").first).to_be_attached()
-    return row.locator(".chart").evaluate(f"chart => chart.{expression}")
-
-
-def point_at(page, row, share):
-    """`share` is how far across the time axis."""
-    row.evaluate("row => row.scrollIntoView({block: 'center'})")
-    across, box = page.locator(".plots > .over").bounding_box(), row.bounding_box()
-    page.mouse.move(across["x"] + share * across["width"], box["y"] + box["height"] / 2)
-
-
-def drag(page, row, start, end):
-    point_at(page, row, start)
-    page.mouse.down()
-    point_at(page, row, end)
-    page.mouse.up()

@@ -1,3 +1,5 @@
+"""Querying a run's timeline, and reading the result."""
+
 import json
 
 from tachograph.record.run import StoredRun
@@ -6,6 +8,7 @@ from tachograph.timeline.query import timeline
 
 
 def query(folder, *stretch, **options):
+    """The run's timeline, checked to be plain JSON whose series fit their times."""
     run = StoredRun.open(folder)
     answer = timeline(run, recordings_of(run), *stretch, **options)
     json.dumps(answer, default=vars, allow_nan=False)
@@ -17,7 +20,7 @@ def query(folder, *stretch, **options):
 
 
 def row(answer, row_id, node=0):
-    """Its series, by label."""
+    """A row's series, by label."""
     return {
         series.label: series
         for each in answer.nodes[node].rows

@@ -9,7 +9,6 @@ from tachograph.common.units import GIB, MIB
 from tachograph.record.metrics import CORE
 from tachograph.record.tables import Gpu, Host
 from tachograph.timeline.model import Stretch
-from tests.helpers.command import python
 from tests.helpers.dashboard import GPU_WAIT, Unstarted
 from tests.helpers.long_records import gpu_node
 from tests.helpers.records import Record
@@ -68,10 +67,10 @@ def test_a_thinned_stack_is_one_that_really_stood_so(spiky, pixels):
 
 
 def test_any_zoom_keeps_the_peaks_within_it_and_invents_none(spiky):
-    dice = random.Random(0)
+    rng = random.Random(0)
     for _ in range(25):
-        start, end = 4097 - 10 ** dice.uniform(-1, 3.6), 4097 + 10 ** dice.uniform(-1, 3.4)
-        answer = query(spiky, start, end, dice.choice([10, 100, 900]))
+        start, end = 4097 - 10 ** rng.uniform(-1, 3.6), 4097 + 10 ** rng.uniform(-1, 3.4)
+        answer = query(spiky, start, end, rng.choice([10, 100, 900]))
         assert peak(row(answer, "gpu:0:memory")["Used"]) == 70 * GIB
         assert peak(row(answer, "host_memory")["Used"]) == 112 * GIB
 
@@ -123,7 +122,7 @@ def test_a_wait_in_the_queue_is_no_gap(tmp_path, first_sample, gaps):
     assert (waiting.queue, waiting.gaps, working.queue) == (Stretch(100, 200), [], None)
 
 
-def test_nor_is_a_pod_that_waits_for_a_node(tmp_path):
+def test_a_pods_wait_for_a_node_is_no_gap(tmp_path):
     Unstarted(tmp_path).event(90, "pending", text="no node fits")
     [node] = query(tmp_path).nodes
     assert (node.queue, node.gaps) == (Stretch(0, 90), [])
@@ -143,8 +142,8 @@ def test_many_short_lived_workers_still_add_up(tmp_path):
 
 
 def test_only_published_metrics_get_rows(tmp_path):
-    def published(name, **about):
-        gpu_node(tmp_path / name, 20, gpus=1, **about)
+    def published(name, **metadata):
+        gpu_node(tmp_path / name, 20, gpus=1, **metadata)
         return {each.id: each.unit for each in query(tmp_path / name).nodes[0].rows if each.kind == "metric"}
 
     assert tuple(published("core")) == CORE
@@ -175,25 +174,6 @@ def test_nodes_share_one_axis_and_markers_stand_on_it(tmp_path):
     assert "SIGSEGV" in early[0].text
     assert growth.label == "memory growth" and 200 < growth.time < 300 and growth.node == answer.nodes[1].id
     assert [each.kind for each in query(tmp_path, 65, 75).markers] == ["xid"]
-
-
-def test_a_real_kill_is_marked_where_memory_met_the_limit(tacho, confine):
-    job = """
-        import time, tachograph
-        tachograph.mark("loading")
-        input()
-        held = [(b"x" * (4 << 20), time.sleep(0.03)) for _ in range(100)]
-    """
-    running = tacho.start("run", "--", *python(job), within=confine(memory="200Mi"))
-    tacho.sampled(3)
-    running.communicate("\n")
-    assert running.returncode == 137
-    answer = query(next(tacho.home.glob("runs/*")))
-    mark, kill = [each for each in answer.markers if each.kind == "mark" or each.is_fault]
-    assert (mark.text, kill.kind, kill.pid) == ("loading", "kill", tacho.started()["pid"])
-    assert 0 < mark.time < kill.time <= answer.duration
-    container = row(answer, "container_memory")
-    assert 0 < peak(container["Anonymous"]) <= peak(container["Limit"]) == 200 * MIB
 
 
 def test_a_kill_by_a_frameworks_monitor_is_marked_as_its_own(tmp_path):

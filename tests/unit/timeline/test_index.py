@@ -36,7 +36,7 @@ def drawn(folder):
     return query(folder, pixels=60).nodes
 
 
-def afresh(folder):
+def rebuilt(folder):
     shutil.rmtree(folder / "index")
     return drawn(folder)
 
@@ -51,18 +51,18 @@ def test_a_live_run_is_indexed_only_where_it_has_grown(tmp_path, samples, decode
         decoded.clear()
         extended = drawn(run)
         assert 0 < sum(decoded) < (7000 if hundredths == 100 else 700)
-    assert extended == afresh(run)
+    assert extended == rebuilt(run)
     decoded.clear()
     assert extended == drawn(run) and not decoded
 
 
 def test_damaged_files_are_made_anew(tmp_path, samples, decoded):
-    run, dice = tmp_path / "run", random.Random(0)
+    run, rng = tmp_path / "run", random.Random(0)
     expected = drawn(run)
     for damage in ("flip", "cut", "empty", "flip"):
         for path in run.glob("index/*/*"):
             content = bytearray(path.read_bytes())
-            content[dice.randrange(len(content))] ^= 0x10
+            content[rng.randrange(len(content))] ^= 0x10
             path.write_bytes({"flip": content, "cut": path.read_bytes()[:-9], "empty": b""}[damage])
         assert drawn(run) == expected
     decoded.clear()
@@ -74,7 +74,7 @@ def test_an_index_of_other_samples_is_not_believed(tmp_path, samples, seconds):
     run, other = tmp_path / "run", gpu_node(tmp_path / "other", seconds, gpus=2, processes=3, utilization=20)
     before = drawn(run)
     shutil.copy(Path(other.folder, "samples"), samples)
-    assert before != drawn(run) == afresh(run)
+    assert before != drawn(run) == rebuilt(run)
 
 
 def test_a_run_that_cannot_be_written_to_is_indexed_in_memory(tmp_path, samples, decoded):
@@ -91,7 +91,7 @@ def test_readers_may_build_it_at_once(tmp_path, samples):
     run = tmp_path / "run"
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(drawn, [run] * 4))
-    assert answers == [drawn(run)] * 4 == [afresh(run)] * 4
+    assert answers == [drawn(run)] * 4 == [rebuilt(run)] * 4
 
 
 def test_removing_a_run_removes_its_index(tacho):

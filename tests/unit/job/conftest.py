@@ -1,6 +1,6 @@
 import pytest
 
-from tachograph.job.file import load
+from tachograph.job.file.loader import load
 
 
 @pytest.fixture

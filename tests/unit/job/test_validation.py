@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tachograph import Job, Kubernetes, Plugins, Resources, TachoError
-from tachograph.job import file_nodes
-from tachograph.job.file import load
-from tachograph.job.file_keys import JOB
-from tachograph.job.file_syntax import ValidationError
+from tachograph.job.file.keys import JOB
+from tachograph.job.file.loader import load
+from tachograph.job.file.yaml_tree import ValidationError, parse
 
 BOMB = "x-0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 12)
@@ -132,10 +131,10 @@ PIECES = [*"[]{},:-?&*!|>'\"\\#%\t\n 1a", ": ", "\n  ", "\n- ", "<<: ", "&a ", "
 @given(st.lists(st.sampled_from([*PIECES, *(f"{key}: " for key in JOB.keys)]), max_size=12).map("".join))
 def test_any_text_is_a_job_or_a_mistake(text):
     try:
-        root = file_nodes.parse(text)
+        root = parse(text)
         assert root is None or isinstance(JOB.read(root, ""), Job)
-    except ValidationError as mistake:
-        assert 1 <= mistake.line <= text.count("\n") + 1
+    except ValidationError as error:
+        assert 1 <= error.line <= text.count("\n") + 1
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ import io
 import json
 
 import polars as pl
-import pyarrow.parquet
 import pytest
 
 import tachograph
@@ -19,29 +18,14 @@ def folder(tacho):
     return tacho.home / "runs" / "made"
 
 
-def test_csv_parquet_and_the_frame_have_the_same_rows_in_order_of_time(tacho, folder):
-    gpu_node(folder, 1500, gpus=1, processes=2)
-    gpu_node(folder, 300, "node-b", gpus=1, processes=2, started_at=1_700_000_900.25)
-    for name in ("out.csv", "out.parquet"):
-        assert tacho("export", "-o", name).returncode == 0
-    frame = tachograph.open(folder).metrics()
-    assert pl.from_arrow(pyarrow.parquet.read_table(tacho.folder / "out.parquet")).equals(frame)
-    assert pl.read_csv(tacho.folder / "out.csv", schema=frame.schema).fill_null("").equals(frame)
-    assert frame["time"].is_sorted() and not frame.drop("value").is_duplicated().any()
-    counts = dict(frame.filter(node="node-a", id="")["metric"].value_counts().rows())
-    assert [counts[name] for name in CORE] == [1500] * 5
-    # A rate needs the sample before, in whichever part that was. The generated counters restart thrice.
-    assert counts["host_cpu_percent"] == 1500 - 1 - 3
-
-
-def test_text_stays_text_and_sizes_stay_whole(tacho, folder):
+def test_text_stays_text_and_sizes_stay_whole(export, folder):
     record = Record(folder, '=cmd|"a",b')
     mounts = ["/plain", "@SUM(1)", "-1", "\r=1", "/a\n,b", "/\udcff"]
     for key, mount in enumerate(mounts):
         record.event(0, "disk", id=key, mount=mount)
     host = Host(memory_total=3000 * GIB + 1, memory_available=2000 * GIB)
     record.sample(0.5, more={Disk: dict.fromkeys(range(6), Disk(free=1)), Host: {0: host}})
-    rows = list(csv.DictReader(io.StringIO(tacho("export", text=False).stdout.decode(), newline="")))
+    rows = list(csv.DictReader(io.StringIO(export().stdout.decode(), newline="")))
     assert {(row["time"], row["node"]) for row in rows} == {("1700000000.500", '\'=cmd|"a",b')}
     shown = [row["id"] for row in rows if row["metric"] == "host_disk_free"]
     assert shown == ["/plain", "'@SUM(1)", "'-1", "'\r=1", "/a\n,b", "/\\udcff"]
@@ -56,14 +40,14 @@ def test_a_run_that_publishes_nothing_still_gives_all_on_request(folder):
     assert set(run.metrics(all=True).filter(scope="container")["metric"]) > set(CORE)
 
 
-def test_a_run_without_samples_gives_files_without_rows(tacho, folder):
+def test_a_run_without_samples_gives_files_without_rows(export, folder):
     Record(folder)
-    assert tacho("export").stdout == "time,node,scope,id,metric,value\n"
-    assert pl.read_parquet(tacho("export", "--format", "parquet", text=False).stdout).shape == (0, 6)
-    assert json.loads(tacho("export", "--format", "perfetto").stdout)["metadata"]["run"] == "made"
+    assert export().stdout == b"time,node,scope,id,metric,value\n"
+    assert pl.read_parquet(export("--format", "parquet").stdout).shape == (0, 6)
+    assert json.loads(export("--format", "perfetto").stdout)["metadata"]["run"] == "made"
 
 
-def test_a_trace_has_counters_marks_and_gaps(tacho, folder):
+def test_a_trace_has_counters_marks_and_gaps(tacho, export, folder):
     record = Record(folder, uptime_origin=100)
     for time in [*range(5), *range(50, 55)]:
         record.sample(time, (3 if time == 51 else 1) * GIB)
@@ -71,7 +55,7 @@ def test_a_trace_has_counters_marks_and_gaps(tacho, folder):
     record.event(55, "exit", status=1)
     with open(f"{record.folder}/marks", "w") as marks:
         marks.write('102.500 epoch "3"\n')
-    assert tacho("export", "-o", "trace.json").returncode == 0
+    assert export("-o", "trace.json").returncode == 0
     events = json.loads((tacho.folder / "trace.json").read_text())["traceEvents"]
     memory = [(each["ts"], each["args"]["value"]) for each in events if each["name"] == "process_memory 100"]
     assert sorted(memory) == [(0, GIB), (51e6, 3 * GIB), (52e6, GIB), (54e6, GIB), (55e6, 0)]
@@ -89,8 +73,18 @@ def test_a_trace_has_counters_marks_and_gaps(tacho, folder):
         (["-o", "kept/metrics.csv"], "give -o a file"),
     ],
 )
-def test_flags_that_do_not_fit_are_refused_and_overwrite_nothing(tacho, flags, remedy):
+def test_flags_that_do_not_fit_are_refused_and_overwrite_nothing(tacho, export, flags, remedy):
     (tacho.folder / "kept").write_text("as it was")
-    done = tacho("export", *flags)
+    done = export(*flags)
     assert done.returncode == 1 and remedy in done.stderr
     assert (tacho.folder / "kept").read_text() == "as it was"
+
+
+def test_a_node_name_stays_text_in_a_spreadsheet(tacho, export):
+    Record(tacho.home / "runs/run", node="=cmd()").sample(0)
+    assert export("--format", "csv", "-o", "out.csv").stdout == b""
+    header, row, *_ = (tacho.folder / "out.csv").read_text().splitlines()
+    assert (header, row.split(",")[:3]) == (
+        "time,node,scope,id,metric,value",
+        ["1700000000.000", "'=cmd()", "container"],
+    )

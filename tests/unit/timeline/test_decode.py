@@ -14,19 +14,19 @@ from tachograph.timeline import metrics
 from tachograph.timeline.decode import Samples
 
 
-def write_at_random(path, dice, count=300):
+def write_at_random(path, rng, count=300):
     writer, tables = SampleWriter(str(path)), {table: {} for table in (Cgroup, Host, Process, Gpu)}
 
     def value(old):
-        return dice.choice(
-            [old, old, old, None, 0, dice.randrange(200), 4096 * dice.randrange(2**30), 2**45 + 1]
+        return rng.choice(
+            [old, old, old, None, 0, rng.randrange(200), 4096 * rng.randrange(2**30), 2**45 + 1]
         )
 
     for number in range(count):
         for table, rows in tables.items():
-            keys = {key for key in rows if dice.random() < 0.9} | {dice.choice([0, 0, 1, 2, 7, 500, number])}
+            keys = {key for key in rows if rng.random() < 0.9} | {rng.choice([0, 0, 1, 2, 7, 500, number])}
             tables[table] = {key: table(*map(value, rows.get(key, table()))) for key in keys}
-        writer.append(number * 0.7, dict(tables) if dice.random() < 0.95 else {})
+        writer.append(number * 0.7, dict(tables) if rng.random() < 0.95 else {})
 
 
 def assert_same(file, tables=TABLES):
@@ -45,12 +45,12 @@ def assert_same(file, tables=TABLES):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_it_decodes_what_the_plain_reader_does_even_from_a_damaged_file(tmp_path, seed):
-    path, dice = tmp_path / "samples", random.Random(seed)
-    write_at_random(path, dice)
+    path, rng = tmp_path / "samples", random.Random(seed)
+    write_at_random(path, rng)
     assert len(assert_same(SampleFile(path))[0]) == 300
     content = bytearray(path.read_bytes())
     for _ in range(3):
-        content[dice.randrange(2000, len(content))] ^= 0x55
+        content[rng.randrange(2000, len(content))] ^= 0x55
     (tmp_path / "damaged").write_bytes(content[:-3])
     file = SampleFile(tmp_path / "damaged")
     survivors, _ = assert_same(file)
