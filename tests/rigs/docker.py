@@ -66,12 +66,12 @@ class Daemon:
             )
 
 
-def keeper_of(run):
-    (duty,) = run.glob("targets/*.duty")
-    return int(duty.read_text().split()[0])
+def monitor_of(run):
+    (lock,) = run.glob("targets/*.duty")
+    return int(lock.read_text().split()[0])
 
 
-def has_keeper(home):
+def has_monitor(home):
     return any(map(locks.is_held, home.glob("runs/*/targets/*.duty")))
 
 

@@ -12,7 +12,6 @@ import pytest
 from tachograph.job.spec import DETAILED_VARIABLE
 from tachograph.record.events import ContainerExited, JobExited
 from tachograph.targets.docker import oom
-from tachograph.targets.docker.bare import BareClient
 from tachograph.targets.docker.engine import Engine
 from tests.helpers import jobs, needs
 from tests.helpers.command import kinds, until
@@ -53,27 +52,6 @@ def caller(tacho, engine):
     os.chown(tacho.home, 1000, 1000)
     tacho.env["HOME"] = str(tacho.home)
     return prefix
-
-
-def test_a_dry_run_prints_the_container_and_contacts_nothing(tacho):
-    tacho.env["DOCKER_HOST"] = f"unix://{tacho.folder}/absent"
-    (tacho.folder / "job.yaml").write_text(
-        "command: [python, train.py]\nimage: example/trainer:1\nenv: {RATE: 1e-4}\nmounts: [data:/data:ro]\n"
-        "resources: {memory: 1Gi, cpus: 1.5, shm: 64Mi, gpus: 2}\n"
-    )
-    plain, detailed = (
-        json.loads(tacho("run", "-f", "job.yaml", "--dry-run", "--run-id", "x", *flags).stdout)
-        for flags in ([], ["--detailed"])
-    )
-    host = plain["HostConfig"]
-    assert (plain["Image"], plain["Cmd"]) == ("example/trainer:1", ["python", "train.py"])
-    assert (plain["Env"], detailed["Env"]) == (["RATE=1e-4"], ["RATE=1e-4", f"{DETAILED_VARIABLE}=true"])
-    limits = [host[key] for key in ("Memory", "MemorySwap", "NanoCpus", "ShmSize")]
-    assert (limits, host["DeviceRequests"][0]["Count"]) == ([1 << 30, 1 << 30, 1.5e9, 64 << 20], 2)
-    mounts = {mount["Source"]: (mount["Target"], mount["ReadOnly"]) for mount in host["Mounts"]}
-    assert mounts[str(tacho.folder)] == (plain["WorkingDir"], False)
-    assert mounts[f"{tacho.folder}/data"] == ("/data", True)
-    assert not tacho.home.exists()
 
 
 @pytest.mark.parametrize(
@@ -172,16 +150,14 @@ def test_an_oom_kill_is_known_without_dockers_flag(engine, is_killed_for_memory)
     )
     client = Engine(engine.address)
     notices = oom.listen(client, name)
-    until(lambda: client.last_words(name) == "ready")
+    until(lambda: client.log_tail(name) == "ready")
     client.signal(name, signal.SIGUSR1 if is_killed_for_memory else signal.SIGKILL)
     assert client.wait(name) == 137
     unheard_of = oom.late_witness(client, "another", began, time.time(), notices)
     os.close(notices)
     assert unheard_of == ("The kernel" if is_killed_for_memory else None)
-    for either in (client._client, BareClient(engine.address)):
-        client._client = either
-        assert client.has_event(name, "die", began, time.time())
-        assert not client.has_event(name, "pause", began, time.time())
+    assert client.has_event(name, "die", began, time.time())
+    assert not client.has_event(name, "pause", began, time.time())
 
 
 def test_docker_kill_is_no_oom_kill_and_on_exit_runs_on_the_host(tacho, engine):
@@ -229,12 +205,12 @@ def test_nodes_that_share_a_store_and_a_run_id_each_run_the_job(tacho, engine):
     assert [found.first(JobExited).status for found in tacho.recordings()] == [-signal.SIGTERM, 0]
 
 
-def test_a_killed_keepers_work_is_finished_and_a_second_launch_starts_nothing(tacho, engine, driver):
+def test_a_killed_monitors_work_is_finished_and_a_second_launch_starts_nothing(tacho, engine, driver):
     flags = ["--run-id", "once", "--gpus", "1", "--on-exit", "echo ended >> notes"]
     code = f"open('starts', 'a').write(open('/gpus-given').read())\n{WAITS}"
     run = detached(tacho, *flags, code=code)
     until(lambda: any('"processes": [[' in path.read_text() for path in driver.shares.glob("*.share")))
-    os.kill(docker.keeper_of(run), signal.SIGKILL)
+    os.kill(docker.monitor_of(run), signal.SIGKILL)
     detached(tacho, *flags, code=code)
     (container,) = engine.containers()
     assert len(json.loads(tacho("gpus", "--json").stdout)[0]["shares"]) == 1

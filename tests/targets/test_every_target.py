@@ -7,21 +7,7 @@ import textwrap
 
 from tachograph.job.spec import DETAILED_VARIABLE
 from tests.helpers.command import until
-
-AWKWARD = [
-    "two words",
-    "it's",
-    '"quoted"',
-    "$HOME",
-    "`id`",
-    "a\\b",
-    "*",
-    "",
-    "naïve ☃",
-    "line\nbreak",
-    "!",
-    "-x",
-]
+from tests.helpers.targets import AWKWARD, SERVER
 
 # It paces itself by the sampler, which a busy machine may hold back.
 LEAK = """\
@@ -39,17 +25,6 @@ for step in range(200):
         time.sleep(0.02)
     load()
     time.sleep(0.03)
-"""
-
-# A handler must not enter `print` a second time, and misses a signal that comes just before a long sleep.
-SERVER = """\
-import os, signal, time
-signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"saving\\n"))
-table = b"x" * 40_000_000
-def idle():
-    os.write(1, b"ready\\n")
-    for _ in range(1500): time.sleep(0.2)
-idle()
 """
 
 

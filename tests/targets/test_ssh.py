@@ -372,12 +372,6 @@ def test_a_chatty_login_and_a_failing_setup(tacho, box):
     assert (done.returncode, done.stdout) == (125, "") and "setup failed" in done.stderr
 
 
-@pytest.mark.parametrize("target", ["gpu-box", "ssh://", "ssh://box:port", "ssh://box/folder", "sftp://box"])
-def test_a_target_that_is_none(tacho, target):
-    done = tacho.run(["true"], "--target", target, "--dry-run")
-    assert done.returncode == 125 and "ssh://[USER@]HOST[:PORT]" in done.stderr
-
-
 def test_a_dry_run_contacts_nothing(tacho, box):
     done = tacho.run(["echo", "$HOME"], *box.flags, "--dry-run", stderr=subprocess.STDOUT)
     assert json.loads(done.stdout)["job"]["command"] == ["echo", "$HOME"]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from tachograph.cluster.api import ApiError
+from tachograph.common.retry import backoff
 
 Result = TypeVar("Result")
 
 log = logging.getLogger("tacho agent")
 
 _POLL_SECONDS = 0.2
-_LONGEST_PAUSE = 10
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.2, 10
+# A server that has just come back refuses everyone until it has read its RBAC rules.
+_RESTART_SECONDS = 30
 
 
 class Ended(Exception):
@@ -51,17 +53,17 @@ class Lifetime:
 
     def persist(self, attempt: Callable[[], Result], through_refusals: bool = False) -> Result:
         """Tries until the API server answers, or with `through_refusals`, until it agrees."""
-        pause, complaint, lenient_until = _POLL_SECONDS, None, 0.0
+        # With jitter, or every node would return to a restarted server at once.
+        pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, jitter=True)
+        complaint, lenient_until = None, 0.0
         while True:
             try:
                 return attempt()
             except ApiError as error:
-                if error.is_passing:  # a server that has just come back refuses all until it has read RBAC
-                    lenient_until = time.monotonic() + 3 * _LONGEST_PAUSE
+                if error.is_passing:
+                    lenient_until = time.monotonic() + _RESTART_SECONDS
                 elif not through_refusals and time.monotonic() > lenient_until:
                     raise
                 if complaint != (complaint := str(error)):
                     log.warning("%s; trying again", complaint)
-            # Unevenly, or every node would return to a restarted server at once.
-            self.pause(random.uniform(pause / 2, pause))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            self.pause(next(pauses))

@@ -13,6 +13,7 @@ from pathlib import Path
 from tachograph.cli.verdict_text import printable
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
+from tachograph.common.retry import backoff
 from tachograph.common.units import format_size
 from tachograph.record.events import GpuGranted, GpuQueued, JobStarted, Warned
 from tachograph.record.output import Chunk
@@ -23,7 +24,8 @@ from tachograph.targets import runs
 from tachograph.targets.base import Unreachable
 
 _POLL_SECONDS = 0.2
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 30
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.2, 30
+_SIGNAL_POLL_SECONDS = 0.05
 _DETACHINGS, _WARNINGS = (GpuQueued, JobStarted), (Warned, GpuGranted)
 
 
@@ -35,7 +37,7 @@ class Follower:
         self._run, self._only = run, only
         self._placements = only or runs.unfinished(run)
         self._cursors: dict[Path, _Cursor] = {}
-        self._retry_seconds = 0.0
+        self._retry_pauses: Iterator[float] | None = None  # while a target is out of reach
 
     def print_news(self) -> None:
         self._find_recordings()
@@ -90,20 +92,20 @@ class Follower:
                 raise
             warn(f"{signal.Signals(signals.popleft()).name} did not reach the job: {error}")
         else:
-            if self._retry_seconds:
+            if self._retry_pauses:
                 warn("in touch again")
-            self._retry_seconds = 0
+            self._retry_pauses = None
 
     def _wait_to_retry(self, error: Unreachable, signals: deque[int] | None) -> None:
-        if not self._retry_seconds:
+        if not self._retry_pauses:
             warn(f"{error}. The job does not depend on this connection; trying again")
-        self._retry_seconds = min(2 * self._retry_seconds or _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
-        deadline = time.monotonic() + self._retry_seconds
+            self._retry_pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+        deadline = time.monotonic() + next(self._retry_pauses)
         while time.monotonic() < deadline:
             for number in {signal.SIGINT, signal.SIGTERM}.intersection(signals or ()):
                 warn(f"the job could not be told: it may run on. See `tacho stop {self._run.id}`.")
                 sys.exit(128 + number)
-            time.sleep(0.05)
+            time.sleep(_SIGNAL_POLL_SECONDS)
 
 
 def _live_warnings(recordings: list[Recording]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tachograph.common.errors import TachoError
+from tachograph.common.retry import backoff
 from tachograph.job.spec import Job
 from tachograph.record import layout, locks, machine
 from tachograph.record.home import home_folder, runs_folder
@@ -26,7 +27,8 @@ from tachograph.targets import start
 from tachograph.targets.base import NoRoom, NotStarted, Options
 from tachograph.targets.protocol.wire import WireMessage
 
-_QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.003, 0.2
+# Most launches take a moment, but one may queue for hours.
+_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS, _POLL_FACTOR = 0.003, 0.2, 1.05
 
 
 class LaunchOrigin(NamedTuple):
@@ -77,10 +79,10 @@ def start_once(
         draft.unlink()
     with log.open("rb") as said:
         said.seek(heard)
-        pause, goes_on = _QUICK_POLL_SECONDS, True
+        pauses, goes_on = backoff(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS, _POLL_FACTOR), True
         while goes_on:
-            time.sleep(pause)
-            pause, goes_on = min(1.05 * pause, _SLOW_POLL_SECONDS), launch.is_under_way()
+            time.sleep(next(pauses))
+            goes_on = launch.is_under_way()
             if news := said.read():
                 yield WireMessage({}, news)
     if not launch.path("outcome").exists():

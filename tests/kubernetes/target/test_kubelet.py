@@ -7,7 +7,7 @@ import pytest
 from tachograph.common.units import GIB, MIB
 from tachograph.record.events import GpuGranted, JobExited, JobStarted
 from tachograph.targets.kubernetes import status
-from tests.kubernetes.target.conftest import MEETING, User
+from tests.helpers.kubernetes import MEETING, User
 from tests.rigs import agent, kubelet
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(1500)]

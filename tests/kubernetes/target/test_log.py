@@ -21,7 +21,7 @@ from tachograph.remote.pod.checkpoint import essentials
 from tachograph.remote.pod.feed import Feed
 from tachograph.targets.kubernetes.pod_copy import PodCopy
 from tachograph.targets.kubernetes.termination import Termination
-from tachograph.targets.protocol.pod_log import Piece, PodLogLine
+from tachograph.targets.protocol.pod_log import PodLogLine
 from tachograph.timeline.query import timeline
 from tests.helpers.records import TOP_PID, Record
 
@@ -126,17 +126,3 @@ def test_all_the_files_give_the_record_and_the_last_alone_gives_the_verdict(long
     assert 10 < max(later - earlier for earlier, later in zip(times, times[1:])) < SECONDS / 20
     (drawn,) = timeline(run, [late], pixels=4000).nodes
     assert SECONDS / 2 < sum(gap.end - gap.start for gap in drawn.gaps) < SECONDS
-
-
-@pytest.mark.parametrize("name", ["../escape", "/etc/passwd", ".hidden", ""])
-def test_a_line_that_names_no_file_of_a_record_is_ignored(name):
-    assert PodLogLine.decode(PodLogLine("a", 0, 0, 0, [Piece(name, 0, b"x")]).encode()) is None
-
-
-def test_a_line_that_is_cut_anywhere_is_ignored():
-    line = PodLogLine("a", 0, 0, 0, [Piece("samples", 7, random.Random(0).randbytes(100))])
-    text = line.encode()
-    assert PodLogLine.decode(text) == line
-    assert not any(
-        PodLogLine.decode(text[:cut]) or PodLogLine.decode(text[cut:]) for cut in range(1, len(text) - 4)
-    )

@@ -125,11 +125,3 @@ def test_a_folder_past_the_limit_is_refused(described, tmp_path):
         file.truncate(11 << 20)
     with pytest.raises(TachoError, match=r"more than 10 MiB.*weights"):
         described()
-
-
-@pytest.mark.parametrize(
-    "keys", [{"volumes": ["data"]}, {"secrets": ["a:b"]}, {"run_as_user": -1}, {"record_claim": "A"}]
-)
-def test_a_bad_kubernetes_section_is_refused(keys):
-    with pytest.raises(TachoError, match=r"write|give|use"):
-        Kubernetes(**keys)

@@ -14,7 +14,7 @@ from tachograph.targets.kubernetes import claim_reader, collection, manifests, s
 from tachograph.targets.kubernetes.names import new_name
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.tracker import Tracker
-from tests.kubernetes.target.conftest import verdict_of
+from tests.helpers.kubernetes import verdict_of
 from tests.rigs.control_plane import until
 
 

@@ -6,9 +6,9 @@ import signal
 
 from tachograph.record.events import PodPlaced
 from tachograph.targets.kubernetes import status
-from tests.kubernetes.target.conftest import MEETING
+from tests.helpers.kubernetes import MEETING
+from tests.helpers.targets import AWKWARD, SERVER
 from tests.rigs.control_plane import PATIENCE, until
-from tests.targets.test_every_target import AWKWARD, SERVER
 
 LASTING = SERVER.replace("sleep(90)", "sleep(280)")
 

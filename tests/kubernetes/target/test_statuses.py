@@ -16,7 +16,7 @@ from tachograph.targets import start
 from tachograph.targets.base import NoRoom, NotStarted, Options
 from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.watch import Watch
-from tests.kubernetes.target.conftest import verdict_of
+from tests.helpers.kubernetes import verdict_of
 from tests.rigs import agent
 from tests.rigs.control_plane import PATIENCE, until
 from tests.rigs.host_node import container_status

@@ -30,7 +30,7 @@ def test_a_preempted_container_stays_evicted_once_docker_has_had_its_say(
     cloud.log(box, "compute.instances.preempted")
     box.machine.link.cut(stay_down=True)
     (run,) = box.machine.home.glob("hosted/runs/*")
-    os.kill(docker.keeper_of(run), signal.SIGKILL)
+    os.kill(docker.monitor_of(run), signal.SIGKILL)
     engine("kill", *engine.containers())
     box.status = "TERMINATED"
     pull_to_the_end(placement)

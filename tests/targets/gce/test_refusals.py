@@ -9,7 +9,6 @@ import pytest
 from tachograph.common.errors import TachoError
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import api
-from tachograph.targets.gce.address import Address
 from tests.helpers.gce import launch
 
 
@@ -17,24 +16,6 @@ def test_a_dry_run_contacts_nothing(cloud, tacho):
     done = tacho.run(["true"], "--target", "gce://lab?label=pool=gpu&user=ada&start=true", "--dry-run")
     wanted = {"project": "lab", "labels": {"pool": "gpu"}, "user": "ada", "start": "true"}
     assert (json.loads(done.stdout)["instance"], cloud.calls) == (wanted, [])
-
-
-@pytest.mark.parametrize(
-    ("url", "fix"),
-    [
-        ("gce://lab/trainer", "PROJECT/ZONE/INSTANCE"),
-        ("gce://lab/zone/Trainer", "lower case"),
-        ("gce://lab/zone/trainer?label=a=b", "for a pool"),
-        ("gce://lab?label=gpu", "KEY=VALUE"),
-        ('gce://lab?label=a=b") OR (x', "KEY=VALUE"),
-        ("gce://lab/zone/trainer?internal", "use address, start"),
-        ("gce://lab/zone/trainer?start=maybe", "true or false"),
-        ("gce://lab/zone/trainer?user=a%0Aroot", "user's name"),
-    ],
-)
-def test_a_bad_address_is_refused(url, fix):
-    with pytest.raises(TachoError, match=fix):
-        Address.parse(url)
 
 
 def test_googles_refusals_are_passed_on(cloud, here, monkeypatch):

@@ -14,12 +14,12 @@ def dockerd():
 
 @pytest.fixture
 def engine(dockerd, tacho):
-    """The daemon, cleared of the test's containers and their keepers afterwards."""
+    """The daemon, cleared of the test's containers and their monitors afterwards."""
     tacho.env["DOCKER_HOST"] = dockerd.address
     yield dockerd
     if left := dockerd.containers():
         dockerd("rm", "--force", *left, check=False)
-    until(lambda: not any(map(docker.has_keeper, (tacho.home, *tacho.other_homes))))
+    until(lambda: not any(map(docker.has_monitor, (tacho.home, *tacho.other_homes))))
 
 
 @pytest.fixture

@@ -4,11 +4,10 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import needs
+from tests.helpers.targets import OLDEST_PYTHON
 from tests.rigs import nvml
 from tests.rigs.portable import SYSTEM_PYTHON
 from tests.targets.sites import Site
-
-OLDEST_PYTHON = Path(__file__).parents[3] / ".rigs/python/3.9/bin/python3"
 
 
 @pytest.fixture

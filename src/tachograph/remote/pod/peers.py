@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from tachograph.common.retry import backoff
 from tachograph.record.events import ClockCompared, Event, TornDown, Warned
 from tachograph.recorder import stop
 from tachograph.remote.pod.surroundings import Pod, in_background
@@ -23,7 +24,9 @@ PORT = 29399
 
 _ANSWER_SECONDS = 3
 _AT_ONCE = 64
-_CLOCK_SECONDS = 600
+_CLOCK_SECONDS = 600  # between comparisons of the clocks
+# The first node's name may not resolve for a while, so the pauses grow slowly.
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _RETRY_FACTOR = 0.24, 30, 1.2
 _KILL_SECONDS = 30
 _SLOWEST_ROUND_TRIP = 0.2  # half of which may be the error of an offset
 _LONGEST_MESSAGE = 200
@@ -60,12 +63,13 @@ class Peers:
 
     def _compare_clocks(self) -> None:
         """Nodes are put in order of failure, so each needs to know how far its clock is from the first's."""
-        pause = 0.2
+        pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _RETRY_FACTOR)
         while True:
-            if (offset := self._call(0, has_failed=False)) is not None:
+            if (offset := self._call(0, has_failed=False)) is None:
+                time.sleep(next(pauses))
+            else:
                 self._note(ClockCompared(offset=round(offset, 3)))
-            pause = min(1.2 * pause, 30) if offset is None else pause
-            time.sleep(pause if offset is None else _CLOCK_SECONDS)
+                time.sleep(_CLOCK_SECONDS)
 
     def _call(self, rank: int, has_failed: bool) -> float | None:
         """By how much its clock is ahead of ours, if it answered promptly."""

@@ -28,7 +28,7 @@ _DYING_SECONDS, _SENDING_SECONDS, _FAREWELL_SECONDS = 10, 20, 10
 _SAFE_BYTES = MIB
 
 
-def main(root: str, _: list[str]) -> None:
+def main(root: str) -> None:
     """SIGTERM is blocked already. It comes once the job's container has ended."""
     linux.set_title("tacho-sidecar")
     pod = Pod(root)

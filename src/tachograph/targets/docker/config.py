@@ -15,7 +15,7 @@ from tachograph.job.spec import Job, Mount, Resources
 from tachograph.record import layout
 from tachograph.system import py_spy
 from tachograph.targets.base import Options
-from tachograph.targets.protocol import workdir
+from tachograph.targets.protocol import bundle, workdir
 
 if TYPE_CHECKING:
     from tachograph.targets.docker.engine import Json
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 TOP = "/tacho"
 _BUNDLE, HOME, WORK, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "work", "spare"))
 
-_ENTRY = "tachograph.remote.container"
 _LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the output
 
 
@@ -39,9 +38,9 @@ class Image(NamedTuple):
     env: Mapping[str, str] = {}
 
 
-def python_command(python: str, function: str) -> list[str]:
-    """Of `station.container`, in a Python that no setting of the image's or the job's can reach into."""
-    code = f"import sys; sys.path += [{_BUNDLE!r}]; from {_ENTRY} import {function}; {function}()"
+def python_command(python: str, entry: str) -> list[str]:
+    """The command for one of the bundle's entries. No setting of the image's or the job's can affect it."""
+    code = f"import sys; sys.path += [{_BUNDLE!r}]\n{bundle.entry_code(entry)}"
     return [python, "-I", "-S", "-X", "utf8", "-c", code]
 
 
@@ -49,15 +48,16 @@ def run_folder(run_id: str) -> str:
     return f"{HOME}/runs/{run_id}"
 
 
-def for_trial(image_id: str, python: str, bundle: str) -> Json:
-    code = f"{Path(__file__).with_name('trial.py').read_text()}\ntrial({_BUNDLE!r})"
+def for_trial(image_id: str, python: str, bundle_folder: str) -> Json:
+    source, entry = Path(__file__).with_name("trial.py").read_text(), bundle.entry_code("container_trial")
+    code = f"{source}\ntrial({_BUNDLE!r}, {entry!r})"
     flags = ["-E", "-S", "-c"]  # Python 2 has no -I
     return {
         "Image": image_id,
         "Entrypoint": [python, *flags],
         "Cmd": [code],
         "WorkingDir": "/",
-        "HostConfig": {"Mounts": [_bind(bundle, _BUNDLE)], "NetworkMode": "none", "LogConfig": _LOG},
+        "HostConfig": {"Mounts": [_bind(bundle_folder, _BUNDLE)], "NetworkMode": "none", "LogConfig": _LOG},
     }
 
 
@@ -99,7 +99,7 @@ def for_job(
     return {
         "Image": image.id,
         "Hostname": os.uname().nodename,
-        "Entrypoint": [*python_command(image.python, "run"), json.dumps(orders)],
+        "Entrypoint": [*python_command(image.python, "container_job"), json.dumps(orders)],
         "Cmd": list(job.command),
         "Env": [f"{name}={value}" for name, value in job.environment({}).items()],
         "WorkingDir": WORK,

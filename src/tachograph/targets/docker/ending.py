@@ -98,7 +98,7 @@ def _why_no_start(custody: ContainerHandle, engine: Engine | None, container: Js
         return "the launch was cut short: run it again"
     if container["State"]["OOMKilled"]:
         return "the memory limit is too small even for the recorder, which shares it: ask for 64Mi or more"
-    said = engine.last_words(custody.name).rpartition("\n")[2].removeprefix("tacho: ")
+    said = engine.log_tail(custody.name).rpartition("\n")[2].removeprefix("tacho: ")
     code = container["State"]["ExitCode"]
     return f"the container ended with code {code}, and no start of the job was recorded" + (
         f": {said}" if said else ""

@@ -81,7 +81,7 @@ def _find_python(engine: Engine, name: str, image_id: str, folder: Path, trial_n
         try:
             engine.create(trial_name, config.for_trial(image_id, python, str(folder)))
             engine.start(trial_name)
-            code, said = engine.wait(trial_name), engine.last_words(trial_name)
+            code, said = engine.wait(trial_name), engine.log_tail(trial_name)
         except DockerApiError as error:
             if python not in str(error):  # then it is not this program that is missing
                 raise

@@ -9,6 +9,7 @@ from contextlib import suppress
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.common.units import counted, format_duration, format_size
+from tachograph.targets.docker import user_config
 from tachograph.targets.docker.engine import DockerApiError, Engine, Json
 
 _REDRAW_SECONDS, _NEW_LINE_SECONDS = 0.2, 10
@@ -31,7 +32,7 @@ def _pull(engine: Engine, name: str) -> Json | None:
     progress, began, due = _Progress(), time.monotonic(), 0.0
     is_terminal = os.isatty(2)
     try:
-        for news in engine.pull(name):
+        for news in user_config.pull(engine.address, name):
             if progress.take(news) and time.monotonic() >= due:
                 due = time.monotonic() + (_REDRAW_SECONDS if is_terminal else _NEW_LINE_SECONDS)
                 (_redraw if is_terminal else warn)(progress.text)

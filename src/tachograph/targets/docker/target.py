@@ -24,8 +24,9 @@ from tachograph.record.run import Recording
 from tachograph.recorder import stop
 from tachograph.targets.base import NoRoom, NotStarted, Options, Request
 from tachograph.targets.docker import config, ending, stopping
-from tachograph.targets.docker.engine import Engine, find_address
+from tachograph.targets.docker.engine import Engine
 from tachograph.targets.docker.handle import ContainerHandle
+from tachograph.targets.docker.user_config import find_address
 from tachograph.targets.local import exec_recorder
 from tachograph.targets.local.target import LocalTarget
 from tachograph.targets.protocol import workdir
@@ -126,7 +127,7 @@ class DockerTarget(LocalTarget):
             return [None]
         if (container := engine.running(custody.name)) is None:
             return []
-        command = config.python_command(container["Path"], "answer")
+        command = config.python_command(container["Path"], "container_request")
         # Only root has the container's right to trace.
         user = "0" if request["kind"] == "stacks" else ""
         reply = engine.execute(

@@ -4,7 +4,7 @@ import os
 import sys
 
 
-def trial(bundle):  # type: ignore[no-untyped-def]
+def trial(bundle, entry_code):  # type: ignore[no-untyped-def]
     facts = {"python": sys.executable, "uid": os.geteuid(), "version": tuple(sys.version_info[:2])}
     newer = [
         os.path.join(folder, "python3." + str(minor))
@@ -20,14 +20,7 @@ def trial(bundle):  # type: ignore[no-untyped-def]
     if facts["version"] >= (3, 9):  # type: ignore[operator]
         sys.path.append(bundle)
         try:
-            # This also leaves them compiled, for jobs that have the bundle read-only.
-            for module in (
-                "remote.container",
-                "recorder.main",
-                "recorder.supervisor.main",
-                "recorder.sampler.main",
-            ):
-                __import__("tachograph." + module)
+            exec(entry_code, {})  # this also leaves the modules compiled, for jobs that cannot write them
         except ImportError as error:
             facts["lacks"] = str(error)
     sys.stdout.write("\nfacts: " + repr(facts) + "\n")  # not JSON, which a trimmed Python may lack

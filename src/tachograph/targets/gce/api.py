@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from tachograph.common.errors import TachoError
+from tachograph.common.retry import backoff
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import library
 from tachograph.targets.gce.address import Address
@@ -22,6 +22,7 @@ _WAIT_SECONDS = 150  # Google answers a wait within two minutes, finished or not
 _OPERATION_SECONDS = 600
 _CONTENTION_SECONDS = 120
 _PASSING_TRIES = 4
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.2, 4
 _CONTENTION_SIGNS = ("is not ready", "rate limit exceeded")
 
 
@@ -35,7 +36,8 @@ class GoogleApiError(TachoError):
 
 def call(doing: str, attempt: Callable[[], Result]) -> Result:
     """Repeated when it loses a race or meets a passing fault, so it must read afresh each time."""
-    deadline, pause, faults = time.monotonic() + _CONTENTION_SECONDS, 0.1, 0
+    deadline, faults = time.monotonic() + _CONTENTION_SECONDS, 0
+    pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, jitter=True)
     while True:
         try:
             with _translated(doing):
@@ -46,8 +48,7 @@ def call(doing: str, attempt: Callable[[], Result]) -> Result:
         except Unreachable:
             if (faults := faults + 1) == _PASSING_TRIES:
                 raise
-        time.sleep(random.uniform(pause, 2 * pause))
-        pause = min(2 * pause, 2)
+        time.sleep(next(pauses))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from tachograph.common.errors import TachoError
+from tachograph.common.retry import backoff
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import api, library
 from tachograph.targets.gce.address import Address
@@ -18,6 +19,7 @@ STOPPED = ("TERMINATED", "STOPPED")
 _COMING_UP = ("PENDING", "PROVISIONING", "STAGING")
 _GOING_DOWN = ("PENDING_STOP", "STOPPING", "SUSPENDING")
 _SETTLING_SECONDS = 600
+_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.2, 5
 
 
 class Gone(Unreachable):
@@ -60,9 +62,9 @@ def running(address: Address) -> Instance:
 def settled(address: Address, is_to_be_started: bool) -> Instance:
     """Waits for one that is on its way to a state in which it can be used."""
     passing = _COMING_UP + (_GOING_DOWN if is_to_be_started else ())
-    deadline, pause = time.monotonic() + _SETTLING_SECONDS, 0.1
+    deadline, pauses = time.monotonic() + _SETTLING_SECONDS, backoff(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS)
     while (instance := get(address)).status in passing and time.monotonic() < deadline:
-        time.sleep(pause := min(2 * pause, 5))
+        time.sleep(next(pauses))
     return instance
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
+from tachograph.common.retry import backoff
 from tachograph.record import layout
 from tachograph.record.home import home_folder
 from tachograph.targets.base import Unreachable
@@ -18,6 +19,8 @@ from tachograph.targets.ssh.connection import Connection, Route
 
 _KEY_SECONDS = 60  # for the guest agent to notice a new one
 _BOOT_SECONDS = 300  # from an instance's start until sshd listens
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.1, 3
+_QUIET_RETRY_SECONDS = 2  # the user is told of the wait once the pauses are longer
 
 
 def connect(address: Address, instance: instances.Instance, may_be_booting: bool) -> Connection:
@@ -56,7 +59,8 @@ def connect(address: Address, instance: instances.Instance, may_be_booting: bool
 
 
 def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Connection:
-    key_by, pause, has_spoken = max(time.time() + _KEY_SECONDS, booted_by), 0.05, False
+    key_by, has_spoken = max(time.time() + _KEY_SECONDS, booted_by), False
+    pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
     while True:
         connection = Connection(address.url, route)
         try:
@@ -74,12 +78,12 @@ def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Conn
                     f"{address.instance} did not accept a key for {user}: check that its guest agent "
                     "runs, and that this user may log in. With OS Login, that takes the Compute OS Login role"
                 ) from None
-        if pause > 1 and not has_spoken:
+        if (pause := next(pauses)) > _QUIET_RETRY_SECONDS and not has_spoken:
             has_spoken = True
             warn(f"waiting for {address.instance} to {'accept the key' if is_denied else 'answer'}")
         if not is_denied:
             instances.running(address)  # it may have been taken away again
-        time.sleep(pause := min(2 * pause, 3))
+        time.sleep(pause)
 
 
 def _learn_host_keys(address: Address, alias: str, known_hosts: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The first code in each container, given as text. It unpacks the bundle, once for the pod."""
+"""The first code in each container, given as text. It unpacks the bundle, once, and puts it on the path."""
 
 import os
 import sys
@@ -30,4 +30,3 @@ def boot(root, role):  # type: ignore[no-untyped-def]  # any Python 3 must get a
                 zipfile.ZipFile(content).extractall(folder + ".draft")
                 os.rename(folder + ".draft", folder)
     sys.path.append(folder)
-    __import__("tachograph.remote.pod." + role, fromlist=["main"]).main(root, sys.argv[3:])

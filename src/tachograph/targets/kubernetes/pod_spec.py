@@ -10,7 +10,7 @@ from tachograph.common.units import HOUR, size_flag
 from tachograph.job.spec import Job
 from tachograph.targets.kubernetes.names import JOB, JOB_LABEL, RANK_ANNOTATION, SIDECAR
 from tachograph.targets.kubernetes.volumes import RECORD_CLAIM, ROOT, own_volumes, users_volumes
-from tachograph.targets.protocol import pod_log
+from tachograph.targets.protocol import bundle, pod_log
 
 GRACE_SECONDS = 60
 
@@ -32,9 +32,10 @@ def is_collected(job: Job) -> bool:
 
 
 def program(role: str) -> list[str]:
-    """With no `$`, which Kubernetes would expand."""
+    """The command of a pod's `job`, `sidecar` or `exec`. It has no `$`, which Kubernetes would expand."""
     source = Path(__file__).with_name("boot.py").read_text()
-    return ["python3", "-I", "-S", "-c", f"{source}\n\nboot(*sys.argv[1:3])\n", ROOT, role]
+    entry = bundle.entry_code(f"pod_{role}", "sys.argv[1], sys.argv[3:]")
+    return ["python3", "-I", "-S", "-c", f"{source}\n\nboot(*sys.argv[1:3])\n{entry}", ROOT, role]
 
 
 def of_job(job: Job, name: str, secrets: list[Object]) -> Object:

@@ -31,7 +31,7 @@ class Cut(TachoError):
 class Visit:
     def __init__(self, namespace: Namespace, pod: str, *flags: str, container: str = SIDECAR) -> None:
         self._pod = pod
-        self._streams = _Streams(_connect(namespace, pod, container, [*program("exec_handler"), *flags]))
+        self._streams = _Streams(_connect(namespace, pod, container, [*program("exec"), *flags]))
         self._wire = Wire(io.BufferedReader(self._streams), cast(IO[bytes], self._streams))
 
     def call(self, request: Request) -> Iterator[WireMessage]:

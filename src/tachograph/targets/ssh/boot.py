@@ -1,9 +1,9 @@
-"""The first code that runs on the far machine, sent as text. It unpacks the bundle, once, and serves."""
+"""The first code on the remote host, sent as text. It unpacks the bundle, once, and puts it on the path."""
 
 import os
 import sys
 
-MARK = "tachograph-station"
+MARK = "tachograph-remote"
 
 
 def boot(digest):  # type: ignore[no-untyped-def]  # any Python 3 must get as far as telling its version
@@ -34,4 +34,3 @@ def boot(digest):  # type: ignore[no-untyped-def]  # any Python 3 must get as fa
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     sys.path.append(folder)
-    __import__("tachograph.remote.main", fromlist=["serve"]).serve()

@@ -50,7 +50,10 @@ class Route(NamedTuple):
 class Connection:
     def __init__(self, url: str, route: Route) -> None:
         self._url, self._route = url, route
-        source = Path(boot.__file__).read_bytes() + f"boot({bundle.digest()!r})\n".encode()
+        source = (
+            Path(boot.__file__).read_bytes()
+            + f"boot({bundle.digest()!r})\n{bundle.entry_code('serve')}".encode()
+        )
         # Only this passes through the login shell, which may be any.
         loader = f"import sys;exec(sys.stdin.buffer.read({len(source)}))"
         home = "~/" * route.python.startswith("~/")

@@ -8,11 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
+from tachograph.common.retry import backoff
 from tachograph.common.units import GIB
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
@@ -22,7 +24,8 @@ from tachograph.targets.ssh import folders
 from tachograph.targets.ssh.connection import Connection, Route
 
 _MOST_BYTES_SENT = 2 * GIB
-_LAUNCH_RETRY_SECONDS = (0.2, 1, 2, 4, 8, 15)
+# A launch that is cut off is tried again for half a minute in all.
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _MAX_RETRIES = 0.25, 15, 7
 
 
 class SshTarget(Target):
@@ -85,16 +88,17 @@ class SshTarget(Target):
         self._insist(listen)
 
     def _insist(self, step: Callable[[Connection], None]) -> None:
-        for pause in (*_LAUNCH_RETRY_SECONDS, None):
+        pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+        for retries in count():
             try:
                 with self._connection() as connection:
                     return step(connection)
             except Unreachable as error:
-                if pause is None:
+                if retries == _MAX_RETRIES:
                     raise
-                if pause == _LAUNCH_RETRY_SECONDS[0]:
+                if not retries:
                     warn(f"{error}; trying again")
-                time.sleep(pause)
+                time.sleep(next(pauses))
         return None
 
     def pull(self, placement: Placement, patience: float = 0) -> bool:
