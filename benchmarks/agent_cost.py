@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.recorder_cost import cpu_seconds, memory
 from tachograph.agent import cdi
 from tachograph.agent.lifetime import Lifetime
-from tachograph.agent.monitor import Monitor
+from tachograph.agent.monitor import GpuMonitor
 from tachograph.agent.publisher import Publisher
 from tachograph.cluster.api import Api
 from tachograph.common.units import MIB
@@ -26,7 +26,7 @@ from tests.rigs import agent, control_plane, nvidia_cdi, nvml
 GPUS = 8
 SIZES = (25, 50, 100)
 IDLE_SECONDS = 330  # long enough for every watch to be renewed
-MOST_GROWTH = 1.25  # of the cost of one node, from the smallest cluster to the largest
+MAX_GROWTH = 1.25  # of the cost of one node, from the smallest cluster to the largest
 READS = ("get", "list", "watch")
 
 
@@ -36,7 +36,7 @@ def busy_monitor(folder):
     os.environ.update(driver.env)
     ctypes.CDLL(str(folder / "libnvidia-ml.so.1"))
     nvidia_cdi.write(folder / "nvidia.yaml", GPUS)
-    monitor = Monitor(cdi.Specs([folder]), 2, Lifetime())
+    monitor = GpuMonitor(cdi.CdiSpecs([folder]), 2, Lifetime())
     monitor.start()
     return monitor
 
@@ -112,7 +112,7 @@ def main():
                     idle_writes = idle(cluster, nodes, Path(folder))
     growth = max(large / small for small, large in zip(costs[0], costs[-1]))
     print(f"A node costs at most {growth:.2f} times as much among {SIZES[-1]} as among {SIZES[0]}")
-    sys.exit(idle_writes > 0 or growth > MOST_GROWTH)
+    sys.exit(idle_writes > 0 or growth > MAX_GROWTH)
 
 
 if __name__ == "__main__":

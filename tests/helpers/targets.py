@@ -48,7 +48,7 @@ def leave_running(tacho, *arguments, **options):
     assert launcher.wait(60) == 128 + signal.SIGHUP
 
 
-def follow_inspect_fetch_and_stop(tacho, name):
+def follow_inspect_fetch_and_stop(tacho, name, is_remote=True):
     """Does all that can be done with a job that `leave_running` has left."""
     follower = tacho.start("logs", "-f", name)
     assert follower.stdout.readline() == "ready\n", follower.stderr.read()
@@ -63,8 +63,9 @@ def follow_inspect_fetch_and_stop(tacho, name):
     stacks = tacho("stacks", name)
     assert "job.py:6 in idle" in stacks.stdout, stacks.stderr
 
-    fetched = tacho("fetch", name)
-    assert fetched.returncode == 0, fetched.stderr
+    if is_remote:  # a container of this machine writes to the working folder itself
+        fetched = tacho("fetch", name)
+        assert fetched.returncode == 0, fetched.stderr
     assert (tacho.folder / "model").read_text() == "trained\n"
 
     assert f"{name} stopped" in tacho("stop", name).stderr

@@ -20,7 +20,7 @@ from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, PREFIX, RESOURCE_API, template_spec
 from tests.helpers.command import TACHO
 from tests.rigs import images, kubelet, nvidia_cdi, nvml
-from tests.rigs.control_plane import PATIENCE, until
+from tests.rigs.control_plane import TIMEOUT_SECONDS, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ACCOUNT = ("tachograph", "tacho-agent")
@@ -225,4 +225,6 @@ class Node:
 
 def _call(socket, method, request):
     with grpc.insecure_channel(f"unix://{socket}") as channel:
-        return channel.unary_unary(method)(request.SerializeToString(), timeout=PATIENCE, wait_for_ready=True)
+        return channel.unary_unary(method)(
+            request.SerializeToString(), timeout=TIMEOUT_SECONDS, wait_for_ready=True
+        )

@@ -16,7 +16,7 @@ from tests.rigs.network import Network
 PROGRAMS = Path(__file__).parents[2] / ".rigs" / "kubernetes" / "bin"
 # The address of the `kubernetes` Service, so that pods reach the server with no kube-proxy.
 ADDRESS = "10.96.0.1"
-PATIENCE = 200  # in seconds, since each step passes through several programs on a busy machine
+TIMEOUT_SECONDS = 200  # each step passes through several programs on a busy machine
 _CLIENTS = ("kube-scheduler", "kube-controller-manager")
 _CONTROLLERS = (
     "daemonset,endpointslice,garbagecollector,job,namespace,podgc,resource-claim-controller,resourcequota,"
@@ -25,7 +25,7 @@ _CONTROLLERS = (
 )
 
 
-def until(condition, seconds=PATIENCE):
+def until(condition, seconds=TIMEOUT_SECONDS):
     """As `command.until`, at a pace that leaves the processor to the servers."""
     return command.until(lambda: condition() or time.sleep(0.1), seconds)
 

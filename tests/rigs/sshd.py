@@ -66,8 +66,10 @@ class Link:
     def _carry(self, source, sink, is_outward):
         with suppress(OSError):
             while data := source.recv(65536):
-                self.sent += len(data) * is_outward
-                self.received += len(data) * (not is_outward)
+                if is_outward:
+                    self.sent += len(data)
+                else:
+                    self.received += len(data)
                 if not is_outward and self.cut_when and self.cut_when(self.received):
                     self.cut_when = None
                     return self.cut()

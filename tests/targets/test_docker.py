@@ -11,7 +11,7 @@ import pytest
 
 from tachograph.job.spec import DETAILED_VARIABLE
 from tachograph.record.events import ContainerExited, JobExited
-from tachograph.targets.docker import oom
+from tachograph.targets.docker import ending
 from tachograph.targets.docker.engine import Engine
 from tests.helpers import jobs, needs
 from tests.helpers.command import kinds, until
@@ -149,11 +149,11 @@ def test_an_oom_kill_is_known_without_dockers_flag(engine, is_killed_for_memory)
         engine("run", "--detach", "--memory=40m", "--memory-swap=40m", docker.IMAGE, *job),
     )
     client = Engine(engine.address)
-    notices = oom.listen(client, name)
+    notices = ending.listen_for_oom(client, name)
     until(lambda: client.log_tail(name) == "ready")
     client.signal(name, signal.SIGUSR1 if is_killed_for_memory else signal.SIGKILL)
     assert client.wait(name) == 137
-    unheard_of = oom.late_witness(client, "another", began, time.time(), notices)
+    unheard_of = ending.late_oom_witness(client, "another", began, time.time(), notices)
     os.close(notices)
     assert unheard_of == ("The kernel" if is_killed_for_memory else None)
     assert client.has_event(name, "die", began, time.time())

@@ -23,7 +23,7 @@ def leave_to_today(tacho, site, tmp_path_factory, *flags):
 @pytest.mark.parametrize("site", ["docker", "ssh", "ssh_docker"], indirect=True)
 def test_a_run_is_followed_inspected_fetched_and_stopped(tacho, site, tmp_path_factory):
     leave_to_today(tacho, site, tmp_path_factory)
-    follow_inspect_fetch_and_stop(tacho, "old")
+    follow_inspect_fetch_and_stop(tacho, "old", is_remote=site.target != "docker")
 
 
 def test_the_work_of_a_killed_monitor_is_finished(tacho, project, docker_site, engine, tmp_path_factory):

@@ -11,15 +11,23 @@ from pathlib import Path
 import yaml
 
 from tachograph.cluster.api import Object
-from tachograph.cluster.claims import DRIVER
+from tachograph.cluster.claims import DRIVER, GRANT_VARIABLE
+from tachograph.gpus import visible
+from tachograph.gpus.grant import Grant
+from tachograph.gpus.variables import variables
 
 NVIDIA_KIND = "nvidia.com/gpu"
 SHARE_KIND = f"{DRIVER}/share"
 REMEDY = "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` on the node"
 
+_MAX_CACHED_SPECS = 256
 
-class Specs:
-    """NVIDIA's specification gives a container its GPU and driver files. Ours add each claim's limits."""
+
+class CdiSpecs:
+    """The node's CDI files.
+
+    NVIDIA's give a container its GPU and driver files, and ours each claim's limits.
+    """
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = folders
@@ -48,17 +56,49 @@ class Specs:
 
 
 def write_whole(path: Path, content: Object) -> None:
-    """So that no reader, and no later start, finds half of it."""
+    """Writes JSON atomically, so that no reader, and no later start, finds half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{DRIVER}.draft")
     draft.write_text(json.dumps(content))
     draft.replace(path)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=_MAX_CACHED_SPECS)
 def _nvidia_devices(path: Path, version: tuple[int, int]) -> frozenset[str]:
     with suppress(yaml.YAMLError, ValueError, KeyError, TypeError):  # the runtime ignores such a file too
         spec = yaml.safe_load(path.read_bytes())
         if spec["kind"] == NVIDIA_KIND:
             return frozenset(device["name"] for device in spec["devices"])
     return frozenset()
+
+
+def container_edits(grant: Grant, pods: list[Object]) -> Object:
+    """What a claim adds to a container, so that its frameworks keep to the share.
+
+    CDI overrides a container's own variables, so those that the pods set are extended or left alone.
+    """
+    users = [
+        container
+        for pod in pods
+        for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
+        if container.get("resources", {}).get("claims")
+    ]
+    settings = [setting for container in users for setting in container.get("env", ())]
+    own = {setting["name"]: setting.get("value", "") for setting in settings}
+    added = variables(grant, own)
+    for setting in settings:
+        is_known = len(users) == 1 and "valueFrom" not in setting and "$(" not in setting.get("value", "")
+        if not is_known or setting["name"] == visible.VARIABLE:
+            added.pop(setting["name"], None)
+    if not all(map(_uses_one_whole_claim, users)):
+        added.pop(visible.VARIABLE, None)  # the list would not match the devices that the container has
+    added[GRANT_VARIABLE] = json.dumps(grant.as_json())
+    edits: Object = {"env": [f"{name}={value}" for name, value in added.items()]}
+    if pipe := grant.mps_pipe:
+        edits["mounts"] = [{"hostPath": pipe, "containerPath": pipe, "options": ["bind", "nosuid", "nodev"]}]
+    return edits
+
+
+def _uses_one_whole_claim(container: Object) -> bool:
+    first, *others = container["resources"]["claims"]
+    return not others and "request" not in first

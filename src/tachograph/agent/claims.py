@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tachograph.agent import cdi, devices
-from tachograph.agent.edits import container_edits
 from tachograph.agent.lifetime import log
-from tachograph.agent.monitor import Monitor
+from tachograph.agent.monitor import GpuMonitor
 from tachograph.cluster.api import Api, ApiError, Object
 from tachograph.cluster.claims import DRIVER, RESOURCE_API
 from tachograph.common.errors import TachoError
@@ -20,6 +19,8 @@ from tachograph.gpus.inventory import COMPUTE_UNITS, GpuInfo
 
 
 class PreparedClaim(NamedTuple):
+    """A ResourceClaim that kubelet has had prepared, with its grant. The fields are stored by name."""
+
     uid: str
     namespace: str
     name: str
@@ -35,13 +36,15 @@ class PreparedClaim(NamedTuple):
 
     @property
     def is_booked(self) -> bool:
-        """An administrator's claim sees a GPU without taking any of it."""
+        """Whether it takes capacity. An administrator's claim sees a GPU without taking any of it."""
         return not all(result.get("adminAccess") for result in self.results)
 
 
 class PreparedClaims:
+    """Prepares and releases claims, for kubelet. Safe on any thread."""
+
     def __init__(
-        self, api: Api, folder: Path, specs: cdi.Specs, monitor: Monitor, mps_pipe: str | None
+        self, api: Api, folder: Path, specs: cdi.CdiSpecs, monitor: GpuMonitor, mps_pipe: str | None
     ) -> None:
         self._api = api
         self._folder = folder
@@ -58,7 +61,7 @@ class PreparedClaims:
             try:
                 pods, results = self._look_up(namespace, name, uid)
             except ApiError as error:
-                if known and error.is_passing:
+                if known and error.is_transient:
                     return known
                 raise
             if not results:
@@ -70,7 +73,7 @@ class PreparedClaims:
             specs = [self._api.get(f"/api/v1/namespaces/{namespace}/pods/{pod}") for pod in pods.values()]
             uuids = [gpu.uuid for gpu in gpus]
             claim = PreparedClaim(
-                uid, namespace, name, pods, results, uuids, grant, container_edits(grant, specs)
+                uid, namespace, name, pods, results, uuids, grant, cdi.container_edits(grant, specs)
             )
             self._check_room(claim, gpus)
             shares = ", ".join(f"{portion.label} of {portion.uuid}" for portion in grant.gpus)
@@ -86,7 +89,10 @@ class PreparedClaims:
                 log.info("released %s/%s", claim.namespace, claim.name)
 
     def refresh(self) -> None:
-        """Kubelet tells nothing of a claim's second pod, and may have forgotten a claim that has ended."""
+        """Reads each claim again, for its present pods, and releases those that have ended.
+
+        Kubelet tells nothing of a claim's second pod, and may have forgotten a claim that has ended.
+        """
         with self._lock:
             for claim in self.prepared.values():
                 pods, results = self._look_up(claim.namespace, claim.name, claim.uid)
@@ -149,7 +155,10 @@ class PreparedClaims:
         return grant._replace(mps_pipe=self._mps_pipe)
 
     def _check_room(self, claim: PreparedClaim, gpus: list[GpuInfo]) -> None:
-        """A busy scheduler can give out the same capacity twice, and those who have it must not suffer."""
+        """Refuses a claim that would overbook a GPU.
+
+        A busy scheduler can give out the same capacity twice.
+        """
 
         def is_overbooked(gpu: GpuInfo) -> bool:
             holders = (self.prepared | {claim.uid: claim}).values()

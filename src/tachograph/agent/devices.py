@@ -10,16 +10,16 @@ from tachograph.common.units import size_flag
 from tachograph.gpus.grant import Portion
 from tachograph.gpus.inventory import COMPUTE_UNITS, GpuInfo
 
-_LONGEST_ATTRIBUTE = 64
+_MAX_ATTRIBUTE_LENGTH = 64  # the API's limit
 
 
 def name_of(gpu: GpuInfo) -> str:
-    """From the UUID, because an index may mean another GPU after a reboot."""
+    """The device's name, made from the UUID because an index may mean another GPU after a reboot."""
     return re.sub("[^a-z0-9]", "-", gpu.uuid.lower())
 
 
 def memory_of(gpu: GpuInfo) -> int:
-    """0 where the GPU has none of its own."""
+    """The bytes that can be claimed, which is 0 where the GPU has no memory of its own."""
     return (gpu.memory_capacity or 0) // MEMORY_STEP * MEMORY_STEP
 
 
@@ -31,7 +31,9 @@ def describe(gpu: GpuInfo) -> Object:
         "pciBusId": gpu.pci_bus_id,
         "migParent": gpu.mig_parent,
     }
-    attributes: Object = {key: {"string": text[:_LONGEST_ATTRIBUTE]} for key, text in texts.items() if text}
+    attributes: Object = {
+        key: {"string": text[:_MAX_ATTRIBUTE_LENGTH]} for key, text in texts.items() if text
+    }
     attributes["index"] = {"int": gpu.index}
     if gpu.compute_capability:
         attributes["computeCapability"] = {"version": f"{gpu.compute_capability}.0"}
@@ -42,7 +44,9 @@ def describe(gpu: GpuInfo) -> Object:
     if not memory or gpu.mig_parent or gpu.compute_mode == "exclusive":
         return device
     # A claim that names no memory takes it all. One that names no compute must leave that to others.
-    capacity["memory"]["requestPolicy"] = _policy(size_flag(memory), *[size_flag(MEMORY_STEP)] * 2)
+    capacity["memory"]["requestPolicy"] = _policy(
+        size_flag(memory), size_flag(MEMORY_STEP), size_flag(MEMORY_STEP)
+    )
     capacity["compute"]["requestPolicy"] = _policy("0", "0", "1")
     return device | {"allowMultipleAllocations": True}
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from tachograph.agent.claims import PreparedClaim, PreparedClaims
 from tachograph.agent.lifetime import Lifetime, log
-from tachograph.agent.monitor import Monitor, NodeGpus
+from tachograph.agent.monitor import GpuMonitor, NodeGpus
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, OVER_SHARE_REASON, STOPPED_REASON
 from tachograph.gpus import mps, pids, watchdog
@@ -41,6 +41,8 @@ class _Tenant:
 
 
 class Enforcer:
+    """Compares each pod's GPU memory with its share, at every new reading of the GPUs."""
+
     def __init__(self, api: Api, node: str, claims: PreparedClaims, grace: float, lifetime: Lifetime) -> None:
         self._api = api
         self._node = node
@@ -48,10 +50,10 @@ class Enforcer:
         self._grace = grace
         self._lifetime = lifetime
         self._tenants: dict[tuple[str, ...], _Tenant] = {}
-        self._strangers: set[str] = set()
+        self._unknown_pods: set[str] = set()
         self._has_warned_of_pids = False
 
-    def run(self, monitor: Monitor) -> NoReturn:
+    def run(self, monitor: GpuMonitor) -> NoReturn:
         seen = None
         while True:
             if seen is not (seen := monitor.latest):
@@ -60,7 +62,7 @@ class Enforcer:
 
     def _check(self, reading: NodeGpus) -> None:
         pod_of = {pid: _pod_of(pid) for gpu in reading.gpus.values() for pid in gpu.memory_by_pid or ()}
-        self._learn_of(filter(None, pod_of.values()))
+        self._refresh_for(filter(None, pod_of.values()))
         tenants = {}
         for gpu in reading.gpus.values():
             for claims in _sharing_pods(c for c in self._claims.prepared.values() if gpu.uuid in c.uuids):
@@ -68,18 +70,18 @@ class Enforcer:
                 tenant = tenants[key] = self._tenants.get(key) or _Tenant(gpu.uuid, claims, self._grace)
                 tenant.pods = {uid: name for claim in claims for uid, name in claim.pods.items()}
                 own = {pid for pid in gpu.memory_by_pid or () if pod_of[pid] in tenant.pods}
-                self._hold(tenant, gpu, own, reading.time)
+                self._enforce(tenant, gpu, own, reading.time)
         self._tenants = tenants
 
-    def _learn_of(self, pods: Iterable[str]) -> None:
-        """A pod that is new on a GPU may have joined a claim that was already prepared."""
-        strangers = set(pods).difference(*(claim.pods for claim in self._claims.prepared.values()))
+    def _refresh_for(self, pods: Iterable[str]) -> None:
+        """Refreshes the claims if a pod is new on a GPU, since it may have joined one that was prepared."""
+        unknown_pods = set(pods).difference(*(claim.pods for claim in self._claims.prepared.values()))
         with suppress(ApiError):
-            if strangers - self._strangers:
+            if unknown_pods - self._unknown_pods:
                 self._claims.refresh()
-            self._strangers = strangers
+            self._unknown_pods = unknown_pods
 
-    def _hold(self, tenant: _Tenant, gpu: GpuInfo, own: set[int], now: float) -> None:
+    def _enforce(self, tenant: _Tenant, gpu: GpuInfo, own: set[int], now: float) -> None:
         if not self._has_warned_of_pids and not pids.are_ours(gpu.memory_by_pid or ()):
             self._has_warned_of_pids = True
             log.error("shares are not enforced, since the driver's pids are not this pod's: give it hostPID")

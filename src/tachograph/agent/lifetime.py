@@ -21,20 +21,22 @@ _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.2, 10
 _RESTART_SECONDS = 30
 
 
-class Ended(Exception):
+class AgentStopped(Exception):
     """The agent has been told to stop."""
 
 
 class Lifetime:
+    """Starts the agent's threads, and ends their pauses when the agent ends."""
+
     def __init__(self) -> None:
         self._end: Exception | None = None
 
     def end(self, error: Exception | None = None) -> None:
-        """Takes no lock, so a signal handler may call it."""
-        self._end = self._end or error or Ended()
+        """Ends the agent. It takes no lock, so a signal handler may call it."""
+        self._end = self._end or error or AgentStopped()
 
     def pause(self, seconds: float = _POLL_SECONDS) -> None:
-        """Raises what ended the agent, if anything has."""
+        """Sleeps, and raises what ended the agent if anything has."""
         deadline = time.monotonic() + seconds
         while self._end is None and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _POLL_SECONDS))
@@ -60,7 +62,7 @@ class Lifetime:
             try:
                 return attempt()
             except ApiError as error:
-                if error.is_passing:
+                if error.is_transient:
                     lenient_until = time.monotonic() + _RESTART_SECONDS
                 elif not through_refusals and time.monotonic() > lenient_until:
                     raise

@@ -14,8 +14,8 @@ from typing import NamedTuple, NoReturn
 from tachograph.agent import cdi, plugin
 from tachograph.agent.claims import PreparedClaims
 from tachograph.agent.enforcer import Enforcer
-from tachograph.agent.lifetime import Ended, Lifetime, log
-from tachograph.agent.monitor import Monitor
+from tachograph.agent.lifetime import AgentStopped, Lifetime, log
+from tachograph.agent.monitor import GpuMonitor
 from tachograph.agent.publisher import Publisher
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.support import check_version
@@ -24,6 +24,8 @@ from tachograph.gpus import state
 
 
 class AgentSettings(NamedTuple):
+    """The flags of `tacho agent`."""
+
     node: str
     kubeconfig: str | None
     kubelet_folder: Path
@@ -42,11 +44,11 @@ def serve(settings: AgentSettings) -> None:
     publisher = Publisher(api, settings.node, lifetime)
     with ExitStack() as held:
         try:
-            held.enter_context(_alone(plugin.own_folder(settings.kubelet_folder)))
+            held.enter_context(_node_lock(plugin.own_folder(settings.kubelet_folder)))
             _run(settings, api, publisher, lifetime)
-        except _NotAlone:
+        except _AnotherAgent:
             raise  # the slices are the other agent's
-        except Ended:
+        except AgentStopped:
             publisher.withdraw()
             log.info("stopped, and withdrew this node's GPUs")
         except Exception as error:
@@ -61,8 +63,8 @@ def serve(settings: AgentSettings) -> None:
 def _run(settings: AgentSettings, api: Api, publisher: Publisher, lifetime: Lifetime) -> NoReturn:
     folder = plugin.own_folder(settings.kubelet_folder)
     os.environ[state.VARIABLE] = str(folder)  # so that a GPU's fault is remembered across restarts
-    specs = cdi.Specs(settings.cdi_folders)
-    monitor = Monitor(specs, settings.interval, lifetime)
+    specs = cdi.CdiSpecs(settings.cdi_folders)
+    monitor = GpuMonitor(specs, settings.interval, lifetime)
     monitor.start()
     claims = PreparedClaims(api, folder / "claims", specs, monitor, settings.mps_pipe)
     # Running pods are served and held to their shares even while the API server is away.
@@ -74,12 +76,12 @@ def _run(settings: AgentSettings, api: Api, publisher: Publisher, lifetime: Life
         publisher.run(monitor.offered)
 
 
-class _NotAlone(TachoError):
-    pass
+class _AnotherAgent(TachoError):
+    """Another agent runs on this node."""
 
 
 @contextmanager
-def _alone(folder: Path) -> Iterator[None]:
+def _node_lock(folder: Path) -> Iterator[None]:
     if not folder.parent.is_dir():
         raise TachoError(f"there is no {folder.parent}: name kubelet's own folder with --kubelet-folder")
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -87,5 +89,5 @@ def _alone(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise _NotAlone("another agent is running on this node: stop that one first") from None
+            raise _AnotherAgent("another agent is running on this node: stop that one first") from None
         yield

@@ -14,17 +14,22 @@ from tachograph.gpus.inventory import GpuInfo
 from tachograph.gpus.nvml import NoGpus, Nvml
 
 _HUNG_AFTER_INTERVALS = 30
-_FIRST_READING_SECONDS = 120
+_FIRST_READING_SECONDS = 120  # a driver that is not in persistence mode is slow to wake
+_POLL_SECONDS = 0.02
 
 
 class NodeGpus(NamedTuple):
+    """One reading of the node's GPUs, and the devices to publish for it."""
+
     time: float
     gpus: dict[str, GpuInfo]  # by device name
     offered: list[Object]
 
 
-class Monitor:
-    def __init__(self, specs: cdi.Specs, interval: float, lifetime: Lifetime) -> None:
+class GpuMonitor:
+    """Reads the GPUs on a thread of its own, since a call into the driver may hang."""
+
+    def __init__(self, specs: cdi.CdiSpecs, interval: float, lifetime: Lifetime) -> None:
         self._specs = specs
         self._interval = interval
         self._lifetime = lifetime
@@ -32,13 +37,13 @@ class Monitor:
         self.latest = NodeGpus(0, {}, [])
 
     def start(self) -> None:
-        """Returns once there is a reading."""
+        """Starts the thread, and returns once there is a reading."""
         self._lifetime.spawn(self._run)
         deadline = time.monotonic() + _FIRST_READING_SECONDS
         while not self.latest.time:
             if time.monotonic() > deadline:
                 raise TachoError("the NVIDIA driver does not answer: check `nvidia-smi` on the node")
-            self._lifetime.pause(0.02)
+            self._lifetime.pause(_POLL_SECONDS)
 
     def offered(self) -> list[Object]:
         is_hung = time.monotonic() - self.latest.time > _HUNG_AFTER_INTERVALS * self._interval

@@ -22,6 +22,9 @@ from tachograph.common.errors import TachoError
 REGISTRATION = "pluginregistration.Registration"
 DRA = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
 
+_SERVER_THREADS = 4
+_STOP_GRACE_SECONDS = 2  # for calls that are under way
+
 
 def own_folder(kubelet_folder: Path) -> Path:
     return kubelet_folder / "plugins" / DRIVER
@@ -51,7 +54,9 @@ def serving(kubelet_folder: Path, claims: PreparedClaims, lifetime: Lifetime) ->
 
 @contextmanager
 def _listening(socket: Path, service: str, methods: Object) -> Iterator[None]:
-    server = grpc.server(ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler(service, methods)])
+    server = grpc.server(
+        ThreadPoolExecutor(_SERVER_THREADS), [grpc.method_handlers_generic_handler(service, methods)]
+    )
     try:
         server.add_insecure_port(f"unix://{socket}")
     except RuntimeError:
@@ -62,7 +67,7 @@ def _listening(socket: Path, service: str, methods: Object) -> Iterator[None]:
     try:
         yield
     finally:
-        server.stop(grace=2).wait()
+        server.stop(grace=_STOP_GRACE_SECONDS).wait()
 
 
 def _method(asked: str, answered: str, answer: Callable[[Any], Object]) -> Any:
@@ -80,7 +85,7 @@ def _registered(lifetime: Lifetime, status: Any) -> Object:
 
 
 def _each(handle: Callable[[Any], Object], request: Any) -> Object:
-    """Every claim gets an answer, and one's failure is its own."""
+    """Handles each claim of a request. One claim's failure is its own answer, and affects no other."""
     pairs = []
     for claim in request.claims:
         try:

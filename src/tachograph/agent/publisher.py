@@ -16,12 +16,15 @@ SLICES = f"/apis/{RESOURCE_API}/resourceslices"
 
 _NODES = "/api/v1/nodes"
 _WITHDRAWAL_SECONDS = 20  # within the pod's grace period
+_MAX_PREFIX_LENGTH = 180  # of the node's name, which leaves room for a device's in a name of 253
 _LEFT_BEHIND = (
     "the API server is away, so the GPUs stay on offer until kubelet or the next agent deletes them"
 )
 
 
 class Publisher:
+    """Writes this node's slices, and restores them when someone else changes them."""
+
     def __init__(self, api: Api, node: str, lifetime: Lifetime) -> None:
         self._api = api
         self._node = node
@@ -56,12 +59,12 @@ class Publisher:
                 self._lifetime.persist(publish, through_refusals=True)
 
     def withdraw(self) -> None:
-        patience = Lifetime()  # the agent's own has ended
-        timer = threading.Timer(_WITHDRAWAL_SECONDS, patience.end, [ApiError(_LEFT_BEHIND)])
+        lifetime = Lifetime()  # the agent's own has ended
+        timer = threading.Timer(_WITHDRAWAL_SECONDS, lifetime.end, [ApiError(_LEFT_BEHIND)])
         timer.daemon = True
         timer.start()
         selector = f"{self._on_node},spec.driver={DRIVER}"
-        patience.persist(lambda: self._api.delete(SLICES, fieldSelector=selector))
+        lifetime.persist(lambda: self._api.delete(SLICES, fieldSelector=selector))
 
     def _follow(self, path: str, selector: str) -> NoReturn:
         def watch() -> None:
@@ -81,7 +84,7 @@ class Publisher:
             self._lifetime.pause()
 
     def _list(self, path: str, selector: str) -> Object:
-        """From the server's cache. Without a version, it may decode every node's objects to find ours."""
+        """Lists objects from the server's cache. With no version, it may decode every node's to find ours."""
         return self._api.get(path, fieldSelector=selector, resourceVersion=self._versions.get(path, "0"))
 
     def _reconcile(self, devices: list[Object]) -> None:
@@ -126,7 +129,7 @@ def _slice(node: Object, device: Object) -> Object:
     rewritten, so in a common pool one GPU's fault would hide the others.
     """
     name = node["metadata"]["name"]
-    prefix = name[:180].rstrip(".-")
+    prefix = name[:_MAX_PREFIX_LENGTH].rstrip(".-")
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
     return {
         "metadata": {"name": f"{prefix}-tacho-{device['name']}", "ownerReferences": [owner]},
@@ -148,7 +151,7 @@ def _is_shareable(one: Object) -> bool:
 
 
 def _rival(node: Object, slices: list[Object]) -> str | None:
-    """The scheduler keeps separate books for each of these, and would give a GPU out twice."""
+    """Another driver that hands out this node's GPUs, if any. The scheduler would then give one out twice."""
     for resource, amount in node["status"].get("allocatable", {}).items():
         if resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-")) and amount != "0":
             return f"NVIDIA's device plugin ({resource})"

@@ -23,7 +23,7 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, sig
 
 
 class _SignalForwarder:
-    """From now on, they are kept for the job."""
+    """Queues the signals that this process gets, to be passed on to the job."""
 
     def __init__(self) -> None:
         self.waiting: deque[int] = deque()
@@ -38,13 +38,13 @@ class _SignalForwarder:
 
 
 def launch(job: Job, options: Options) -> int:
-    """Returns the exit code."""
+    """Starts the job, follows it unless it is detached, and returns the exit code."""
     job, options = start.named(job, replace(options, is_followed=True))
     if sys.stdout.isatty():  # there it writes to a pipe, and Python would hold its lines back
         job = replace(job, env={"PYTHONUNBUFFERED": "1", **job.env})
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that a target can clear up after itself
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _leave)
+            signal.signal(number, _exit_on_signal)
     tried: list[Placement] = []
     try:
         placement = start.launch(job, options, on_trying=tried.append)
@@ -60,10 +60,10 @@ def launch(job: Job, options: Options) -> int:
     if signals is None:
         announce_run(job.name or "", placement.run_id)
         return 0
-    return _attend(placement, signals, options.on_exit)
+    return _follow_to_the_end(placement, signals, options.on_exit)
 
 
-def _leave(number: int, _: object) -> None:
+def _exit_on_signal(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
@@ -76,7 +76,7 @@ def _withdraw(placement: Placement) -> None:
         warn(f"the job may have started ({error}): see `tacho why {placement.run_id}`")
 
 
-def _attend(placement: Placement, signals: _SignalForwarder, on_exit: str | None) -> int:
+def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit: str | None) -> int:
     from tachograph.cli import conclusion, verdict_text
     from tachograph.cli.following import Follower
     from tachograph.diagnosis.diagnose import diagnose
@@ -95,7 +95,7 @@ def _attend(placement: Placement, signals: _SignalForwarder, on_exit: str | None
             raise
         return _STATUS_UNKNOWN
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, _leave)
+    signal.signal(signal.SIGTERM, _exit_on_signal)
     verdict = diagnose(run, [post_mortem.examine(found) for found in run.recordings(of=[placement])])
     try:
         runs.target_of(placement).fetch_outputs(placement)

@@ -30,7 +30,7 @@ _DETACHINGS, _WARNINGS = (GpuQueued, JobStarted), (Warned, GpuGranted)
 
 
 class Follower:
-    """Each byte is printed once, since it is read from the copy here and never from a connection."""
+    """Prints a run's output. No byte comes twice, since all are read from the copy, not a connection."""
 
     def __init__(self, run: StoredRun, only: list[Placement] | None = None) -> None:
         """A `tacho run` follows `only` its own part of a run that several have launched."""
@@ -54,7 +54,7 @@ class Follower:
             stream.buffer.flush()
 
     def follow(self, signals: deque[int] | None = None) -> None:
-        """Until the job has ended. Whoever stands in for it gives the `signals` to pass on."""
+        """Prints until the job has ended. An attached `tacho run` gives the `signals` to pass on."""
         warned = set()
         while True:
             self._pull(signals)
@@ -109,7 +109,7 @@ class Follower:
 
 
 def _live_warnings(recordings: list[Recording]) -> Iterator[str]:
-    """What the recorder would have said, had anyone been listening."""
+    """The warnings that the recorder would have printed, had it not been detached."""
     for recording in recordings:
         detached = recording.first(GpuQueued) or recording.first(JobStarted)
         for event in recording.events[recording.events.index(detached) + 1 :] if detached else ():

@@ -24,23 +24,24 @@ Object = dict[str, Any]
 
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 30
-_WATCH_SECONDS = 300
+_WATCH_SECONDS = 300  # after which the server ends a watch, so that a dead one shows
+_MAX_MESSAGE_LENGTH = 500
 
 
 class ApiError(TachoError):
-    """`status` is the HTTP status, or None when no answer came."""
+    """A failed request to the API server. `status` is the HTTP status, or None when no answer came."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status is None or self.status == 429 or self.status >= 500
 
 
 class Api:
-    """Keyword arguments are the query, as the server spells it: `dryRun="All"`."""
+    """A connection to one API server. Keyword arguments are the query, as it spells it: `dryRun="All"`."""
 
     def __init__(self, settings: Configuration) -> None:
         settings.retries = False  # the caller knows whether a request may be repeated
@@ -134,4 +135,4 @@ def _message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])
     except (ValueError, KeyError, TypeError):  # a proxy's page, and no Status
-        return body.decode(errors="replace").strip()[:500]
+        return body.decode(errors="replace").strip()[:_MAX_MESSAGE_LENGTH]

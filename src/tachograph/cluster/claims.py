@@ -18,7 +18,7 @@ GRANT_VARIABLE = "TACHO_GPU_GRANT"
 # The reasons of the agent's events about a pod.
 OVER_SHARE_REASON, STOPPED_REASON = "GpuOverShare", "GpuShareExceeded"
 
-_MOST_REQUESTS = 32  # in one claim
+_MAX_REQUESTS = 32  # the API's limit for one claim
 
 
 def template_spec(count: int, memory: int | None, compute: int | None) -> dict[str, Any]:
@@ -26,8 +26,8 @@ def template_spec(count: int, memory: int | None, compute: int | None) -> dict[s
 
     No memory means all of it, and no compute means that none is set aside.
     """
-    if not 1 <= count <= _MOST_REQUESTS:
-        raise TachoError(f"a pod can claim shares of 1 to {_MOST_REQUESTS} GPUs, not {count}: use more nodes")
+    if not 1 <= count <= _MAX_REQUESTS:
+        raise TachoError(f"a pod can claim shares of 1 to {_MAX_REQUESTS} GPUs, not {count}: use more nodes")
     # One request for each GPU, because a `count` above 1 crashes the scheduler of Kubernetes 1.34.
     requests = [{"name": f"gpu-{number}", "exactly": _request(memory, compute)} for number in range(count)]
     devices: dict[str, Any] = {"requests": requests}

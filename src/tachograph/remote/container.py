@@ -17,12 +17,14 @@ from tachograph.targets.base import Options
 from tachograph.targets.docker import config
 from tachograph.targets.local import exec_recorder
 
+_KILL_FIRST = "1000"  # the highest oom_score_adj
+
 
 def run() -> None:
-    """As its first process. The arguments are the orders that `config.for_job` wrote, and the command."""
-    orders = json.loads(sys.argv[1])
-    options = Options(**orders["options"])
-    folder = Path(config.run_folder(options.run_id or ""), layout.RECORDERS, orders["recorder"])
+    """The container's first process. Its arguments are the settings of `config.for_job`, and the command."""
+    settings = json.loads(sys.argv[1])
+    options = Options(**settings["options"])
+    folder = Path(config.run_folder(options.run_id or ""), layout.RECORDERS, settings["recorder"])
     if (folder / layout.METADATA).exists():  # a container that is started again must not run the job again
         _fold_heap(folder)
         sys.exit(START_FAILED)
@@ -31,15 +33,15 @@ def run() -> None:
     os.environ["XDG_RUNTIME_DIR"] = config.SPARE
     if not os.access(config.WORK, os.X_OK):
         sys.exit(f"the image's user ({os.getuid()}) may not enter the working folder: run `chmod o+rx` on it")
-    job, entrypoint, top = Job.from_json(orders["job"]), orders["entrypoint"], orders["image_workdir"]
+    job, entrypoint, top = Job.from_json(settings["job"]), settings["entrypoint"], settings["image_workdir"]
     command = (*_anchored(entrypoint, top), *sys.argv[2:])
     exec_recorder.become_recorder(replace(job, command=command, env=_module_path(entrypoint, top)), options)
 
 
 def answer() -> None:
-    """One request. This process shares the job's memory limit, so it is the first to go."""
+    """Answers one request. This process shares the job's memory limit, so it asks to be killed first."""
     with suppress(OSError):
-        procfs.write("/proc/self/oom_score_adj", "1000")
+        procfs.write("/proc/self/oom_score_adj", _KILL_FIRST)
     os.environ["TACHO_HOME"] = config.HOME
     from tachograph.remote import requests
 
@@ -47,7 +49,7 @@ def answer() -> None:
 
 
 def _anchored(entrypoint: list[str], folder: str) -> list[str]:
-    """It may name files in the image's working folder, which is not the job's."""
+    """The entrypoint, with whole paths for files in the image's working folder, which is not the job's."""
     return [
         os.path.join(folder, word)
         if (place or "/" in word) and os.path.isfile(os.path.join(folder, word))
@@ -57,7 +59,7 @@ def _anchored(entrypoint: list[str], folder: str) -> list[str]:
 
 
 def _module_path(entrypoint: list[str], folder: str) -> dict[str, str]:
-    """For `python -m` of a module in the image's working folder, which is not the job's."""
+    """The PYTHONPATH for an entrypoint that runs a module of the image's working folder with `-m`."""
     for flag, module in zip(entrypoint, entrypoint[1:]):
         package = os.path.join(folder, module.partition(".")[0])
         if flag == "-m" and (os.path.isdir(package) or os.path.isfile(f"{package}.py")):

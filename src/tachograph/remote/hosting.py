@@ -1,11 +1,15 @@
-"""What is asked about a run that has been sent here."""
+"""Requests about a run that has been sent here: for its record, its live job, its outputs and its removal."""
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import stat
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tachograph.common.errors import TachoError
@@ -13,8 +17,10 @@ from tachograph.record import launchers, layout
 from tachograph.record.events import StillAlive
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
+from tachograph.remote import working_folder
 from tachograph.remote.launching import Launch
-from tachograph.targets.protocol import mirror
+from tachograph.targets.protocol import mirror, transfer
+from tachograph.targets.protocol.transfer import FileEntry
 from tachograph.targets.protocol.wire import WireMessage
 
 _POLL_SECONDS = 0.05
@@ -22,11 +28,11 @@ _POLL_SECONDS = 0.05
 # What a launch does not need is imported late, so that it is soon done.
 
 
-def pull(launch: Launch, known: dict[str, int], patience: float) -> Iterator[WireMessage]:
+def pull(launch: Launch, known: dict[str, int], wait_seconds: float) -> Iterator[WireMessage]:
     from tachograph.targets import runs
 
     folder = launch.run_folder
-    for _ in range(int(patience / _POLL_SECONDS)):
+    for _ in range(int(wait_seconds / _POLL_SECONDS)):
         time.sleep(_POLL_SECONDS)  # first, or a job that never stops printing would keep us busy
         if any(known.get(name) != size for name, size in mirror.sizes(folder).items()):
             break
@@ -87,5 +93,34 @@ def _own(run: StoredRun, launch: Launch) -> list[Placement]:
 
 
 def _of_others(run: StoredRun, launch: Launch) -> list[Placement]:
-    """Of the machines that share this home."""
+    """The placements of the other machines that share this home."""
     return [placement for placement in run.placements() if placement.node != launch.origin().node]
+
+
+def list_outputs(launch: Launch, folder: str, outputs: list[str]) -> Iterator[WireMessage]:
+    """Lists the outputs written since the launch. The user may have changed or deleted earlier ones."""
+    origin = launch.origin()
+    top, entries = working_folder.path_of(origin.folder or folder), {}
+    for path in sorted({path for output in outputs for path in _matching(top, output)} - {top}):
+        with suppress(FileNotFoundError):
+            status = path.lstat()
+            is_plain = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+            if is_plain and status.st_ctime_ns >= origin.launched:
+                entries[str(path.relative_to(top))] = FileEntry.of(status)
+    yield WireMessage({"entries": entries})
+
+
+def _matching(top: Path, output: str) -> Iterator[Path]:
+    # Only a whole part can be **.
+    pattern = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in output.split("/"))
+    for match in [top] if output == "." else top.glob(pattern):
+        if not match.is_dir():
+            yield match
+        # A match that is a link to a folder is followed, as results are often kept on a larger disk.
+        for parent, inner, names in os.walk(match):
+            inner[:] = [name for name in inner if not transfer.stays_behind(f"{parent}/{name}")]
+            yield from (Path(parent, name) for name in inner + names)
+
+
+def load(launch: Launch, folder: str, names: list[str]) -> Iterator[WireMessage]:
+    return transfer.contents(working_folder.path_of(launch.origin().folder or folder), names)

@@ -1,7 +1,7 @@
 """Starts a run at most once, in a process that outlives the connection.
 
-The launcher holds a lock on its log, and writes its outcome beside it. A station that is asked again,
-after a cut link, finds them and only listens.
+The launcher holds a lock on its log, and writes its outcome beside it. A request that is repeated after a
+cut link finds them, and only listens.
 """
 
 from __future__ import annotations
@@ -32,12 +32,16 @@ _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS, _POLL_FACTOR = 0.003, 0.2, 1.05
 
 
 class LaunchOrigin(NamedTuple):
+    """Where and when a launch began."""
+
     node: str
     folder: str | None = None  # the working folder
     launched: int = 0  # nanoseconds, by the clock that dates files
 
 
 class Launch(NamedTuple):
+    """One launch of a run on this machine, and the files that make repeating it safe."""
+
     run: str
     key: str  # of the user's placement, since machines that share a home may each get a part of one run
 
@@ -65,7 +69,7 @@ class Launch(NamedTuple):
 def start_once(
     launch: Launch, job: dict[str, Any], options: dict[str, Any], folder: str, heard: int
 ) -> Iterator[WireMessage]:
-    """Yields what the launcher says, from byte `heard` on."""
+    """Launches the job unless that has been done, and yields what the launcher says from byte `heard` on."""
     log = launch.path("log")
     log.parent.mkdir(0o700, exist_ok=True)
     # Locked before it has its name, so that nobody takes a launch that is beginning for one that died.
@@ -100,14 +104,14 @@ def _fork_launcher(lock: int, launch: Launch, job: Job, options: Options) -> Non
     try:
         os.setsid()
         if not os.fork():
-            _be_launcher(lock, launch, job, options)
+            _run_launcher(lock, launch, job, options)
     except Exception as error:
         os.write(2, f"tacho: the launch failed ({error!r})\n".encode())
     finally:
         os._exit(0)
 
 
-def _be_launcher(lock: int, launch: Launch, job: Job, options: Options) -> None:
+def _run_launcher(lock: int, launch: Launch, job: Job, options: Options) -> None:
     # The job's processes get the log on a descriptor of its own, and so do not inherit the lock.
     null, log = os.open(os.devnull, os.O_RDWR), layout.open_private(str(launch.path("log")))
     for stream, source in ((0, null), (1, null), (2, log)):

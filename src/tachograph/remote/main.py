@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from tachograph.common.errors import TachoError
-from tachograph.remote import hosting, launching, results, working_folder
+from tachograph.remote import hosting, launching, working_folder
 from tachograph.targets.protocol.wire import Hangup, Wire, WireMessage
 
 
@@ -45,8 +45,8 @@ _VERBS: dict[str, Callable[..., Iterator[WireMessage]]] = {
     "launch": launching.start_once,
     "pull": hosting.pull,
     "ask": hosting.ask,
-    "outputs": results.list_outputs,
-    "load": results.load,
+    "outputs": hosting.list_outputs,
+    "load": hosting.load,
     "remove": hosting.remove,
     "gpus": _gpus,
 }

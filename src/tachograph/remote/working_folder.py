@@ -1,4 +1,7 @@
-"""The far end of a working folder. Jobs share it as they would the user's own, so what they change stays."""
+"""The remote copy of a working folder, which receives the user's changes.
+
+Jobs share it as they would the user's own, so what they change stays.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ from tachograph.record.home import home_folder
 from tachograph.targets.protocol import transfer
 from tachograph.targets.protocol.transfer import FileEntry
 from tachograph.targets.protocol.wire import WireMessage
+
+_MAX_NAMES_SHOWN = 5
 
 
 class _Sent(NamedTuple):
@@ -68,20 +73,23 @@ def compare(folder: str, entries: dict[str, list[int]], outputs: list[str]) -> I
         elif here.modified > entry.modified and transfer.is_under(name, ledger.outputs):
             continue  # a job's result, which may not have been fetched yet
         elif sent and sent.offered == entry:
-            altered += [name] * (here != sent.stored)
+            if here != sent.stored:
+                altered.append(name)
         elif sent and sent.checksum and sent.offered[:2] == entry[:2]:
             differing[name] = sent.checksum
         else:
             is_alike = here[:2] == entry[:2] and stat.S_ISREG(entry.mode)
             differing[name] = transfer.checksum(top / name) if is_alike else None
     if altered:
-        notes.append(f"kept as changed there, until you change it here: {', '.join(altered[:5])}")
+        notes.append(
+            f"kept as changed there, until you change it here: {', '.join(altered[:_MAX_NAMES_SHOWN])}"
+        )
     ledger.save()
     yield WireMessage({"differing": differing, "notes": notes})
 
 
 def _delete_withdrawn(top: Path, offered: dict[str, FileEntry], ledger: _Ledger) -> None:
-    """Only what is still as it was sent."""
+    """Deletes the files that the user no longer has, if they are still as they were sent."""
     for name, sent in sorted(ledger.sent.items(), reverse=True):
         if name not in offered or stat.S_IFMT(offered[name].mode) != stat.S_IFMT(sent.stored.mode):
             del ledger.sent[name]
@@ -93,7 +101,7 @@ def _delete_withdrawn(top: Path, offered: dict[str, FileEntry], ledger: _Ledger)
 def store(
     folder: str, same: dict[str, tuple[list[int], str]], upload: Iterator[WireMessage]
 ) -> Iterator[WireMessage]:
-    """`same` has the files whose checksums matched."""
+    """Receives the changed files. `same` has those whose checksums matched."""
     top = path_of(folder)
     news = {}
     try:

@@ -13,18 +13,21 @@ from tachograph.job.spec import Job, check_name
 if TYPE_CHECKING:
     from tachograph.record.placement import Placement
 
-# A `kind` that `station.requests` answers, with its arguments.
+# A `kind` that `remote.requests` answers, with its arguments.
 Request = dict[str, Any]
 
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 3600
+_MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 0.01, 3600
 
 
 class NotStarted(TachoError):
-    """Nothing runs on the target, so another may be tried. No message means that the user has been told."""
+    """A launch that left nothing running, so another target may be tried.
+
+    No message means that the user has been told already.
+    """
 
 
 class NoRoom(NotStarted):
-    pass
+    """A launch that was refused only because the target is full for now."""
 
 
 class Unreachable(TachoError):
@@ -46,12 +49,15 @@ class Options:
 
     def __post_init__(self) -> None:
         check_name("run id", self.run_id)
-        if not _SHORTEST_INTERVAL <= self.interval <= _LONGEST_INTERVAL:
+        if not _MIN_INTERVAL_SECONDS <= self.interval <= _MAX_INTERVAL_SECONDS:
             raise TachoError("the interval must be between 10ms and 1h")
 
 
 class Target(ABC):
-    """Contacts nothing until asked. One object serves a whole process, on any thread, until `close`."""
+    """A place where jobs run.
+
+    It contacts nothing until asked. One object serves a whole process, on any thread, until `close`.
+    """
 
     runs_on_exit = True  # otherwise the attached tacho runs it, here
 
@@ -85,7 +91,7 @@ class Target(ABC):
         """
 
     @abstractmethod
-    def pull(self, placement: Placement, patience: float = 0) -> bool:
+    def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
         """Bring the run's folder up to date, waiting so long for news. Returns whether more may come."""
 
     @abstractmethod
@@ -93,14 +99,14 @@ class Target(ABC):
         """The answers of the live nodes, or of `request["node"]`, each given beside the job."""
 
     def fetch_outputs(self, placement: Placement) -> None:  # noqa: B027
-        """Only where the job has a working folder of its own."""
+        """Bring the outputs back, where the job has a working folder of its own."""
 
     def remove(self, placement: Placement) -> None:  # noqa: B027
         """Delete what an ended run has left on the target."""
 
     @abstractmethod
     def gpus(self) -> list[dict[str, Any]]:
-        """As `tacho gpus --json` lists them."""
+        """The target's GPUs, as `tacho gpus --json` lists them."""
 
     def close(self) -> None:  # noqa: B027
         pass

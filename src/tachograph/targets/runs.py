@@ -23,16 +23,17 @@ from tachograph.targets.base import Request, Target, Unreachable
 from tachograph.targets.protocol import mirror
 
 _POLL_SECONDS = 0.02
-_CLOSING_SECONDS = 5
-_RETRY_SECONDS = 20
-_WITHDRAWAL_SECONDS = 10
+_PULL_SECONDS = 0.2
+_CLOSING_SECONDS = 5  # for a recorder to write what has just happened
+_RETRY_SECONDS = 20  # before an unreachable target is asked again
+_WITHDRAWAL_SECONDS = 10  # the grace of a job whose launch was interrupted
 
 # So that a list of runs waits for a dead machine once, and not for each of them.
 _last_failures: dict[str, tuple[float, str]] = {}
 
 
 def recordings_of(run: StoredRun, refresh: bool = True) -> list[Recording]:
-    """With the news from its targets, and what this machine can add about a recorder that was killed."""
+    """A run's recordings, with the news from its targets and a post-mortem of any killed recorder here."""
     failures = {found.target: _refresh(found) for found in unfinished(run)} if refresh else {}
     recordings = [post_mortem.examine(recording) for recording in run.recordings()]
     for recording in recordings:
@@ -45,7 +46,10 @@ def recordings_of(run: StoredRun, refresh: bool = True) -> list[Recording]:
 
 
 def target_of(placement: Placement) -> Target:
-    """A folder from someone else could name any host to contact, and any command to run at its end."""
+    """A placement's target, for a run in the user's own store only.
+
+    A folder from someone else could name any host to contact, and any command to run at its end.
+    """
     home = placement.run_folder.resolve().parent
     if home != Path(runs_folder()).resolve():
         raise TachoError(
@@ -63,17 +67,17 @@ def _within_reach(run: StoredRun) -> list[Placement]:
     return [placement for placement in unfinished(run) if not placement.is_another_nodes]
 
 
-def pull(placement: Placement, patience: float = 0) -> None:
+def pull(placement: Placement, wait_seconds: float = 0) -> None:
     # While it is being launched, the target may not have heard of it yet.
     is_starting = bool(launchers.pids(placement.run_folder))
-    if not target_of(placement).pull(placement, patience) and not is_starting:
+    if not target_of(placement).pull(placement, wait_seconds) and not is_starting:
         mirror.close(placement)
         placement.is_complete = True
         placement.save()
 
 
 def _refresh(placement: Placement) -> str | None:
-    """The reason, if it failed."""
+    """Pulls a placement's record, and returns the reason if that failed."""
     when, reason = _last_failures.get(placement.target, (0, None))
     if reason and time.monotonic() - when < _RETRY_SECONDS:
         return reason
@@ -97,7 +101,7 @@ def ask(run: StoredRun, request: Request, only: list[Placement] | None = None) -
 
 
 def signal_run(run: StoredRun, number: int, only: list[Placement] | None = None) -> None:
-    """As if it had been sent to a `tacho run` beside the job."""
+    """Sends a signal, as if to a `tacho run` beside the job."""
     for recording in run.recordings(of=only):
         if recording.is_here and (start := _await_start(recording)):
             stop.send({start.supervisor: start.supervisor_start_ticks}, number)
@@ -105,7 +109,7 @@ def signal_run(run: StoredRun, number: int, only: list[Placement] | None = None)
 
 
 def _await_start(recording: Recording) -> JobStarted | GpuQueued | None:
-    """A job runs, and may have been announced, a moment before its start is on disk."""
+    """The event of the job's start. A job runs, and may be announced, a moment before that is on disk."""
     deadline = time.monotonic() + _CLOSING_SECONDS
     while not (start := recording.first(JobStarted) or recording.first(GpuQueued)):
         if not recording.is_being_written() or time.monotonic() > deadline:
@@ -121,7 +125,7 @@ def _stop_here(recording: Recording, grace: float) -> None:
 
 
 def stop_run(run: StoredRun, grace: float) -> bool:
-    """Whether there was anything to stop."""
+    """Stops all that can be reached of a run, and returns whether there was anything to stop."""
     was_starting = _end_launches(run)
     has_targets = bool(unfinished(run))
     stopped_there = any(ask(run, {"kind": "stop", "grace": grace}, _within_reach(run)))
@@ -137,12 +141,12 @@ def stop_run(run: StoredRun, grace: float) -> bool:
         time.sleep(_POLL_SECONDS)
     with suppress(TachoError):
         while stopped_there and time.monotonic() < deadline and (placements := _within_reach(run)):
-            pull(placements[0], 0.2)
+            pull(placements[0], _PULL_SECONDS)
     return was_starting or stopped_there or bool(live)
 
 
 def check_none_is_left(run: StoredRun) -> None:
-    """For the parts of a run that `stop_run` has no way to reach."""
+    """Raises if a part of the run that `stop_run` has no way to reach may still be running."""
     for placement in run.placements():
         recordings = run.recordings(of=[placement])
         if placement.is_another_nodes and any(it.is_running for it in recordings):
@@ -185,7 +189,7 @@ def ended_before(seconds_ago: float) -> Iterator[StoredRun]:
 
 
 def _ended_at(recording: Recording) -> float:
-    """A copy's files are only as old as the pull."""
+    """When a recording ended. A copy's files do not tell, being only as old as the pull."""
     if recording.mirror:
         return recording.started_at + post_mortem.last_moment(recording)
     return recording.last_written_at()
@@ -196,7 +200,10 @@ def is_under_way(run: StoredRun) -> bool:
 
 
 def remove(chosen: list[StoredRun], force: bool = False) -> Iterator[StoredRun]:
-    """Here and on their targets. Removes none if one is running. `force` gives up on what is out of reach."""
+    """Removes runs here and on their targets, or none if one is running.
+
+    `force` skips what is out of reach.
+    """
     for run in chosen:
         try:
             for placement in unfinished(run):

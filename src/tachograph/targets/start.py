@@ -26,7 +26,7 @@ from tachograph.record.run import StoredRun
 from tachograph.targets import addresses
 from tachograph.targets.base import NoRoom, NotStarted, Options, Unreachable
 
-_ROUND_SECONDS = 5
+_ROUND_SECONDS = 5  # between rounds of asking every target for room
 
 
 def named(job: Job, options: Options) -> tuple[Job, Options]:
@@ -35,7 +35,7 @@ def named(job: Job, options: Options) -> tuple[Job, Options]:
 
 
 def launch(job: Job, options: Options, on_trying: Callable[[Placement], None] = lambda _: None) -> Placement:
-    """Returns once it runs. A run that is already on one of the targets is not started again."""
+    """Starts the job, and returns once it runs. A run that is on one of the targets is not started again."""
     assert job.name and options.run_id
     folder = Path(runs_folder(), options.run_id)
     urls = [url for given in addresses.of_job(job) for url in addresses.open_target(given).candidates()]
@@ -62,7 +62,7 @@ def launch(job: Job, options: Options, on_trying: Callable[[Placement], None] = 
 
 
 def _remove_if_empty(folder: Path) -> None:
-    """By steps that fail if another node has begun to use it."""
+    """Removes an unused run folder, by steps that fail if another node has begun to use it."""
     with suppress(OSError):
         for name in (layout.TARGETS, layout.RECORDERS):
             (folder / name).rmdir()
@@ -100,7 +100,7 @@ def _launch_on(placement: Placement, job: Job, options: Options) -> Placement:
 def _launch_on_any(
     urls: list[str], fresh: Callable[[str], Placement], job: Job, options: Options
 ) -> Placement:
-    """Each is asked in turn and none is queued at, or the job would wait at one while another is free."""
+    """Asks each target in turn. It queues at none, or the job would wait at one while another is free."""
     deadline = time.monotonic() + (options.wait or 0)
     refused: set[str] = set()
     while True:
@@ -144,7 +144,7 @@ def _heard_only_on_success() -> Iterator[None]:
 
 
 def start_in_child(job: Job, detach: bool = False) -> StoredRun:
-    """For a caller that must live on as it is. The job shares its standard streams."""
+    """Runs the job from a child process, for a caller that must live on. It shares the standard streams."""
     job, options = named(job, Options(detach=detach))
     code = "import sys; sys.path[:] = sys.argv[2:]; from tachograph.cli.launch import main; main()"
     with tempfile.TemporaryFile() as source:
@@ -171,5 +171,5 @@ def gpus_of(target: str) -> list[dict[str, Any]]:
 
 
 def members_of(target: str) -> list[str]:
-    """Of a pool; or else the target itself."""
+    """The members of a pool, or else the target itself."""
     return addresses.open_target(target).candidates()

@@ -11,14 +11,14 @@ import pytest
 from google.protobuf import descriptor_pb2
 
 from tachograph.agent import messages
-from tachograph.agent.edits import container_edits
+from tachograph.agent.cdi import container_edits
 from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
 from tachograph.common.units import GIB, MIB
 from tachograph.gpus.grant import Grant, Portion
 from tachograph.gpus.variables import JAX, MPS_COMPUTE, MPS_MEMORY, TENSORFLOW, TORCH
 from tests.helpers import needs
 from tests.rigs import agent, nvml
-from tests.rigs.control_plane import PATIENCE, until
+from tests.rigs.control_plane import TIMEOUT_SECONDS, until
 
 GPU = nvml.uuid(0)
 SHARE = template_spec(1, 21 * GIB, 25)
@@ -132,8 +132,8 @@ def test_stops_only_those_over_their_share_even_after_a_restart(cluster, namespa
     for process, size in (innocent | together | {polite: 1, stubborn: 22}).items():
         node.driver.set(process=(process.pid, size * GIB))
 
-    assert [process.wait(PATIENCE) for process in (polite, *together)] == [-signal.SIGTERM] * 3
-    assert stubborn.wait(PATIENCE) == -signal.SIGKILL
+    assert [process.wait(TIMEOUT_SECONDS) for process in (polite, *together)] == [-signal.SIGTERM] * 3
+    assert stubborn.wait(TIMEOUT_SECONDS) == -signal.SIGKILL
     assert [process.poll() for process in innocent] == [None, None]
     told = events(cluster, namespace)
     reasons = ("GpuOverShare", "GpuShareExceeded")
@@ -159,7 +159,7 @@ def test_shares_join_the_node_s_mps_daemon_and_are_detached_before_a_signal(
     client, outsider = process_in("pod"), process_in("pod")
     (pipe / "clients").write_text(f"{client.pid}\n")
     node.driver.set(mps_process=(client.pid, 11 * GIB), process=(outsider.pid, 11 * GIB))
-    assert client.wait(PATIENCE) == -signal.SIGTERM
+    assert client.wait(TIMEOUT_SECONDS) == -signal.SIGTERM
     assert set(commands.read_text().splitlines()) == {f"terminate_client 4242 {client.pid}"}
     assert f"[{outsider.pid}] have not joined" in events(cluster, namespace)["pod", "GpuOutsideMps"]
 

@@ -12,7 +12,7 @@ from tests.rigs import agent, kubelet
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(1500)]
 
-PATIENCE = 900
+TIMEOUT_SECONDS = 900
 ON_THE_GUEST = {"nodeSelector": {"kubernetes.io/hostname": kubelet.NODE}}
 
 # The second rank's worker leaks, while the first waits for that rank.
@@ -45,8 +45,8 @@ def test_a_group_kill_in_one_of_two_pods_is_explained_the_next_morning(real_clus
     with real_cluster.namespace() as namespace:
         user = User(real_cluster, namespace, tacho)
         job = user.job(RANKS, nodes=2, resources={"memory": "192Mi"}, kubernetes=ON_THE_GUEST)
-        assert tacho(*job, "--detach", timeout=PATIENCE).returncode == 0
-        real_cluster.until(lambda: sum(map(status.has_ended, user.pods())) == 2, PATIENCE)
+        assert tacho(*job, "--detach", timeout=TIMEOUT_SECONDS).returncode == 0
+        real_cluster.until(lambda: sum(map(status.has_ended, user.pods())) == 2, TIMEOUT_SECONDS)
 
         verdict = tacho.why()
         killed = max(tacho.recordings(), key=lambda found: found.place.node)
@@ -75,10 +75,10 @@ def test_a_restricted_job_with_a_gpu_share_is_followed_profiled_and_stopped(real
         assert [gpu["memory"] for gpu in json.loads(line.split(" ", 2)[2])["gpus"]] == [20 * GIB]
         assert line in real_cluster.pod_log(namespace, user.pods()[0]["metadata"]["name"], container="job")
 
-        profile = tacho("profile", "job", "--json", timeout=PATIENCE)
+        profile = tacho("profile", "job", "--json", timeout=TIMEOUT_SECONDS)
         assert profile.returncode == 0, profile.stderr
         assert json.loads(profile.stdout)["lines"][0]["source"] == 'table = b"x" * 40_000_000'
-        assert "job stopped" in tacho("stop", "job", timeout=PATIENCE).stderr
-        assert run.wait(PATIENCE) == 143
+        assert "job stopped" in tacho("stop", "job", timeout=TIMEOUT_SECONDS).stderr
+        assert run.wait(TIMEOUT_SECONDS) == 143
         assert tacho.why()["cause"] == "stopped" and tacho.recordings()[0].first(GpuGranted)
         user.assert_nothing_is_left()

@@ -17,7 +17,7 @@ from tachograph.record.run import StoredRun
 from tachograph.record.tables import HeapTotals
 from tachograph.recorder.sampler.heap_writer import HeapWriter
 from tachograph.remote.pod import log_rotation
-from tachograph.remote.pod.checkpoint import essentials
+from tachograph.remote.pod.checkpoint import checkpoint_pieces
 from tachograph.remote.pod.feed import Feed
 from tachograph.targets.kubernetes.pod_copy import PodCopy
 from tachograph.targets.kubernetes.termination import Termination
@@ -54,14 +54,14 @@ class Kubelet:
 @pytest.fixture(scope="module")
 def long_run(tmp_path_factory):
     """It leaks for hours, with workers that come and go and a great deal of output, until it is killed."""
-    record, dice = Record(tmp_path_factory.mktemp("pod") / "run", uptime_origin=0), random.Random(0)
+    record, rng = Record(tmp_path_factory.mktemp("pod") / "run", uptime_origin=0), random.Random(0)
     heap = HeapWriter(record.folder, layout.HEAP, 0, 0)
     for second in range(SECONDS):
         memory, key = GIB + 15 * GIB * second // SECONDS, second // 2 + 1
         if second % 2 == 0:
             record.process(key, second)
-        record.sample(second, memory, [(key, dice.randrange(MIB))], job={"io_bytes": dice.getrandbits(400)})
-        record.prints(second, dice.randbytes(1000).hex() + "\n")
+        record.sample(second, memory, [(key, rng.randrange(MIB))], job={"io_bytes": rng.getrandbits(400)})
+        record.prints(second, rng.randbytes(1000).hex() + "\n")
         if second % 2:
             record.process_ended(second + 0.5, key, 0)
         if second % 3 == 0:
@@ -73,7 +73,7 @@ def long_run(tmp_path_factory):
             held = model.ProcessHeap(TOP_PID, 1, True, False, (), memory, tuple(sites))
             totals = HeapTotals(memory=memory, peak_at_ms=second * 1000)
             heap.append(second, [held], {WHOLE_JOB: totals, TOP_PID: HeapTotals(memory=memory, has_died=0)})
-    record.prints(SECONDS - 1, "last words\n")
+    record.prints(SECONDS - 1, "final error\n")
     return StoredRun.open(record.run_folder).recordings()[0]
 
 
@@ -86,7 +86,9 @@ def _site(stack, size):
 
 def carried(recording, monkeypatch):
     kubelet, feed = Kubelet(monkeypatch), Feed(recording.folder)
-    log = log_rotation.LogRotation(-1, lambda: SECONDS, lambda: essentials(recording.folder, feed.sent))
+    log = log_rotation.LogRotation(
+        -1, lambda: SECONDS, lambda: checkpoint_pieces(recording.folder, feed.sent)
+    )
     while pieces := feed.next_pieces():
         log.send(pieces)
         feed.confirm(pieces)
@@ -119,7 +121,7 @@ def test_all_the_files_give_the_record_and_the_last_alone_gives_the_verdict(long
     assert "growth" in verdict.evidence and "recordClaim" in verdict.unseen[0]
     assert [process.id for process in late.processes.values() if process.ended is None] == [0]
     chunks = list(late.output().read())
-    assert chunks[0].offset > 0 and chunks[-1].data == b"last words\n"
+    assert chunks[0].offset > 0 and chunks[-1].data == b"final error\n"
     truth = {sample.time: sample for sample in long_run.samples}
     times = [sample.time for sample in late.samples if sample == truth[sample.time] or pytest.fail("made up")]
     assert (times[0], times[-1]) == (0, SECONDS - 1) and len(times) < SECONDS / 2

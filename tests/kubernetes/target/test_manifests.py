@@ -89,7 +89,9 @@ def test_a_plain_job_keeps_the_image_s_user_and_takes_whole_gpus_without_the_age
 def test_the_detailed_switch_is_there_exactly_when_it_is_on(described, record):
     plugins = Plugins(collect_resources_detailed=True)
     (main,) = pod_of(described(plugins=plugins, record=record, env={DETAILED_VARIABLE: "true"}))["containers"]
-    assert [it["value"] for it in main["env"] if it["name"] == DETAILED_VARIABLE] == ["true"] * record
+    assert [it["value"] for it in main["env"] if it["name"] == DETAILED_VARIABLE] == (
+        ["true"] if record else []
+    )
 
 
 @pytest.mark.parametrize("asked", [{}, {"gpus": 1}, {"gpu_memory": "1Gi"}, {"gpu_compute": 100}])

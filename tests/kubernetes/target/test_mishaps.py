@@ -10,7 +10,7 @@ from tachograph.common.errors import TachoError
 from tachograph.record import store
 from tachograph.targets import runs
 from tachograph.targets.base import NoRoom, Options, Unreachable
-from tachograph.targets.kubernetes import claim_reader, collection, manifests, sent_run, target, waiting
+from tachograph.targets.kubernetes import claim_reader, manifests, output_collector, sent_run, target, waiting
 from tachograph.targets.kubernetes.names import new_name
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.tracker import Tracker
@@ -124,7 +124,7 @@ def test_a_failed_pod_that_was_removed_unread_is_told_as_failed(user, launch, mo
     (placement,) = run.placements()
     placement.state["kubernetes"]["record_claim"] = "records"
     placement.save()
-    monkeypatch.setattr(claim_reader, "visit_claim", refusing(503))
+    monkeypatch.setattr(claim_reader, "open_claim", refusing(503))
     assert "the Job counts the pod as failed" in " ".join(verdict_of(run).unseen)
     assert f"tacho fetch {run.id}" in capfd.readouterr().err
     target.KubernetesTarget(user.target).fetch_outputs(run.placements()[0])
@@ -141,12 +141,12 @@ def test_outputs_come_back_after_a_connection_that_is_cut_half_way(user, node, l
 
 
 def test_outputs_that_cannot_be_written_here_stay_in_the_pod_for_a_fetch(user, node, launch, tacho, capfd):
-    (obstacle := user.project / "results").touch()
+    (in_the_way := user.project / "results").touch()
     run = launch(
         Options(), "rm -f results; mkdir results; echo trained >results/model", outputs=["results/model"]
     )
     until(lambda: runs.recordings_of(run) and f"try `tacho fetch {run.id}`" in capfd.readouterr().err)
-    obstacle.unlink()
+    in_the_way.unlink()
     assert tacho("fetch").returncode == 0
     assert (user.project / "results/model").read_text() == "trained\n"
 
@@ -162,7 +162,7 @@ def test_outputs_come_back_after_a_failed_try_and_an_injected_container_keeps_no
         return objects
 
     monkeypatch.setattr(manifests, "of_job", with_proxy)
-    failing_once(monkeypatch, collection, "Visit", 503)
+    failing_once(monkeypatch, output_collector, "ExecSession", 503)
     run = launch(Options(), "echo trained >model; exit 3", outputs=["model"])
     until(lambda: runs.recordings_of(run) and not runs.unfinished(run))
     assert (verdict_of(run).exit_code, (user.project / "model").read_text()) == (3, "trained\n")

@@ -8,7 +8,7 @@ from tachograph.record.events import PodPlaced
 from tachograph.targets.kubernetes import status
 from tests.helpers.kubernetes import MEETING
 from tests.helpers.targets import AWKWARD, SERVER
-from tests.rigs.control_plane import PATIENCE, until
+from tests.rigs.control_plane import TIMEOUT_SECONDS, until
 
 LASTING = SERVER.replace("sleep(90)", "sleep(280)")
 
@@ -91,7 +91,7 @@ def test_a_live_job_is_looked_into_followed_through_an_outage_and_stopped(user, 
     assert run.stdout.readline() == "saving\n"
 
     assert "job stopped" in tacho("stop", "job").stderr
-    assert (run.wait(PATIENCE), run.stdout.read()) == (143, "")
+    assert (run.wait(TIMEOUT_SECONDS), run.stdout.read()) == (143, "")
     assert "`tacho stop` ended it" in run.stderr.read()
     user.assert_nothing_is_left()
 
@@ -102,7 +102,7 @@ def test_without_exec_the_right_is_named_and_stop_still_works(user, node, tacho)
     assert run.stdout.readline() == "ready\n"
     assert '"pods/exec"' in tacho("stacks", "job").stderr
     assert "job stopped" in tacho("stop", "job").stderr
-    run.wait(PATIENCE)
+    run.wait(TIMEOUT_SECONDS)
     assert tacho.why()["cause"] == "stopped"
     user.assert_nothing_is_left()
 
@@ -145,10 +145,10 @@ def test_the_rank_that_failed_first_is_blamed_and_one_that_hangs_is_ended(user, 
         pod.sidecar.send_signal(signal.SIGSTOP)
     until(lambda: list(pods[0].root.glob("work/[!.]*")))[0].joinpath("go").touch()
     for pod in failing:
-        pod.main.wait(PATIENCE)
+        pod.main.wait(TIMEOUT_SECONDS)
     for pod in failing:
         pod.sidecar.send_signal(signal.SIGCONT)
-    assert run.wait(PATIENCE) == 1, run.stderr.read()
+    assert run.wait(TIMEOUT_SECONDS) == 1, run.stderr.read()
     verdict = tacho.why()
     assert (verdict["cause"], verdict["rank"]) == ("error", 1)
     assert verdict["evidence"]["error"] == "ValueError: a bad batch"
@@ -174,7 +174,7 @@ def test_an_eviction_is_told_as_one(user, node, tacho):
     name = node.pod().name
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     user.cluster.api.create(f"{node.objects}/pods/{name}/eviction", eviction)
-    run.wait(PATIENCE)
+    run.wait(TIMEOUT_SECONDS)
     verdict = tacho.why()
     assert (verdict["cause"], verdict["killer"]) == ("evicted", "Kubernetes")
     assert "as when a node is drained" in verdict["summary"]

@@ -18,7 +18,7 @@ from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.watch import Watch
 from tests.helpers.kubernetes import verdict_of
 from tests.rigs import agent
-from tests.rigs.control_plane import PATIENCE, until
+from tests.rigs.control_plane import TIMEOUT_SECONDS, until
 from tests.rigs.host_node import container_status
 
 
@@ -39,7 +39,7 @@ def test_an_unschedulable_job_is_explained_while_the_user_waits_and_ctrl_c_withd
         verdict = tacho.why()
         assert verdict["cause"] == "running" and "no node can take it" in verdict["summary"]
         run.send_signal(signal.SIGINT)
-        run.wait(PATIENCE)
+        run.wait(TIMEOUT_SECONDS)
     user.assert_nothing_is_left()
     assert tacho.why()["cause"] == "stopped"
 

@@ -21,7 +21,7 @@ def target(cloud, box, engine, tacho):
     return cloud.url("trainer")
 
 
-def test_a_preempted_container_stays_evicted_once_docker_has_had_its_say(
+def test_a_preempted_container_stays_evicted_once_docker_has_reported_its_exit(
     cloud, box, engine, here, tacho, target
 ):
     code = "import os, time; open('model', 'w').write(os.getcwd()); time.sleep(90)"

@@ -1,4 +1,4 @@
-"""A key is lent for each login, and always taken out again."""
+"""A key is added for each login, and always taken out again."""
 
 import os
 import signal
@@ -67,7 +67,7 @@ def test_a_key_that_is_still_on_its_way_in_comes_out_too(cloud, box, tacho):
     until(lambda: cloud.calls.count("set_metadata") == 2 and is_untouched(box))
 
 
-def test_passing_faults_are_outlasted(cloud, box, here):
+def test_transient_faults_are_outlasted(cloud, box, here):
     cloud.refusals = {
         "get": [(503, "Backend Error")],
         "wait": [(502, "Bad Gateway")],

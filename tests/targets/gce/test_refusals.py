@@ -25,7 +25,7 @@ def test_googles_refusals_are_passed_on(cloud, here, monkeypatch):
     cloud.refusals = {"get": [(403, "Required 'compute.instances.get' permission"), (503, "Backend Error")]}
     with pytest.raises(TachoError, match=r"look up typo: Required 'compute.instances.get' permission. Check"):
         launch(here, url)
-    monkeypatch.setattr(api, "_PASSING_TRIES", 1)
+    monkeypatch.setattr(api, "_MAX_TRANSIENT_FAULTS", 1)
     with pytest.raises(Unreachable, match="Backend Error"):
         launch(here, url)
 

@@ -43,6 +43,8 @@ def test_a_bad_kubernetes_section_is_refused(keys):
 
 
 def test_a_dry_run_prints_the_container_and_contacts_nothing(tacho):
+    tacho.folder = tacho.folder / "project"  # apart from the store
+    tacho.folder.mkdir()
     tacho.env["DOCKER_HOST"] = f"unix://{tacho.folder}/absent"
     (tacho.folder / "job.yaml").write_text(
         "command: [python, train.py]\nimage: example/trainer:1\nenv: {RATE: 1e-4}\nmounts: [data:/data:ro]\n"

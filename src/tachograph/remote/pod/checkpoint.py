@@ -1,4 +1,4 @@
-"""The part of a record that gives the verdict and an outline of the timeline, in a bounded size."""
+"""A checkpoint of a record: the part that gives the verdict and the timeline's outline, in a bounded size."""
 
 from __future__ import annotations
 
@@ -17,16 +17,21 @@ from tachograph.record.tables import HeapSite, HeapTotals
 from tachograph.remote.pod.feed import chunk_ends, is_text, pieces_of
 from tachograph.targets.protocol.pod_log import Piece
 
-Stretch = tuple[int, int]  # of a file's bytes
+ByteRange = tuple[int, int]
 
 _OUTPUT_BYTES = 256 * KIB
 _FRAME_BYTES = 256 * KIB  # for the end of a file of samples, and as much again for its outline
 _TEXT_BYTES = 512 * KIB  # which shrinks to about a tenth
+_FIRST_EVENTS_BYTES = _TEXT_BYTES // 4
+_MAX_SITES_BYTES = 8 * _TEXT_BYTES
+# Files up to these sizes are kept whole, since their parts could add up to as much.
+_WHOLE_SAMPLES_BYTES, _WHOLE_TEXT_BYTES = 2 * _FRAME_BYTES, 2 * _TEXT_BYTES
+_MAX_FRAMING_BYTES = 12  # around a frame's body: the mark, the length and the checksum
 _ABOUT_A_PROCESS = re.compile(rb'"event":"process(_named|_ended)?","id":(\d+)')
 
 
-def essentials(folder: Path, sizes: dict[str, int]) -> Iterator[Piece]:
-    """Of the record as it was when its files had these sizes."""
+def checkpoint_pieces(folder: Path, sizes: dict[str, int]) -> Iterator[Piece]:
+    """The checkpoint of the record as it was when its files had these sizes."""
     kept = _last_output(folder, sizes)
     for name, size in sizes.items():
         if name == layout.SAMPLES:
@@ -47,7 +52,7 @@ def essentials(folder: Path, sizes: dict[str, int]) -> Iterator[Piece]:
             yield from pieces_of(folder / name, start, end)
 
 
-def _last_output(folder: Path, sizes: dict[str, int]) -> dict[str, list[Stretch]]:
+def _last_output(folder: Path, sizes: dict[str, int]) -> dict[str, list[ByteRange]]:
     kept, room = {}, _OUTPUT_BYTES
     for name in sorted((name for name in sizes if name.startswith(layout.OUTPUT_PREFIX)), reverse=True)[:2]:
         with suppress(FileNotFoundError), (folder / name).open("rb") as file:
@@ -59,21 +64,24 @@ def _last_output(folder: Path, sizes: dict[str, int]) -> dict[str, list[Stretch]
     return kept
 
 
-def _outline(path: Path, size: int, moment: float | None = None) -> list[Stretch]:
+def _outline(path: Path, size: int, moment: float | None = None) -> list[ByteRange]:
     """The header, key frames from all over, and every frame at the start, at `moment` and at the end."""
-    keys = [key for key in SampleFile(path).key_frames if key[1] < size] if size > 2 * _FRAME_BYTES else []
+    keys = (
+        [key for key in SampleFile(path).key_frames if key[1] < size] if size > _WHOLE_SAMPLES_BYTES else []
+    )
     if not keys:
-        return [(0, min(size, 2 * _FRAME_BYTES))]
+        return [(0, min(size, _WHOLE_SAMPLES_BYTES))]
     offsets = [*(offset for _, offset, _ in keys), size]
     ending = min(bisect_right(offsets, size - _FRAME_BYTES), max(0, len(keys) - 2))
-    stretches = [(0, offsets[1]), (offsets[ending], size)]
+    ranges = [(0, offsets[1]), (offsets[ending], size)]
     if moment is not None:
         block = max(0, bisect_right([time for time, _, _ in keys], moment) - 1)
-        stretches.append((offsets[block], offsets[block + 1]))
+        ranges.append((offsets[block], offsets[block + 1]))
     # A power of two, so that each outline is made of frames which the one before it had.
     step = 1 << (sum(body for _, _, body in keys) // _FRAME_BYTES).bit_length()
-    framing = 12  # at the most: the mark, the length and the checksum
-    return stretches + [(offset, min(size, offset + body + framing)) for _, offset, body in keys[::step]]
+    return ranges + [
+        (offset, min(size, offset + body + _MAX_FRAMING_BYTES)) for _, offset, body in keys[::step]
+    ]
 
 
 def _peak_time(path: Path) -> float | None:
@@ -82,32 +90,32 @@ def _peak_time(path: Path) -> float | None:
     return None if peak_ms is None else peak_ms / 1000
 
 
-def _events(path: Path, size: int) -> list[Stretch]:
-    """The first and the last, and between them all but those about processes that ended long ago."""
-    if size <= 2 * _TEXT_BYTES:
+def _events(path: Path, size: int) -> list[ByteRange]:
+    """The first and last events, and between them all but those about processes that ended long ago."""
+    if size <= _WHOLE_TEXT_BYTES:
         return [(0, size)]
-    kept: list[Stretch] = []
-    others: list[Stretch] = []
-    living: dict[bytes, list[Stretch]] = {}
-    for stretch, line in _lines(path, size):
-        if stretch[0] < _TEXT_BYTES // 4 or stretch[1] > size - _TEXT_BYTES:
-            kept.append(stretch)
+    kept: list[ByteRange] = []
+    others: list[ByteRange] = []
+    living: dict[bytes, list[ByteRange]] = {}
+    for span, line in _lines(path, size):
+        if span[0] < _FIRST_EVENTS_BYTES or span[1] > size - _TEXT_BYTES:
+            kept.append(span)
         elif not (found := _ABOUT_A_PROCESS.search(line)):
-            others.append(stretch)
+            others.append(span)
         elif found[1] == b"_ended":
             # Without its ending, a process that started among the first would seem to live on.
-            kept += [stretch] * (found[2] not in living)
-            living.pop(found[2], None)
+            if living.pop(found[2], None) is None:
+                kept.append(span)
         elif found[1] is None:
-            living[found[2]] = [stretch]
+            living[found[2]] = [span]
         elif found[2] in living:
-            living[found[2]][1:] = [stretch]
-    return kept + _newest(others) + _newest([stretch for each in living.values() for stretch in each])
+            living[found[2]][1:] = [span]
+    return kept + _newest(others) + _newest([span for each in living.values() for span in each])
 
 
-def _sites(heap: Path, size: int, snapshots: list[Stretch]) -> list[Stretch]:
+def _sites(heap: Path, size: int, snapshots: list[ByteRange]) -> list[ByteRange]:
     """The definitions that these snapshots refer to."""
-    if size <= 2 * _TEXT_BYTES:
+    if size <= _WHOLE_TEXT_BYTES:
         return [(0, size)]
     samples, path = SampleFile(heap), heap.with_name(heap.name + layout.HEAP_SITES_SUFFIX)
     keys = samples.key_frames
@@ -122,15 +130,15 @@ def _sites(heap: Path, size: int, snapshots: list[Stretch]) -> list[Stretch]:
     kept = []
     frames: set[int] = set()
     for kind, wanted in (("site", sites), ("frame", frames)):
-        for stretch, line in _lines(path, size):
+        for span, line in _lines(path, size):
             if (found := re.match(rb'\{"%s":(\d+)' % kind.encode(), line)) and int(found[1]) in wanted:
                 with suppress(ValueError):
                     frames.update(json.loads(line).get("stack", ()))
-                    kept.append(stretch)
-    return _newest(sorted(kept), 8 * _TEXT_BYTES)
+                    kept.append(span)
+    return _newest(sorted(kept), _MAX_SITES_BYTES)
 
 
-def _lines(path: Path, size: int) -> Iterator[tuple[Stretch, bytes]]:
+def _lines(path: Path, size: int) -> Iterator[tuple[ByteRange, bytes]]:
     with path.open("rb") as file:
         start = 0
         while (line := file.readline()) and start + len(line) <= size:
@@ -138,13 +146,13 @@ def _lines(path: Path, size: int) -> Iterator[tuple[Stretch, bytes]]:
             start += len(line)
 
 
-def _newest(stretches: list[Stretch], room: int = _TEXT_BYTES) -> list[Stretch]:
-    return [(start, end) for start, end in reversed(stretches) if (room := room - (end - start)) >= 0]
+def _newest(ranges: list[ByteRange], room: int = _TEXT_BYTES) -> list[ByteRange]:
+    return [(start, end) for start, end in reversed(ranges) if (room := room - (end - start)) >= 0]
 
 
-def _joined(stretches: Iterable[Stretch]) -> list[Stretch]:
-    joined: list[Stretch] = []
-    for start, end in sorted(stretches):
+def _joined(ranges: Iterable[ByteRange]) -> list[ByteRange]:
+    joined: list[ByteRange] = []
+    for start, end in sorted(ranges):
         if joined and start <= joined[-1][1]:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:

@@ -10,7 +10,7 @@ from tachograph.record import create
 from tachograph.record.events import Event, Warned
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
-from tachograph.remote.pod.surroundings import Pod
+from tachograph.remote.pod.shared_folder import Pod
 from tachograph.targets.protocol import mirror, pod_log
 from tachograph.targets.protocol.wire import WireMessage
 

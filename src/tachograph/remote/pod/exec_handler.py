@@ -1,4 +1,4 @@
-"""Answers tacho in a pod, through `exec`, as a station does over SSH."""
+"""Answers tacho in a pod, through `exec`, with the protocol that is used over SSH."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 
 from tachograph.record import locks
 from tachograph.remote.main import serve
-from tachograph.remote.pod.surroundings import Pod
+from tachograph.remote.pod.shared_folder import Pod
 from tachograph.system import linux
 from tachograph.targets.protocol.pod_log import CLAIM, COLLECTED
 
@@ -18,6 +18,6 @@ def main(root: str, flags: list[str]) -> None:
         return
     linux.set_title("tacho-visitor")
     os.environ["TACHO_HOME"] = str(pod.home_on_claim if CLAIM in flags else root)
-    pod.visitors.mkdir(exist_ok=True)
-    locks.hold(f"{pod.visitors}/{os.getpid()}")
+    pod.exec_locks.mkdir(exist_ok=True)
+    locks.hold(f"{pod.exec_locks}/{os.getpid()}")
     serve()

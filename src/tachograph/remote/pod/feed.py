@@ -22,6 +22,8 @@ PIECE_BYTES = 192 * KIB
 
 
 class Feed:
+    """A recorder's files, with how much of each has been sent."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.sent: dict[str, int] = {}
@@ -31,7 +33,10 @@ class Feed:
         return {os.path.basename(name): size for name, size in every.items()}
 
     def next_pieces(self) -> list[Piece]:
-        """The same again until `confirm`. Events come last, so no ending comes before what led to it."""
+        """The next pieces to send, which stay the same until `confirm`.
+
+        Events come last, so no ending comes before what led to it.
+        """
         if not (unsent := self._unsent()):
             return []
         events = {name: size for name, size in unsent.items() if name.endswith(layout.EVENTS_SUFFIX)}
@@ -58,11 +63,12 @@ class Feed:
 
 
 def pieces_of(path: Path, start: int, end: int) -> Iterator[Piece]:
-    """Of a stretch that begins between lines or chunks."""
+    """A range of a file, in pieces. The range must begin between lines or chunks."""
     with suppress(FileNotFoundError), path.open("rb") as file:  # old output is dropped
         while start < end and (cut := _next_cut(file, path.name, start, end)) > start:
             # With the line break before it, a line can be read even after a hole.
-            file.seek(first := start - (start > 0 and is_text(path.name)))
+            first = start - 1 if start > 0 and is_text(path.name) else start
+            file.seek(first)
             yield Piece(path.name, first, file.read(cut - first))
             start = cut
 
@@ -93,4 +99,6 @@ def _next_cut(file: IO[bytes], name: str, start: int, end: int) -> int:
     if not is_text(name):
         return start + size
     file.seek(start)
-    return start + (file.read(size).rfind(b"\n") + 1 or size * (size == PIECE_BYTES))
+    if whole_lines := file.read(size).rfind(b"\n") + 1:
+        return start + whole_lines
+    return start + size if size == PIECE_BYTES else start  # a line that is longer than a piece is cut

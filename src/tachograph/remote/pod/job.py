@@ -15,7 +15,7 @@ from tachograph.common.log import warn
 from tachograph.heap import places
 from tachograph.job.spec import Job, Resources
 from tachograph.recorder.plan import START_FAILED
-from tachograph.remote.pod.surroundings import Pod
+from tachograph.remote.pod.shared_folder import Pod
 from tachograph.targets.base import Options
 from tachograph.targets.local import exec_recorder
 from tachograph.targets.protocol import pod_log, transfer

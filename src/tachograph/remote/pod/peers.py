@@ -17,22 +17,26 @@ from contextlib import suppress
 from tachograph.common.retry import backoff
 from tachograph.record.events import ClockCompared, Event, TornDown, Warned
 from tachograph.recorder import stop
-from tachograph.remote.pod.surroundings import Pod, in_background
+from tachograph.remote.pod.shared_folder import Pod, in_background
 from tachograph.targets.protocol.pod_log import ADDRESS_VARIABLE
 
 PORT = 29399
 
 _ANSWER_SECONDS = 3
-_AT_ONCE = 64
+_MAX_CALLS_AT_ONCE = 64
 _CLOCK_SECONDS = 600  # between comparisons of the clocks
 # The first node's name may not resolve for a while, so the pauses grow slowly.
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _RETRY_FACTOR = 0.24, 30, 1.2
-_KILL_SECONDS = 30
-_SLOWEST_ROUND_TRIP = 0.2  # half of which may be the error of an offset
-_LONGEST_MESSAGE = 200
+_KILL_SECONDS = 30  # from SIGTERM to SIGKILL
+_MAX_ROUND_TRIP_SECONDS = 0.2  # half of which may be the error of an offset
+_MAX_MESSAGE_BYTES = 200
+_MAX_BACKLOG = 1024  # every node may call the first at once
+_RECONNECT_SECONDS = 0.5
 
 
 class Peers:
+    """The sidecars of a job's other nodes."""
+
     def __init__(self, pod: Pod, note: Callable[[Event], None], clock: Callable[[], float]) -> None:
         """`note` records an event, and `clock` is the Unix time as the record counts it."""
         self._pod, self._note, self._clock = pod, note, clock
@@ -42,7 +46,9 @@ class Peers:
         address = os.environ[ADDRESS_VARIABLE]
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
-            in_background(self._listen, socket.create_server((address, PORT), family=family, backlog=1024))
+            in_background(
+                self._listen, socket.create_server((address, PORT), family=family, backlog=_MAX_BACKLOG)
+            )
         except OSError as error:
             self._note(Warned(topic="peers", text=f"this node will not hear if another fails ({error})"))
         if self._pod.rank:
@@ -58,11 +64,11 @@ class Peers:
                         self._call(others.pop(), has_failed=True)
 
             # Not a pool, for whose threads this process would wait when it has to go.
-            for teller in [in_background(tell) for _ in range(min(len(others), _AT_ONCE))]:
+            for teller in [in_background(tell) for _ in range(min(len(others), _MAX_CALLS_AT_ONCE))]:
                 teller.join()
 
     def _compare_clocks(self) -> None:
-        """Nodes are put in order of failure, so each needs to know how far its clock is from the first's."""
+        """Keeps measuring how far this clock is from the first node's, to put failures in order."""
         pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _RETRY_FACTOR)
         while True:
             if (offset := self._call(0, has_failed=False)) is None:
@@ -72,14 +78,14 @@ class Peers:
                 time.sleep(_CLOCK_SECONDS)
 
     def _call(self, rank: int, has_failed: bool) -> float | None:
-        """By how much its clock is ahead of ours, if it answered promptly."""
+        """Calls another sidecar, and returns how far its clock is ahead of ours if it answered promptly."""
         name = self._pod.settings.name
         message = json.dumps([self._pod.settings.password, self._pod.rank, has_failed]).encode()
         with suppress(OSError, ValueError), _connect(f"{name}-{rank}.{name}") as connection:
             connection.sendall(message)
             asked = self._clock()
-            theirs = float(connection.recv(_LONGEST_MESSAGE))
-            if (answered := self._clock()) - asked < _SLOWEST_ROUND_TRIP:
+            theirs = float(connection.recv(_MAX_MESSAGE_BYTES))
+            if (answered := self._clock()) - asked < _MAX_ROUND_TRIP_SECONDS:
                 return theirs - (asked + answered) / 2
         return None
 
@@ -87,7 +93,7 @@ class Peers:
         while True:
             with suppress(OSError, ValueError, TypeError), listener.accept()[0] as connection:
                 connection.settimeout(_ANSWER_SECONDS)
-                password, rank, has_failed = json.loads(connection.recv(_LONGEST_MESSAGE))
+                password, rank, has_failed = json.loads(connection.recv(_MAX_MESSAGE_BYTES))
                 if hmac.compare_digest(password, self._pod.settings.password):
                     if has_failed and not self._has_heard:
                         self._has_heard = True
@@ -107,4 +113,4 @@ def _connect(host: str) -> socket.socket:
     while True:
         with suppress(ConnectionRefusedError):  # its pod is there, and its sidecar is not listening yet
             return socket.create_connection((host, PORT), _ANSWER_SECONDS)
-        time.sleep(0.5)
+        time.sleep(_RECONNECT_SECONDS)

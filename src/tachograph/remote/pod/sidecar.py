@@ -14,22 +14,22 @@ from tachograph.record.event_log import append_event, read_events
 from tachograph.record.events import Event, JobExited, JobStarted
 from tachograph.record.run import Recording, StoredRun
 from tachograph.recorder import post_mortem
-from tachograph.remote.pod.checkpoint import essentials
+from tachograph.remote.pod.checkpoint import checkpoint_pieces
 from tachograph.remote.pod.feed import PIECE_BYTES, Feed
 from tachograph.remote.pod.log_rotation import LogRotation
-from tachograph.remote.pod.surroundings import Pod, in_background
+from tachograph.remote.pod.shared_folder import Pod, in_background
 from tachograph.system import linux
 from tachograph.targets.protocol.pod_log import COLLECTION_SECONDS
 
-_POLL_SECONDS = 0.2
-# Together with turning a page, these fit into the pod's grace period.
-_DYING_SECONDS, _SENDING_SECONDS, _FAREWELL_SECONDS = 10, 20, 10
+_POLL_SECONDS, _HEAP_POLL_SECONDS = 0.2, 0.1
+# Together with a rotation of the log, these fit into the pod's grace period.
+_DYING_SECONDS, _SENDING_SECONDS, _THREAD_JOIN_SECONDS = 10, 20, 10
 # No kubelet rotates a smaller log.
 _SAFE_BYTES = MIB
 
 
 def main(root: str) -> None:
-    """SIGTERM is blocked already. It comes once the job's container has ended."""
+    """Runs the sidecar. SIGTERM, which comes once the job's container has ended, is blocked already."""
     linux.set_title("tacho-sidecar")
     pod = Pod(root)
     while not pod.has_record():
@@ -43,17 +43,19 @@ def main(root: str) -> None:
 
 
 class Sidecar:
+    """Sends one pod's record as it grows, and completes it if the recorder is killed."""
+
     def __init__(self, pod: Pod) -> None:
         self._pod = pod
         first = self._recording()
         self._origin, self._feed = first.metadata["uptime_origin"], Feed(first.folder)
-        self._pages = LogRotation(1, self._now, lambda: essentials(first.folder, self._feed.sent))
+        self._log = LogRotation(1, self._now, lambda: checkpoint_pieces(first.folder, self._feed.sent))
         self._started_at = first.started_at
         self._has_ended = threading.Event()
 
     def run(self) -> bool:
-        """Returns whether the job has started, and ended."""
-        pod, errands, peers = self._pod, [], None
+        """Sends the record until the job ends. Returns whether the job has started, and ended."""
+        pod, threads, peers = self._pod, [], None
         if pod.settings.job["nodes"] > 1:
             from tachograph.remote.pod.peers import Peers
 
@@ -62,7 +64,7 @@ class Sidecar:
         if pod.home_on_claim:
             from tachograph.remote.pod.claim import keep_copy
 
-            errands.append(in_background(keep_copy, pod, self._feed.folder, self._has_ended, self._note))
+            threads.append(in_background(keep_copy, pod, self._feed.folder, self._has_ended, self._note))
         while not pod.has_ended():
             is_behind = self._send_news() >= PIECE_BYTES
             if _is_asked_to_end(0 if is_behind else _POLL_SECONDS) and not pod.has_ended():
@@ -78,20 +80,20 @@ class Sidecar:
             self._fold_heap(recording)
         self._has_ended.set()
         if peers and not (ending and ending.status == 0):
-            errands.append(in_background(peers.tell_of_failure))
+            threads.append(in_background(peers.tell_of_failure))
         self._send_the_rest()
-        for errand in errands:
-            errand.join(_FAREWELL_SECONDS)
+        for thread in threads:
+            thread.join(_THREAD_JOIN_SECONDS)
         return recording.first(JobStarted) is not None
 
     def _send_news(self) -> int:
         if pieces := self._feed.next_pieces():
-            self._pages.send(pieces)
+            self._log.send(pieces)
             self._feed.confirm(pieces)
         return sum(len(piece.data) for piece in pieces)
 
     def _fold_heap(self, recording: Recording) -> None:
-        """The recorder was killed too. What the job held can be read once its processes are gone."""
+        """Records what the job held, for a recorder that was killed too. Its processes must be gone first."""
         heap_folder = recording.heap_folder
         deadline = time.monotonic() + _DYING_SECONDS
         while (
@@ -99,7 +101,7 @@ class Sidecar:
             and any(heap.alive for heap in read_heaps(heap_folder))
             and time.monotonic() < deadline
         ):
-            time.sleep(0.1)
+            time.sleep(_HEAP_POLL_SECONDS)
         with suppress(OSError):
             post_mortem.fold_heap(recording)
 
@@ -108,9 +110,9 @@ class Sidecar:
         while (is_short := bool(self._send_news())) and time.monotonic() < deadline:
             pass
         # Once more, for a kubelet that is set to rotate at another size, or was late.
-        if is_short or self._pages.total_bytes > _SAFE_BYTES:
-            self._pages.send_together(essentials(self._feed.folder, self._feed.sizes()))
-        self._pages.send([], is_last=True, is_short=is_short)
+        if is_short or self._log.total_bytes > _SAFE_BYTES:
+            self._log.send_together(checkpoint_pieces(self._feed.folder, self._feed.sizes()))
+        self._log.send([], is_last=True, is_short=is_short)
 
     def _recording(self) -> Recording:
         return StoredRun.open(self._pod.run_folder).recordings()[0]
@@ -124,15 +126,18 @@ class Sidecar:
 
 
 def _is_asked_to_end(seconds: float) -> bool:
-    """The signal stays pending."""
+    """Sleeps, and then tells whether SIGTERM has come. The signal stays pending."""
     time.sleep(seconds)
     return signal.SIGTERM in signal.sigpending()
 
 
 def _await_collection(pod: Pod) -> None:
-    """With no claim, the outputs go when the pod does. A visit may have been cut off, and come again."""
-    visited_at = time.monotonic()
-    while not pod.collected.exists() and time.monotonic() - visited_at < COLLECTION_SECONDS:
+    """Waits for tacho to fetch the outputs, which with no claim go when the pod does.
+
+    A session may have been cut off, and come again.
+    """
+    active_at = time.monotonic()
+    while not pod.collected.exists() and time.monotonic() - active_at < COLLECTION_SECONDS:
         time.sleep(_POLL_SECONDS)
-        if any(map(locks.is_held, pod.visitors.glob("*"))):
-            visited_at = time.monotonic()
+        if any(map(locks.is_held, pod.exec_locks.glob("*"))):
+            active_at = time.monotonic()

@@ -28,6 +28,8 @@ _LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the
 
 
 class Image(NamedTuple):
+    """An image that can run the recorder, with its settings and what its trial found."""
+
     id: str
     bundle: str
     python: str
@@ -64,7 +66,7 @@ def for_trial(image_id: str, python: str, bundle_folder: str) -> Json:
 def for_job(
     job: Job, options: Options, image: Image, folder: Path, grant: Grant | None, has_stdin: bool
 ) -> Json:
-    """`folder` is the recorder's, on the host."""
+    """The configuration of the job's container. `folder` is the recorder's, on the host."""
     run = folder.parents[1]
     inside = run_folder(run.name)
     mounts = [
@@ -89,7 +91,7 @@ def for_job(
     inner = replace(
         job, command=("-",), env={}, target=(), image=None, mounts=(), workdir=WORK, resources=Resources()
     )
-    orders = {
+    settings = {
         "job": inner.as_json(),
         "options": {"run_id": run.name, "interval": options.interval, "is_followed": True},
         "recorder": folder.name,
@@ -99,7 +101,7 @@ def for_job(
     return {
         "Image": image.id,
         "Hostname": os.uname().nodename,
-        "Entrypoint": [*python_command(image.python, "container_job"), json.dumps(orders)],
+        "Entrypoint": [*python_command(image.python, "container_job"), json.dumps(settings)],
         "Cmd": list(job.command),
         "Env": [f"{name}={value}" for name, value in job.environment({}).items()],
         "WorkingDir": WORK,
@@ -111,7 +113,7 @@ def for_job(
 
 
 def _gpu_request(resources: Resources, grant: Grant | None) -> Json:
-    """Only a dry run has no grant."""
+    """The request for the granted GPUs, or for a number of them in a dry run, which has no grant."""
     which = {"DeviceIDs": [gpu.uuid for gpu in grant.gpus]} if grant else {"Count": resources.gpu_count}
     return {"Capabilities": [["gpu"]], **which}
 
@@ -127,7 +129,7 @@ def _limits(resources: Resources) -> Json:
 
 
 def mounts_of(job: Job) -> list[Mount]:
-    """The working folder's and the job's own, from real paths."""
+    """The working folder's mount and the job's own, with real paths as their sources."""
     top = workdir.folder_of(job)
     return [
         mount._replace(
@@ -139,7 +141,7 @@ def mounts_of(job: Job) -> list[Mount]:
 
 
 def _users_mounts(job: Job, runs: Path) -> list[Json]:
-    """With an empty folder over the other runs, where a mount would show them."""
+    """The job's mounts, with an empty folder over the other runs where a mount would show them."""
     mounts, runs = mounts_of(job), runs.resolve()
     covered = [
         posixpath.join(mount.destination, runs.relative_to(mount.source))

@@ -1,13 +1,15 @@
-"""A run's container, and the duty to see to its end.
+"""A run's container, as any tacho process on the host finds it, stops it and cleans up after it.
 
-The duty is a file beside the placement. Whoever has its lock does the work: the keeper, or after its death
-any command. The file names the keeper, is emptied once only `--on-exit` is left, and is then deleted.
+The cleanup lock is a file beside the placement. Whoever holds it does the cleanup: the monitor, or after its
+death any command. The file names the monitor, is emptied once only `--on-exit` is left, and is then deleted.
 """
 
 from __future__ import annotations
 
 import fcntl
 import os
+import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -17,14 +19,20 @@ from tachograph.record.event_log import append_event
 from tachograph.record.events import Event, JobStarted
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording, StoredRun
+from tachograph.recorder import stop
 from tachograph.recorder.supervisor.leftovers import HOST_WRITER
 from tachograph.system import procfs
+from tachograph.targets.docker.engine import Engine
+
+_POLL_SECONDS = 0.05
 
 
 class ContainerHandle:
+    """The container of one placement, with its recorder's folder and its cleanup lock."""
+
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
-        self.duty = placement.path.with_suffix(".duty")
+        self.cleanup_lock = placement.path.with_suffix(".duty")  # the name that stored runs have
 
     @property
     def name(self) -> str:
@@ -54,10 +62,11 @@ class ContainerHandle:
         container_access.drop_oddities(self.folder)
         append_event(str(self.folder), HOST_WRITER, event.at(when))
 
-    def take(self, is_new: bool = False) -> IO[bytes] | None:
-        """The locked file, unless someone else has it or the work is done."""
+    def lock_cleanup(self, is_new: bool = False) -> IO[bytes] | None:
+        """Takes the cleanup lock. None if someone else has it, or the cleanup is done."""
+        flags = os.O_RDWR | os.O_CREAT if is_new else os.O_RDWR
         with suppress(FileNotFoundError):
-            file = open(os.open(self.duty, os.O_RDWR | os.O_CREAT * is_new, 0o600), "r+b", 0)  # noqa: SIM115
+            file = open(os.open(self.cleanup_lock, flags, 0o600), "r+b", 0)  # noqa: SIM115
             with suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.fstat(file.fileno()).st_nlink:
@@ -65,14 +74,14 @@ class ContainerHandle:
             file.close()
         return None
 
-    def sign(self, duty: IO[bytes]) -> None:
+    def name_monitor(self, lock: IO[bytes]) -> None:
         stat = procfs.stat_of(os.getpid())
-        os.pwrite(duty.fileno(), f"{os.getpid()} {stat and stat.start_ticks}".encode(), 0)
+        os.pwrite(lock.fileno(), f"{os.getpid()} {stat and stat.start_ticks}".encode(), 0)
 
-    def keeper(self) -> dict[int, int]:
-        """Its pid and start, if known."""
+    def monitor(self) -> dict[int, int]:
+        """The monitor's start time by its pid, if they are known."""
         with suppress(FileNotFoundError, ValueError):
-            pid, start_ticks = map(int, self.duty.read_bytes().split())
+            pid, start_ticks = map(int, self.cleanup_lock.read_bytes().split())
             return {pid: start_ticks}
         return {}
 
@@ -80,5 +89,38 @@ class ContainerHandle:
     def is_recorded(self) -> bool:
         """Whether the record is whole, and the container gone."""
         with suppress(FileNotFoundError):
-            return not self.duty.stat().st_size
+            return not self.cleanup_lock.stat().st_size
         return True
+
+
+def seen_from_the_host(engine: Engine, handle: ContainerHandle) -> JobStarted | None:
+    """The start of the job, with the container's first process as the job's top one."""
+    container = engine.running(handle.name)
+    pid = container and container["State"]["Pid"]
+    if not pid or not (stat := procfs.stat_of(pid)):
+        return None
+    ticks = stat.start_ticks
+    return JobStarted(
+        pid=pid, name=stat.name, start_ticks=ticks, supervisor=pid, supervisor_start_ticks=ticks, helpers=[]
+    )
+
+
+def terminate(engine: Engine, handle: ContainerHandle, grace: float) -> None:
+    """Stops the job from the host, since a process of ours inside would count against its memory.
+
+    The signals go through Docker, as the job may be another user's.
+    """
+    recording = handle.recording()
+    if recording is None:
+        return
+    mps_pipe = recording.mps_pipe
+    if mps_pipe and (start := seen_from_the_host(engine, handle)):  # then it is ours, and needs more care
+        stop.terminate(start, {}, grace, mps_pipe)
+        return
+    for number in (signal.SIGTERM, signal.SIGCONT):
+        engine.signal(handle.name, number)
+    deadline = time.monotonic() + grace
+    while recording.is_being_written() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if (recording := handle.recording()) and recording.is_running:
+        engine.signal(handle.name, signal.SIGKILL)

@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 from contextlib import suppress
+from enum import IntEnum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,17 +21,28 @@ from tachograph.targets.protocol import bundle
 
 _PYTHONS = ("python3", "python", "/opt/conda/bin/python", "/usr/bin/python3")
 _FACTS = "image.json"
+_ID_LENGTH = 20
+_MAX_COMPLAINT_LENGTH = 200
 _REMEDY = "use a glibc image with Python 3.9 or later, such as python:3.12-slim"
 
 
+class _Fault(IntEnum):
+    """Why a Python will not do. The user is told of the one that came nearest, which is the highest."""
+
+    MISSING = auto()
+    FAILS = auto()
+    TOO_OLD = auto()
+    INCOMPLETE = auto()
+
+
 class _Unfit(NamedTuple):
-    rank: int  # the one that came nearest is told
+    fault: _Fault
     reason: str
 
 
 def _bundle_folder(image_id: str) -> Path:
-    """One for each image, so that no image runs what another has compiled."""
-    return Path(home_folder(), "images", f"{image_id.rpartition(':')[2][:20]}-{bundle.digest()}")
+    """The image's own copy of the bundle, so that no image runs what another has compiled."""
+    return Path(home_folder(), "images", f"{image_id.rpartition(':')[2][:_ID_LENGTH]}-{bundle.digest()}")
 
 
 def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> config.Image:
@@ -62,7 +74,10 @@ def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> conf
 
 
 def _unpack(top: Path) -> list[Path]:
-    """Readable by any user of a container. Returns the folders in which it may leave compiled code."""
+    """Copies the bundle, readable by any user.
+
+    Returns the folders in which a trial may leave compiled code.
+    """
     for name, source in bundle.files().items():
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, top / name).chmod(0o644)
@@ -76,7 +91,7 @@ def _unpack(top: Path) -> list[Path]:
 
 
 def _find_python(engine: Engine, name: str, image_id: str, folder: Path, trial_name: str) -> Json:
-    pythons, found = list(_PYTHONS), [_Unfit(0, "has no python3 or python on its PATH")]
+    pythons, found = list(_PYTHONS), [_Unfit(_Fault.MISSING, "has no python3 or python on its PATH")]
     for python in pythons:
         try:
             engine.create(trial_name, config.for_trial(image_id, python, str(folder)))
@@ -90,17 +105,21 @@ def _find_python(engine: Engine, name: str, image_id: str, folder: Path, trial_n
             engine.remove(trial_name)
         # Not the last line, since Docker keeps no order between stdout and a warning on stderr.
         if not (report := re.search(r"^facts: (.*)", said, re.MULTILINE)):
-            complaint = said.rpartition("\n")[2][:200]
-            found.append(_Unfit(1, f"has a {python} that fails with code {code} ({complaint!a})"))
+            complaint = said.rpartition("\n")[2][:_MAX_COMPLAINT_LENGTH]
+            found.append(_Unfit(_Fault.FAILS, f"has a {python} that fails with code {code} ({complaint!a})"))
             continue
         facts: Json = ast.literal_eval(report[1])
         if not facts["has_glibc"]:
             raise TachoError(f"the image {name} lacks glibc (Alpine has musl instead): {_REMEDY}")
-        if facts["version"] < (3, 9):
-            found.append(_Unfit(2, "has only Python {}.{}".format(*facts["version"])))
+        if facts["version"] < bundle.MIN_PYTHON:
+            found.append(_Unfit(_Fault.TOO_OLD, "has only Python {}.{}".format(*facts["version"])))
             pythons += [path for path in facts["newer"] if path not in pythons]
         elif "lacks" in facts:
-            found.append(_Unfit(3, f"has a Python without its whole standard library ({facts['lacks']})"))
+            found.append(
+                _Unfit(
+                    _Fault.INCOMPLETE, f"has a Python without its whole standard library ({facts['lacks']})"
+                )
+            )
         else:
             return facts
     raise TachoError(f"the image {name} {max(found).reason}: {_REMEDY}")

@@ -16,34 +16,37 @@ from tachograph.record.events import StartFailed
 from tachograph.recorder.spawn import fork_helper
 from tachograph.system import linux
 from tachograph.targets.base import Options, Unreachable
-from tachograph.targets.docker import config, ending, image, oom, pulling
+from tachograph.targets.docker import config, ending, image, pulling
 from tachograph.targets.docker.engine import DockerApiError, Engine
 from tachograph.targets.docker.handle import ContainerHandle
 from tachograph.targets.docker.share import ContainerShare
 from tachograph.targets.local import exec_recorder
 
-_RECONNECTS = 60  # a second apart. After that, the next command sees to the container.
+# After so many, the cleanup is left to the next command.
+_MAX_RECONNECTS, _RECONNECT_SECONDS = 60, 1
 
 
 class ContainerMonitor:
+    """The `tacho-container` process, from the pull of the image to the cleanup."""
+
     def __init__(
-        self, custody: ContainerHandle, duty: IO[bytes], job: Job, options: Options, has_stdin: bool
+        self, handle: ContainerHandle, lock: IO[bytes], job: Job, options: Options, has_stdin: bool
     ) -> None:
-        self._custody, self._duty = custody, duty
+        self._handle, self._lock = handle, lock
         self._job, self._options, self._has_stdin = job, options, has_stdin
         self._engine: Engine | None = None
         self._share: ContainerShare | None = None
 
     def start(self) -> None:
-        fork_helper(self._keep)
+        fork_helper(self._run)
 
-    def _keep(self) -> None:
-        self._leave_the_caller()
+    def _run(self) -> None:
+        self._detach()
         failure, oom_notices = None, None
         try:
             try:
                 signal.signal(signal.SIGINT, signal.default_int_handler)  # from `tacho stop`
-                self._custody.sign(self._duty)
+                self._handle.name_monitor(self._lock)
                 self._start_container()
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -55,16 +58,16 @@ class ContainerMonitor:
             failure = StartFailed(reason=str(error), no_room=isinstance(error, grant.GpusBusy))
         os.dup2(1, 2)
         if self._engine and not failure:
-            oom_notices = oom.listen(self._engine, self._custody.name)
+            oom_notices = ending.listen_for_oom(self._engine, self._handle.name)
             if self._share:
                 self._share.watch(self._engine)
             self._wait(self._engine)
         if self._share:
             self._share.release()
-        ending.finish(self._custody, self._duty, self._engine, failure, oom_notices)
+        ending.finish(self._handle, self._lock, self._engine, failure, oom_notices)
 
-    def _leave_the_caller(self) -> None:
-        """Stderr is kept until the container runs, to tell of a pull or a queue."""
+    def _detach(self) -> None:
+        """Detaches. Stderr is kept until the container runs, to tell of a pull or a queue."""
         os.setsid()
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
@@ -72,43 +75,43 @@ class ContainerMonitor:
         null = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1):
             os.dup2(null, stream)
-        linux.close_all_except(0, 1, 2, self._duty.fileno())
+        linux.close_all_except(0, 1, 2, self._lock.fileno())
 
     def _start_container(self) -> None:
-        custody, job = self._custody, self._job
+        handle, job = self._handle, self._job
         for mount in config.mounts_of(job):
             if not os.path.exists(mount.source):
                 raise TachoError(f"there is no {mount.source} to mount: make it, or correct `mounts`")
-        engine = Engine(custody.placement.state["address"])
-        engine.inspect(custody.name)
+        engine = Engine(handle.placement.state["address"])
+        engine.inspect(handle.name)
         self._engine = engine  # it answers, and so must be cleared up
         name = job.image or ""
-        prepared = image.prepare(engine, name, pulling.find_or_pull(engine, name), custody.trial_name)
+        prepared = image.prepare(engine, name, pulling.find_or_pull(engine, name), handle.trial_name)
         if request := exec_recorder.gpu_request(job, self._options):
-            self._share = ContainerShare(custody, job, grant.Request(**request), prepared)
+            self._share = ContainerShare(handle, job, grant.Request(**request), prepared)
             job = replace(job, env=job.env | self._share.variables)
         granted = self._share.grant if self._share else None
-        wanted = config.for_job(job, self._options, prepared, custody.folder, granted, self._has_stdin)
-        warnings = engine.create(custody.name, wanted)
+        wanted = config.for_job(job, self._options, prepared, handle.folder, granted, self._has_stdin)
+        warnings = engine.create(handle.name, wanted)
         # Docker drops a limit that the kernel cannot enforce, with only a warning.
-        if job.resources.memory and not (engine.inspect(custody.name) or {})["HostConfig"]["Memory"]:
+        if job.resources.memory and not (engine.inspect(handle.name) or {})["HostConfig"]["Memory"]:
             raise TachoError(f"Docker cannot limit memory here ({' '.join(warnings)}): leave out --memory")
         for warning in warnings:
             warn(f"Docker warns: {warning}")
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        engine.start(custody.name)
+        engine.start(handle.name)
 
     def _wait(self, engine: Engine) -> None:
         failures = 0
-        while failures < _RECONNECTS:
+        while failures < _MAX_RECONNECTS:
             try:
-                if not engine.running(self._custody.name):
+                if not engine.running(self._handle.name):
                     return
                 failures = 0
-                engine.wait(self._custody.name)
+                engine.wait(self._handle.name)
             except (Unreachable, DockerApiError):  # a daemon may be restarted while its containers run on
                 failures += 1
-                time.sleep(1)
+                time.sleep(_RECONNECT_SECONDS)
         os._exit(1)
 
 

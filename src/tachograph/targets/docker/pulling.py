@@ -44,12 +44,13 @@ def _pull(engine: Engine, name: str) -> Json | None:
 
 
 def _redraw(text: str) -> None:
+    line = f"tacho: {text}" if text else ""
     with suppress(OSError):
-        os.write(2, f"\r\x1b[K{text and 'tacho: '}{text}".encode())
+        os.write(2, f"\r\x1b[K{line}".encode())
 
 
 class _Progress:
-    """There is no total size, since Docker tells a layer's only when its turn comes."""
+    """How far a pull has come. It has no total size, as Docker tells a layer's only when its turn comes."""
 
     def __init__(self) -> None:
         self._is_ready: dict[str, bool] = {}
@@ -57,7 +58,7 @@ class _Progress:
         self._sizes: dict[str, int] = {}
 
     def take(self, news: Json) -> bool:
-        """Whether anything has moved."""
+        """Takes one of Docker's messages, and returns whether anything has moved."""
         layer, status, detail = news.get("id", ""), news.get("status"), news.get("progressDetail") or {}
         if status in ("Pulling fs layer", "Already exists", "Pull complete"):
             self._is_ready[layer] = status != "Pulling fs layer"

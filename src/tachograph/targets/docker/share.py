@@ -17,25 +17,29 @@ from tachograph.gpus.watchdog import grace_in
 from tachograph.job.spec import Job
 from tachograph.record.events import Event, GpuGranted, JobStarted
 from tachograph.recorder.gpu_share.guard import GpuShareGuard
-from tachograph.targets.docker import stopping
 from tachograph.targets.docker.config import Image
 from tachograph.targets.docker.engine import Engine
-from tachograph.targets.docker.handle import ContainerHandle
+from tachograph.targets.docker.handle import ContainerHandle, seen_from_the_host, terminate
 
 _TERM_TO_KILL_SECONDS = 10
 
 
 class ContainerShare:
-    def __init__(self, custody: ContainerHandle, job: Job, request: Request, image: Image) -> None:
-        """Raises `NoRoom`. The caller's CUDA_VISIBLE_DEVICES bounds the choice, and the image's does not."""
-        self._custody = custody
+    """The GPU share that the monitor holds for a container."""
+
+    def __init__(self, handle: ContainerHandle, job: Job, request: Request, image: Image) -> None:
+        """Takes the share, or raises `GpusBusy`.
+
+        The caller's CUDA_VISIBLE_DEVICES bounds the choice, and the image's does not.
+        """
+        self._handle = handle
         env = job.environment(os.environ)
         self._grace = grace_in(env)
-        obstacle = _obstacle_to_mps(job, image)
-        if job.mps and obstacle:
-            raise TachoError(obstacle)
-        self._share = shares.take(request, job.name or "", custody.placement.run_id, env, warn)
-        self.grant = self._share.grant._replace(mps_pipe=None) if obstacle else self._share.grant
+        mps_problem = _why_no_mps(job, image)
+        if job.mps and mps_problem:
+            raise TachoError(mps_problem)
+        self._share = shares.take(request, job.name or "", handle.placement.run_id, env, warn)
+        self.grant = self._share.grant._replace(mps_pipe=None) if mps_problem else self._share.grant
         self.variables = variables(self.grant, job.environment(image.env))
         self._has_ended = threading.Event()
         self._watcher: threading.Thread | None = None
@@ -43,9 +47,9 @@ class ContainerShare:
         self._event(GpuGranted(**self.grant.as_json(), variables=sorted(self.variables), text=text))
 
     def watch(self, engine: Engine) -> None:
-        """Once the container runs."""
+        """Starts guarding the share, once the container runs."""
         with suppress(TachoError):  # the job has begun, and nothing here may undo that
-            if start := stopping.seen_from_the_host(engine, self._custody):
+            if start := seen_from_the_host(engine, self._handle):
                 self._watcher = threading.Thread(target=self._guard, args=(engine, start), daemon=True)
                 self._share.follow(start.pid)
                 self._watcher.start()
@@ -57,7 +61,7 @@ class ContainerShare:
         self._share.release()
 
     def _guard(self, engine: Engine, start: JobStarted) -> None:
-        stop_anothers = partial(stopping.terminate, engine, self._custody, _TERM_TO_KILL_SECONDS)
+        stop_anothers = partial(terminate, engine, self._handle, _TERM_TO_KILL_SECONDS)
         guard = GpuShareGuard(self.grant, self._grace, start, self._share.nvml, self._event, stop_anothers)
         while not self._has_ended.wait(guard.period):
             with suppress(TachoError, OSError):
@@ -67,10 +71,10 @@ class ContainerShare:
 
     def _event(self, event: Event) -> None:
         with suppress(OSError):
-            self._custody.note(event)
+            self._handle.note(event)
 
 
-def _obstacle_to_mps(job: Job, image: Image) -> str | None:
+def _why_no_mps(job: Job, image: Image) -> str | None:
     if image.uid != os.geteuid():
         return (
             f"MPS serves only your own user ({os.geteuid()}), and the image runs as user {image.uid}: "

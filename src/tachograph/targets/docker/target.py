@@ -23,19 +23,21 @@ from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.recorder import stop
 from tachograph.targets.base import NoRoom, NotStarted, Options, Request
-from tachograph.targets.docker import config, ending, stopping
+from tachograph.targets.docker import config, ending
 from tachograph.targets.docker.engine import Engine
-from tachograph.targets.docker.handle import ContainerHandle
+from tachograph.targets.docker.handle import ContainerHandle, terminate
 from tachograph.targets.docker.user_config import find_address
 from tachograph.targets.local import exec_recorder
 from tachograph.targets.local.target import LocalTarget
 from tachograph.targets.protocol import workdir
 
 _POLL_SECONDS, _FOLLOWING_SECONDS = 0.05, 0.1
-_CLOSING_SECONDS = 15
+_EXIT_REPORT_SECONDS = 15
 
 
 class DockerTarget(LocalTarget):
+    """Runs each job in a container, under a monitor on the host."""
+
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._engines: dict[str, Engine] = {}
@@ -51,34 +53,34 @@ class DockerTarget(LocalTarget):
                 raise TachoError(f"{text!a} is not UTF-8, and Docker would alter it: pass it in a file")
 
     def describe(self, job: Job, options: Options) -> str:
-        """With the usual in place of what only the image and the GPUs' ledger could tell."""
+        """The container's configuration, with stand-ins for what only the image and the GPUs could tell."""
         image = config.Image(job.image or "", f"{home_folder()}/images/BUNDLE", "python3", None)
         folder = Path(runs_folder(), options.run_id or "", layout.RECORDERS, "RECORDER")
         return json.dumps(config.for_job(job, options, image, folder, None, _feeds_stdin(options)), indent=2)
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
         self.check(job, options)  # on an SSH machine, nobody has yet
-        custody, has_stdin = ContainerHandle(placement), False
+        handle, has_stdin = ContainerHandle(placement), False
         if not placement.path.exists():
             has_stdin = _feeds_stdin(options)
-            self._hand_to_keeper(custody, job, options, has_stdin)
-        while not custody.has_started() and self.pull(placement, _POLL_SECONDS):
+            self._start_monitor(handle, job, options, has_stdin)
+        while not handle.has_started() and self.pull(placement, _POLL_SECONDS):
             pass
-        recording = custody.recording()
+        recording = handle.recording()
         if recording is None or not recording.first(JobStarted):
             failure = (recording and recording.first(StartFailed)) or StartFailed(
                 reason="nothing was recorded"
             )
             raise (NoRoom if failure.no_room else NotStarted)(failure.reason)
-        _repeat_first_words(recording)
+        _repeat_early_warnings(recording)
         if has_stdin:
-            threading.Thread(target=_feed, args=(custody,), daemon=True).start()
+            threading.Thread(target=_feed, args=(handle,), daemon=True).start()
 
-    def _hand_to_keeper(self, custody: ContainerHandle, job: Job, options: Options, has_stdin: bool) -> None:
+    def _start_monitor(self, handle: ContainerHandle, job: Job, options: Options, has_stdin: bool) -> None:
         exec_recorder.require_linux()
         from tachograph.targets.docker.monitor import ContainerMonitor
 
-        placement, recorder = custody.placement, create.new_recorder_name()
+        placement, recorder = handle.placement, create.new_recorder_name()
         placement.state = {
             "address": find_address(),
             "recorder": recorder,
@@ -89,51 +91,51 @@ class DockerTarget(LocalTarget):
             "is_one_of_several": options.is_one_of_several,
         }
         placement.path.parent.mkdir(0o700, exist_ok=True)
-        if (duty := custody.take(is_new=True)) is None:
+        if (lock := handle.lock_cleanup(is_new=True)) is None:
             raise TachoError(f"another tacho is starting {placement.run_id}: see `tacho logs -f` for it")
-        with duty:
+        with lock:
             if placement.path.exists():
-                custody.duty.unlink()
+                handle.cleanup_lock.unlink()
                 raise TachoError(f"another tacho has just run {placement.run_id}: see `tacho logs` for it")
-            duty.write(b"-")
-            container_access.lend(custody.folder)
+            lock.write(b"-")
+            container_access.lend(handle.folder)
             placement.save()
-            ContainerMonitor(custody, duty, job, options, has_stdin).start()
+            ContainerMonitor(handle, lock, job, options, has_stdin).start()
 
-    def pull(self, placement: Placement, patience: float = 0) -> bool:
-        """The record is here already, so this only sees to what a killed keeper has left."""
-        custody = ContainerHandle(placement)
-        time.sleep(min(patience, _FOLLOWING_SECONDS))
-        if not placement.is_another_nodes and (duty := custody.take()):
-            with duty:
+    def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
+        """Finishes the cleanup that a killed monitor has left. The record is here already."""
+        handle = ContainerHandle(placement)
+        time.sleep(min(wait_seconds, _FOLLOWING_SECONDS))
+        if not placement.is_another_nodes and (lock := handle.lock_cleanup()):
+            with lock:
                 engine = self._engine(placement)
-                if not engine.running(custody.name):
-                    ending.finish(custody, duty, engine)
-        elif not patience:
-            _await_dockers_word(custody)
-        return custody.duty.exists()
+                if not engine.running(handle.name):
+                    ending.finish(handle, lock, engine)
+        elif not wait_seconds:
+            _await_exit_report(handle)
+        return handle.cleanup_lock.exists()
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
-        custody = ContainerHandle(placement)
+        handle = ContainerHandle(placement)
         if placement.is_another_nodes:
             raise TachoError(f"its container is on {placement.node}: run this command there")
         if request["kind"] == "stop":
-            return [self._stop(custody, request["grace"])]
-        if not custody.has_started() or custody.is_recorded:
+            return [self._stop(handle, request["grace"])]
+        if not handle.has_started() or handle.is_recorded:
             return []
         engine = self._engine(placement)
         if request["kind"] == "signal":
-            engine.signal(custody.name, request["number"])
+            engine.signal(handle.name, request["number"])
             return [None]
-        if (container := engine.running(custody.name)) is None:
+        if (container := engine.running(handle.name)) is None:
             return []
         command = config.python_command(container["Path"], "container_request")
         # Only root has the container's right to trace.
         user = "0" if request["kind"] == "stacks" else ""
         reply = engine.execute(
-            custody.name, [*command, config.run_folder(placement.run_id), json.dumps(request)], user
+            handle.name, [*command, config.run_folder(placement.run_id), json.dumps(request)], user
         )
-        if not reply and not engine.running(custody.name):
+        if not reply and not engine.running(handle.name):
             return []
         if not reply:
             raise TachoError("the container gave no answer: it may have no memory to spare for one")
@@ -141,20 +143,20 @@ class DockerTarget(LocalTarget):
             raise TachoError(fields["error"])
         return [fields["answer"]]
 
-    def _stop(self, custody: ContainerHandle, grace: float) -> bool:
-        placement, was_starting = custody.placement, False
-        while not custody.has_started() and self.pull(placement, _POLL_SECONDS):
-            if not was_starting and (keeper := custody.keeper()):
-                stop.send(keeper, signal.SIGINT)
+    def _stop(self, handle: ContainerHandle, grace: float) -> bool:
+        placement, was_starting = handle.placement, False
+        while not handle.has_started() and self.pull(placement, _POLL_SECONDS):
+            if not was_starting and (monitor := handle.monitor()):
+                stop.send(monitor, signal.SIGINT)
                 was_starting = True
-        recording = custody.recording()
+        recording = handle.recording()
         if recording is None or not recording.is_running:
             return was_starting
         engine = self._engine(placement)
         with suppress(OSError):
-            custody.note(StopRequested(grace=grace))
-        stopping.terminate(engine, custody, grace)
-        engine.wait(custody.name)
+            handle.note(StopRequested(grace=grace))
+        terminate(engine, handle, grace)
+        engine.wait(handle.name)
         return True
 
     def remove(self, placement: Placement) -> None:
@@ -173,30 +175,30 @@ def _check_mount(mount: Mount) -> None:
         raise TachoError(f"a mount at {mount.destination} would hide what the job needs: choose another path")
 
 
-def _await_dockers_word(custody: ContainerHandle) -> None:
-    """Or a job that has just died with its recorder would be called lost."""
-    deadline = time.monotonic() + _CLOSING_SECONDS
-    while not custody.is_recorded and time.monotonic() < deadline:
-        recording = custody.recording()
+def _await_exit_report(handle: ContainerHandle) -> None:
+    """Waits for Docker's report on a container that has just died, or its job would be called lost."""
+    deadline = time.monotonic() + _EXIT_REPORT_SECONDS
+    while not handle.is_recorded and time.monotonic() < deadline:
+        recording = handle.recording()
         if recording is None or recording.is_running:
             return
         time.sleep(_POLL_SECONDS)
 
 
 def _feeds_stdin(options: Options) -> bool:
-    """Not from a terminal, where reading ahead would take what is typed for the shell."""
+    """Whether the job gets our stdin. Not a terminal's, where reading ahead would take the shell's input."""
     with suppress(OSError):
         return not options.detach and not stat.S_ISCHR(os.fstat(0).st_mode)
     return False
 
 
-def _feed(custody: ContainerHandle) -> None:
+def _feed(handle: ContainerHandle) -> None:
     with suppress(TachoError):  # the job has ended already
-        Engine(custody.placement.state["address"]).feed(custody.name, 0)
+        Engine(handle.placement.state["address"]).feed(handle.name, 0)
 
 
-def _repeat_first_words(recording: Recording) -> None:
-    """The recorder said these to Docker's log."""
+def _repeat_early_warnings(recording: Recording) -> None:
+    """Prints the recorder's warnings from before the job's start, which went to Docker's log."""
     for event in recording.events:
         if isinstance(event, JobStarted):
             return

@@ -1,1 +1,1 @@
-"""Compute Engine instances that the user already has: SSH, with a key that is lent for each login."""
+"""Compute Engine instances that the user already has: SSH, with a temporary key for each login."""

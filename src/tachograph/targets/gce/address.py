@@ -24,6 +24,8 @@ _OPTIONS = {
 
 @dataclass(frozen=True)
 class Address:
+    """A parsed gce:// target."""
+
     url: str
     project: str
     zone: str  # empty for a pool in every zone
@@ -57,12 +59,15 @@ class Address:
 
     @property
     def path(self) -> dict[str, str]:
-        """As the API's methods take it."""
+        """The instance's identity, as the API's methods take it."""
         return {"project": self.project, "zone": self.zone, "instance": self.instance}
 
     @property
     def user(self) -> str:
-        """The local name, as gcloud chooses. Google's images refuse root."""
+        """The user to log in as: by default the local name, as gcloud chooses.
+
+        Google's images refuse root.
+        """
         if "user" in self.options:
             return self.options["user"]
         with suppress(KeyError, OSError):  # a container's uid may have no name

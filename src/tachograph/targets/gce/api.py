@@ -16,17 +16,20 @@ from tachograph.targets.gce.address import Address
 
 Result = TypeVar("Result")
 
+_ANSWER_SECONDS = 30
 # The library's own retries would go on for ten minutes.
-ONCE: dict[str, Any] = {"retry": None, "timeout": 30}
+ONCE: dict[str, Any] = {"retry": None, "timeout": _ANSWER_SECONDS}
 _WAIT_SECONDS = 150  # Google answers a wait within two minutes, finished or not
 _OPERATION_SECONDS = 600
-_CONTENTION_SECONDS = 120
-_PASSING_TRIES = 4
+_CONTENTION_SECONDS = 120  # for which a lost race is run again
+_MAX_TRANSIENT_FAULTS = 4
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.2, 4
 _CONTENTION_SIGNS = ("is not ready", "rate limit exceeded")
 
 
 class GoogleApiError(TachoError):
+    """A request that Google refused. `is_race` means that it may succeed if it is repeated."""
+
     def __init__(self, doing: str, status: int, reason: str) -> None:
         remedy = ". Check the account's roles in this project" if status == 403 else ""
         super().__init__(f"Google refused to {doing}: {reason.rstrip('.')}{remedy}")
@@ -35,7 +38,10 @@ class GoogleApiError(TachoError):
 
 
 def call(doing: str, attempt: Callable[[], Result]) -> Result:
-    """Repeated when it loses a race or meets a passing fault, so it must read afresh each time."""
+    """Makes a request, and repeats it after a lost race or a transient fault.
+
+    So it must read afresh each time.
+    """
     deadline, faults = time.monotonic() + _CONTENTION_SECONDS, 0
     pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, jitter=True)
     while True:
@@ -46,7 +52,7 @@ def call(doing: str, attempt: Callable[[], Result]) -> Result:
             if not error.is_race or time.monotonic() > deadline:
                 raise
         except Unreachable:
-            if (faults := faults + 1) == _PASSING_TRIES:
+            if (faults := faults + 1) == _MAX_TRANSIENT_FAULTS:
                 raise
         time.sleep(next(pauses))
 
@@ -77,7 +83,10 @@ def _translated(doing: str) -> Iterator[None]:
 
 
 def finish(address: Address, doing: str, operation: Any) -> None:
-    """Not `operation.result()`, whose own client ignores the endpoint that ours was given."""
+    """Waits for an operation, and raises its error.
+
+    It does not use `operation.result()`, whose own client ignores the endpoint that ours was given.
+    """
     operations = library.compute("zone_operations")
     where = {"project": address.project, "zone": address.zone, "operation": operation.name}
     deadline = time.monotonic() + _OPERATION_SECONDS
@@ -95,7 +104,7 @@ def is_done(operation: Any) -> bool:
 
 
 def operations_on(address: Address, instance_id: int) -> list[Any]:
-    """Oldest first. Google keeps them for some days, even once the instance is deleted."""
+    """An instance's operations, oldest first. Google keeps them for some days, even after a deletion."""
     request = {"project": address.project, "zone": address.zone, "filter": f"targetId = {instance_id}"}
     found = call(
         f"list what happened to {address.instance}",

@@ -22,8 +22,8 @@ _SETTLING_SECONDS = 600
 _FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.2, 5
 
 
-class Gone(Unreachable):
-    """Stopped or deleted, so nothing runs on it."""
+class InstanceGone(Unreachable):
+    """The instance is stopped or deleted, so nothing runs on it."""
 
     def __init__(self, text: str, is_deleted: bool = False) -> None:
         super().__init__(text)
@@ -39,7 +39,7 @@ def get(address: Address) -> Instance:
     except api.GoogleApiError as error:
         if error.status != 404:
             raise
-        raise Gone(
+        raise InstanceGone(
             f"there is no instance {address.instance} in {address.project}/{address.zone}: "
             "see `gcloud compute instances list`",
             is_deleted=True,
@@ -49,7 +49,7 @@ def get(address: Address) -> Instance:
 def running(address: Address) -> Instance:
     instance = get(address)
     if instance.status in STOPPED:
-        raise Gone(f"{address.instance} is stopped: start it with `{command(address, 'start')}`")
+        raise InstanceGone(f"{address.instance} is stopped: start it with `{command(address, 'start')}`")
     if instance.status == "SUSPENDED":
         raise Unreachable(f"{address.instance} is suspended: resume it with `{command(address, 'resume')}`")
     if instance.status not in UP:
@@ -60,7 +60,7 @@ def running(address: Address) -> Instance:
 
 
 def settled(address: Address, is_to_be_started: bool) -> Instance:
-    """Waits for one that is on its way to a state in which it can be used."""
+    """The instance, once it is no longer on its way to a state in which it can be used."""
     passing = _COMING_UP + (_GOING_DOWN if is_to_be_started else ())
     deadline, pauses = time.monotonic() + _SETTLING_SECONDS, backoff(_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS)
     while (instance := get(address)).status in passing and time.monotonic() < deadline:
@@ -75,7 +75,7 @@ def start(address: Address, instance: Instance) -> None:
 
 
 def pool(address: Address) -> list[str]:
-    """Running ones first."""
+    """The targets of a pool's members, with the running ones first."""
     wanted = " ".join(f'(labels.{key} = "{value}")' for key, value in address.labels.items())
     request = {"project": address.project, "filter": wanted}
 

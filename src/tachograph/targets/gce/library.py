@@ -22,7 +22,7 @@ _importing = threading.Lock()
 
 
 def emulator() -> str | None:
-    """A stand-in for Google's APIs, which is never sent credentials."""
+    """The address of a stand-in for Google's APIs, if one is set. It is never sent credentials."""
     return os.environ.get("TACHO_GCE_EMULATOR") or None
 
 
@@ -57,9 +57,9 @@ def _client(kind: Any) -> Any:
 
 
 def _import_narrowly() -> None:
-    """The package's `__init__` imports over a hundred services, which doubles the time to reach an instance.
+    """Imports only the services in use, since the package's hundred double the time to reach an instance.
 
-    It is put off until someone else in this process asks the package for a name.
+    The package's `__init__` is put off until someone else in this process asks it for a name.
     """
     spec = importlib.util.find_spec(_COMPUTE)
     if spec is None:

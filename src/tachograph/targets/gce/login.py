@@ -13,9 +13,9 @@ from tachograph.common.retry import backoff
 from tachograph.record import layout
 from tachograph.record.home import home_folder
 from tachograph.targets.base import Unreachable
-from tachograph.targets.gce import api, instances, lent_key, library
+from tachograph.targets.gce import api, instances, library, temporary_key
 from tachograph.targets.gce.address import Address
-from tachograph.targets.ssh.connection import Connection, Route
+from tachograph.targets.ssh.connection import Connection, HostKeyRejected, LoginDenied, Route
 
 _KEY_SECONDS = 60  # for the guest agent to notice a new one
 _BOOT_SECONDS = 300  # from an instance's start until sshd listens
@@ -24,13 +24,13 @@ _QUIET_RETRY_SECONDS = 2  # the user is told of the wait once the pauses are lon
 
 
 def connect(address: Address, instance: instances.Instance, may_be_booting: bool) -> Connection:
-    """sshd asks for the key only at login, so it is gone again by the time that this returns."""
+    """Logs in with a temporary key. sshd asks for it only at login, so it is gone again when this returns."""
     ip = instances.ip_of(address, instance)
     alias = f"compute.{instance.id}"  # an address passes from one instance to another, and so may a name
     known_hosts = Path(home_folder(), "known_hosts", alias)
     is_published = _learn_host_keys(address, alias, known_hosts)
     booted_by = api.seconds_of(instance.last_start_timestamp) + _BOOT_SECONDS if may_be_booting else 0
-    with lent_key.lend(address, instance) as key:
+    with temporary_key.added(address, instance) as key:
         settings = {
             "User": key.user,
             "IdentityFile": _quoted(key.private_file),
@@ -47,9 +47,7 @@ def connect(address: Address, instance: instances.Instance, may_be_booting: bool
         route = Route(ip, flags, address.options.get("python", "python3"))
         try:
             return _log_in(address, route, key.user, booted_by)
-        except Unreachable as error:
-            if "Host key" not in str(error):
-                raise
+        except HostKeyRejected:
             source = "published in its guest attributes" if is_published else "had when it was first used"
             remedy = "correct its hostkeys/ attributes" if is_published else f"delete {known_hosts}"
             raise TachoError(
@@ -68,9 +66,9 @@ def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Conn
             return connection
         except BaseException as error:
             connection.close()
-            if not isinstance(error, Unreachable) or "Host key" in str(error):
+            if not isinstance(error, Unreachable) or isinstance(error, HostKeyRejected):
                 raise
-            is_denied = "Permission denied" in str(error)
+            is_denied = isinstance(error, LoginDenied)
             if time.time() > (key_by if is_denied else booted_by):
                 if not is_denied:
                     raise
@@ -87,7 +85,10 @@ def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Conn
 
 
 def _learn_host_keys(address: Address, alias: str, known_hosts: Path) -> bool:
-    """Whether the instance has published any. Most have not: it takes a setting, before their first boot."""
+    """Stores the host keys that the instance has published, and returns whether it has any.
+
+    Most have none: it takes a setting, before their first boot.
+    """
     known_hosts.parent.mkdir(0o700, parents=True, exist_ok=True)
     request = {**address.path, "query_path": "hostkeys/"}
     with suppress(api.GoogleApiError):

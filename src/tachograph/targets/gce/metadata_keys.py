@@ -16,7 +16,7 @@ _OURS = re.compile(r'\S+ (\S+) google-ssh \{"userName":"tachograph","expireOn":"
 
 
 def add(address: Address, key: str, expires_at: float) -> str:
-    """Returns the user to log in as."""
+    """Adds the key, and returns the user to log in as."""
     note = {"userName": "tachograph", "expireOn": time.strftime(_TIME, time.gmtime(expires_at))}
     line = f"{address.user}:{key} google-ssh {json.dumps(note, separators=(',', ':'))}"
     _change(address, f"add a key to {address.instance}", key, [line])
@@ -24,9 +24,9 @@ def add(address: Address, key: str, expires_at: float) -> str:
 
 
 def remove(address: Address, key: str, is_in_doubt: bool) -> None:
-    """After an `add` that was cut short, its operation may still be on its way."""
+    """Takes the key out. It `is_in_doubt` after an `add` that was cut short, and may still be on its way."""
     doing = f"take a key out of {address.instance}"
-    with suppress(instances.Gone):
+    with suppress(instances.InstanceGone):
         if is_in_doubt:
             with suppress(api.GoogleApiError):
                 for operation in api.operations_on(address, instances.get(address).id):
@@ -37,7 +37,10 @@ def remove(address: Address, key: str, is_in_doubt: bool) -> None:
 
 
 def edited(value: str | None, key: str, added: list[str]) -> str | None:
-    """Without that key or expired ones of ours. None, for no item at all, is not the same as an empty one."""
+    """The item's value with the `added` lines, and without that key or expired ones of ours.
+
+    None, for no item at all, is not the same as an empty one.
+    """
     now = time.strftime(_TIME, time.gmtime())
 
     def stays(line: str) -> bool:

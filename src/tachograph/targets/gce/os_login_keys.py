@@ -19,7 +19,7 @@ _SWITCH = "enable-oslogin"
 
 
 def is_enabled(address: Address, instance: Any) -> bool:
-    """The instance's own setting overrides the project's."""
+    """Whether the instance uses OS Login. Its own setting overrides the project's."""
     settings = {item.key: item.value for item in instance.metadata.items}
     if not settings.get(_SWITCH):
         with suppress(
@@ -34,7 +34,7 @@ def is_enabled(address: Address, instance: Any) -> bool:
 
 
 def add(address: Address, key: str, expires_at: float) -> str:
-    """Returns the user to log in as."""
+    """Adds the key, and returns the user to log in as."""
     entry = {"key": key + _COMMENT, "expiration_time_usec": int(expires_at * 1e6)}
     profile = api.call(
         "add a key to your OS Login profile",
@@ -48,7 +48,7 @@ def add(address: Address, key: str, expires_at: float) -> str:
 
 
 def remove(address: Address, key: str, is_in_doubt: bool) -> None:
-    """With any expired ones of ours."""
+    """Takes the key out, with any expired ones of ours."""
 
     def attempt() -> None:
         client = library.os_login()
@@ -64,7 +64,7 @@ def remove(address: Address, key: str, is_in_doubt: bool) -> None:
 
 @cache
 def _account() -> str:
-    """A person's credentials do not hold their address, so it is asked of their token."""
+    """The credentials' account. A person's do not hold their address, so it is asked of their token."""
     credentials, send = library.credentials(), import_module("google.auth.transport.requests").Request()
     if not credentials.valid:
         credentials.refresh(send)

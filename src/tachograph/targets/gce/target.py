@@ -18,6 +18,8 @@ from tachograph.targets.ssh.target import SshTarget
 
 
 class GceTarget(SshTarget):
+    """One Compute Engine instance, or a pool of them."""
+
     _has_started_one = False  # or a job that fits nowhere would start a whole pool
 
     def __init__(self, url: str) -> None:
@@ -27,7 +29,7 @@ class GceTarget(SshTarget):
         self._just_closed: set[str] = set()
 
     def check_address(self) -> None:
-        """Making the target has done so."""
+        """Does nothing, since the constructor has parsed the address."""
 
     def candidates(self) -> list[str]:
         return instances.pool(self._address) if self._address.labels else [self.url]
@@ -48,7 +50,9 @@ class GceTarget(SshTarget):
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
         if placement.path.exists():
-            with suppress(instances.Gone):  # what became of the earlier launch is then for `pull` to tell
+            with suppress(
+                instances.InstanceGone
+            ):  # what became of the earlier launch is then for `pull` to tell
                 super().launch(job, options, placement)
             return
         placement.state["instance_id"] = self._ready_instance().id
@@ -77,9 +81,9 @@ class GceTarget(SshTarget):
         GceTarget._has_started_one = True
         return instances.settled(address, is_to_be_started=False)
 
-    def pull(self, placement: Placement, patience: float = 0) -> bool:
+    def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
         try:
-            if super().pull(placement, patience):
+            if super().pull(placement, wait_seconds):
                 return True
             absence = None
         except Unreachable as error:
@@ -90,12 +94,12 @@ class GceTarget(SshTarget):
         return False
 
     def _absence(self, placement: Placement, error: Unreachable) -> termination.Absence:
-        """Raises the error again if the job may still be running."""
+        """Why the instance cannot give the rest of the record. Raises `error` if the job may be running."""
         name = self._address.instance
         try:
             if instances.running(self._address).id != placement.state["instance_id"]:
                 return termination.Absence(f"{name} was deleted, and another has its name", is_for_good=True)
-        except instances.Gone as gone:
+        except instances.InstanceGone as gone:
             state = "no longer exists" if gone.is_deleted else "is stopped"
             return termination.Absence(f"{name} {state}", is_for_good=gone.is_deleted)
         if termination.has_ended(self._address, placement):
@@ -103,12 +107,12 @@ class GceTarget(SshTarget):
         raise error
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
-        with suppress(instances.Gone):
+        with suppress(instances.InstanceGone):
             return super().ask(placement, request)
         return []
 
     def fetch_outputs(self, placement: Placement) -> None:
-        """And the rest of a record that was out of reach when the run was closed."""
+        """Brings the outputs back, and the rest of a record that was out of reach when the run was closed."""
         if placement.state.get("is_cut_short") and placement.run_id not in self._just_closed:
             instances.running(self._address)
             self.pull(placement)
@@ -118,6 +122,6 @@ class GceTarget(SshTarget):
     def remove(self, placement: Placement) -> None:
         try:
             super().remove(placement)
-        except instances.Gone as gone:
+        except instances.InstanceGone as gone:
             if not gone.is_deleted:
                 raise

@@ -52,7 +52,7 @@ def has_ended(address: Address, placement: Placement) -> bool:
 
 
 def record(address: Address, placement: Placement, absence: Absence | None) -> None:
-    """Replaces what an earlier call found."""
+    """Writes what became of the instance into the record's copy, in place of what an earlier call found."""
     for recording in _recordings(placement):
         path, event = recording.folder / _EVENTS, _event(address, placement, recording, absence)
         if event:
@@ -93,7 +93,10 @@ def _event(
 
 
 def _ending(recording: Recording) -> Event | None:
-    """The job's own. An OOM kill that took a container's recorder is one, but a shutdown's SIGKILL is not."""
+    """The job's own ending.
+
+    An OOM kill that took a container's recorder is one; a shutdown's SIGKILL is not.
+    """
     reported = recording.first(ContainerExited)
     is_oom_kill = reported and reported.oom_killed and reported.status == 128 + signal.SIGKILL
     return recording.ending or (reported if is_oom_kill else None)

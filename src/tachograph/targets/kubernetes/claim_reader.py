@@ -14,27 +14,28 @@ from tachograph.job.spec import Job
 from tachograph.record import layout
 from tachograph.record.placement import Placement
 from tachograph.targets.kubernetes import manifests, status
+from tachograph.targets.kubernetes.exec_session import ExecSession
 from tachograph.targets.kubernetes.names import SIDECAR, new_name
 from tachograph.targets.kubernetes.namespace import Namespace
-from tachograph.targets.kubernetes.pending_reasons import obstacle_of
+from tachograph.targets.kubernetes.pending_reasons import pending_reason_of
 from tachograph.targets.kubernetes.pod_copy import PodCopy
-from tachograph.targets.kubernetes.visit import Visit
 from tachograph.targets.protocol import mirror
 from tachograph.targets.protocol.pod_log import CLAIM
 
 _START_SECONDS = 180
+_POLL_SECONDS = 0.3
 
 
 @contextmanager
-def visit_claim(namespace: Namespace, placement: Placement) -> Iterator[Visit]:
+def open_claim(namespace: Namespace, placement: Placement) -> Iterator[ExecSession]:
     state = placement.state
     job = Job("read", name="reader", image=state["image"], kubernetes=Kubernetes(**state["kubernetes"]))
     name = new_name("reader")
     warn(f"starting a pod to read the claim {job.kubernetes.record_claim}")
     try:
         namespace.submit(manifests.of_reader(job, name, placement.run_id))
-        with closing(Visit(namespace, _started_pod(namespace, name), CLAIM)) as visit:
-            yield visit
+        with closing(ExecSession(namespace, _started_pod(namespace, name), CLAIM)) as session:
+            yield session
     finally:
         namespace.discard(name)
 
@@ -42,18 +43,18 @@ def visit_claim(namespace: Namespace, placement: Placement) -> Iterator[Visit]:
 def _started_pod(namespace: Namespace, name: str) -> str:
     began = time.monotonic()
     while True:
-        time.sleep(0.3)
+        time.sleep(_POLL_SECONDS)
         job, pod = namespace.job(name), next(iter(namespace.pods(name)), None)
         if pod and status.state_of(pod, SIDECAR, "running") is not None:
             return str(pod["metadata"]["name"])
-        obstacle = obstacle_of(namespace, job, pod) if job else None
-        patience = min(obstacle.patience, _START_SECONDS) if obstacle else _START_SECONDS
-        if not job or time.monotonic() - began > patience:
-            reason = f": {obstacle.text}" if obstacle else " in time"
+        pending_reason = pending_reason_of(namespace, job, pod) if job else None
+        max_seconds = min(pending_reason.max_seconds, _START_SECONDS) if pending_reason else _START_SECONDS
+        if not job or time.monotonic() - began > max_seconds:
+            reason = f": {pending_reason.text}" if pending_reason else " in time"
             raise TachoError(f"the pod that reads the claim did not start{reason}")
 
 
-def fill_gaps(visit: Visit, placement: Placement, copies: list[PodCopy]) -> None:
+def fill_gaps(session: ExecSession, placement: Placement, copies: list[PodCopy]) -> None:
     wanted = {copy.name for copy in copies}
     # The others are whole already.
     known = {
@@ -62,7 +63,7 @@ def fill_gaps(visit: Visit, placement: Placement, copies: list[PodCopy]) -> None
         if name.partition("/")[0] not in wanted
     }
     arrived = set()
-    for message in visit.call({"verb": "pull", "run": placement.run_id, "known": known, "patience": 0}):
+    for message in session.call({"verb": "pull", "run": placement.run_id, "known": known, "wait_seconds": 0}):
         if (recorder := message.fields.get("file", "").partition("/")[0]) in wanted:
             mirror.apply(placement, [message])
             arrived.add(recorder)

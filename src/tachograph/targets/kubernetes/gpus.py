@@ -14,7 +14,10 @@ _PROPERTIES = {"driver_version": "driverVersion", "pci_bus_id": "pciBusId", "mig
 
 
 def listing(api: Api) -> list[dict[str, Any]]:
-    """What is left of a GPU depends on the claims of every namespace."""
+    """The GPUs, as `tacho gpus --json` lists them.
+
+    What is left of one depends on every namespace's claims.
+    """
     check_version(api)
     slices = api.get(f"/apis/{RESOURCE_API}/resourceslices", fieldSelector=f"spec.driver={DRIVER}")["items"]
     held: dict[tuple[str, str], list[tuple[Object, Object]]] = {}

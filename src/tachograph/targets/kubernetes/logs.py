@@ -17,9 +17,12 @@ from tachograph.targets.protocol.pod_log import PodLogLine
 _SILENCE_SECONDS = 60
 _RETRY_SECONDS = 1
 _DRAINING_SECONDS = 10
+_OVERLAP_SECONDS = 2  # with what has been read, since the query is in whole seconds
 
 
 class LogReadFailure(NamedTuple):
+    """A spell in which a pod's log cannot be read."""
+
     since: float
     error: ApiError  # the latest
 
@@ -29,13 +32,15 @@ class LogReadFailure(NamedTuple):
 
 
 class Logs:
+    """The readers of one Job's sidecar logs."""
+
     def __init__(self, namespace: Namespace, closed: threading.Event) -> None:
         self._namespace, self._closed = namespace, closed
         self._streams: dict[str, threading.Thread] = {}  # by the pod's uid
         self.failures: dict[int, LogReadFailure] = {}  # by rank, while its log cannot be read
 
     def stream(self, copy: PodCopy, pod: Object) -> None:
-        """In the background. A stream that has ended is opened again by the next call."""
+        """Follows a pod's log in the background. A stream that has ended is opened again by the next call."""
 
         def follow() -> None:
             with suppress(OSError):  # the run has been removed
@@ -48,7 +53,7 @@ class Logs:
             self._streams[uid].start()
 
     def drain(self, copy: PodCopy) -> None:
-        """Its pod is gone, but its last lines may still be on their way."""
+        """Waits for the last lines of a pod that is gone, which may still be on their way."""
         if stream := self._streams.get(copy.notes.uid or ""):
             stream.join(_DRAINING_SECONDS)
 
@@ -57,7 +62,9 @@ class Logs:
         query: Object = {"container": SIDECAR, "follow": follow}
         # The node's clock may have been set back, so the last reading starts from the top.
         if notes.sent_at and not status.has_ended(pod):
-            query["sinceTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(notes.sent_at - 2))
+            query["sinceTime"] = time.strftime(
+                "%Y-%m-%dT%H:%M:%SZ", time.gmtime(notes.sent_at - _OVERLAP_SECONDS)
+            )
         path = f"{self._namespace.path('Pod')}/{pod['metadata']['name']}/log"
         try:
             with self._namespace.api.stream(path, _SILENCE_SECONDS, **query) as log:

@@ -1,20 +1,36 @@
-"""The objects that run a job. The Job is the last of them."""
+"""The objects that run a job, of which the Job is the last.
+
+What travels with it is all in Secrets, since variables and files may well hold some.
+"""
 
 from __future__ import annotations
 
+import base64
+import gzip
+import io
+import json
 import os
+import re
 from dataclasses import replace
+from typing import Any
+
+import yaml
 
 from tachograph.cluster import claims
 from tachograph.cluster.api import Object
-from tachograph.common.units import DAY
+from tachograph.common.errors import TachoError
+from tachograph.common.units import DAY, KIB, MIB, format_size
 from tachograph.job.spec import Job
-from tachograph.targets.kubernetes import payload, pod_spec
+from tachograph.targets.kubernetes import pod_spec
 from tachograph.targets.kubernetes.names import JOB_LABEL, NAME_ANNOTATION, RUN_ANNOTATION, tag_of
-from tachograph.targets.protocol import workdir
+from tachograph.targets.protocol import bundle, pod_log, transfer, workdir
 from tachograph.targets.protocol.pod_log import PodSettings
+from tachograph.targets.protocol.wire import Wire
 
-_KEPT_SECONDS = 30 * DAY
+_KEPT_SECONDS = 30 * DAY  # an ended Job, whose log may hold the only record
+_MAX_FOLDER_BYTES = 10 * MIB
+_PART_BYTES = 1000 * KIB  # an object holds 1 MiB
+_COMPRESSION_LEVEL = 6
 
 
 def folder_name(job: Job, run_id: str) -> str:
@@ -22,7 +38,7 @@ def folder_name(job: Job, run_id: str) -> str:
 
 
 def of_job(job: Job, name: str, run_id: str, interval: float) -> list[Object]:
-    folder = payload.packed_folder(job)
+    folder = _packed_folder(job)
     settings = _settings(job, name, run_id, interval, folder_name(job, run_id) if folder else None)
     metadata = _metadata(name, job, run_id)
     owned = _secrets(settings, folder, metadata)
@@ -83,7 +99,7 @@ def _object(version: str, kind: str, metadata: Object, **content: object) -> Obj
 def _secrets(settings: PodSettings, folder: bytes, metadata: Object) -> list[Object]:
     return [
         _object("v1", "Secret", metadata | {"name": f"{settings.name}-{ending}"}, immutable=True, **content)
-        for ending, content in payload.contents(settings, folder).items()
+        for ending, content in _secret_contents(settings, folder).items()
     ]
 
 
@@ -92,3 +108,49 @@ def _template(metadata: Object, pod: Object) -> Object:
         "kubectl.kubernetes.io/default-container": pod["containers"][0]["name"]
     }
     return {"metadata": {"labels": metadata["labels"], "annotations": annotations}, "spec": pod}
+
+
+def _packed_folder(job: Job) -> bytes:
+    """The working folder, compressed. It is empty if there is nothing to send."""
+    files = workdir.files_to_send(job, _MAX_FOLDER_BYTES)
+    if not files and not job.outputs:
+        return b""
+    content = io.BytesIO()
+    Wire(content, content).send_all(transfer.contents(workdir.folder_of(job), files))
+    return gzip.compress(content.getvalue(), _COMPRESSION_LEVEL, mtime=0)
+
+
+def _secret_contents(settings: PodSettings, folder: bytes) -> dict[str, Object]:
+    """Each Secret's content, by the ending of its name."""
+    text = json.dumps(settings._asdict(), indent=1)
+    if len(text) > _PART_BYTES:
+        raise TachoError(
+            f"the job's variables and setup exceed {format_size(_PART_BYTES)}: put them in files"
+        )
+    found: dict[str, Object] = {}
+    for file, data in (("bundle.zip", bundle.archive()), (pod_log.FOLDER_FILE, folder)):
+        for number, start in enumerate(range(0, len(data), _PART_BYTES)):
+            part = base64.b64encode(data[start : start + _PART_BYTES]).decode()
+            found[f"{file.partition('.')[0]}-{number}"] = {"data": {f"{file}.{number:03}": part}}
+    return found | {"job": {"stringData": {pod_log.SETTINGS_FILE: text}}}
+
+
+def as_yaml(objects: list[Object], namespace: str) -> str:
+    """The objects as YAML, for people and for `kubectl create`."""
+    placed = [one | {"metadata": one["metadata"] | {"namespace": namespace}} for one in objects]
+    return str(yaml.dump_all(placed, Dumper=_Readable, sort_keys=False)).rstrip()
+
+
+class _Readable(yaml.SafeDumper):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, text: str) -> Any:
+        # Kubernetes reads YAML 1.1 its own way: bare, `y` is true and `1e3` is a number.
+        is_word = re.fullmatch(r"[A-Za-z/][\w./-]+", text)
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, "|" if "\n" in text else None if is_word else '"'
+        )
+
+
+_Readable.add_representer(str, _Readable.represent_str)

@@ -12,10 +12,12 @@ NAME_ANNOTATION, RUN_ANNOTATION = f"{PREFIX}/name", f"{PREFIX}/run"
 # The Job controller puts these on its pods.
 JOB_LABEL, RANK_ANNOTATION = "batch.kubernetes.io/job-name", "batch.kubernetes.io/job-completion-index"
 
+_MAX_SLUG_LENGTH = 30
+
 
 def new_name(job_name: str) -> str:
-    """Short enough for a pod's host name."""
-    slug = re.sub("[^a-z0-9]+", "-", job_name.lower())[:30].strip("-")
+    """A unique name for a Job, short enough for a pod's host name."""
+    slug = re.sub("[^a-z0-9]+", "-", job_name.lower())[:_MAX_SLUG_LENGTH].strip("-")
     return "-".join(filter(None, ("tacho", slug, os.urandom(4).hex())))
 
 

@@ -16,13 +16,20 @@ from tachograph.common.log import warn
 from tachograph.targets.base import Unreachable
 from tachograph.targets.kubernetes.names import JOB_LABEL
 
-_VANISHING_SECONDS = _CONFLICT_SECONDS = 10
+_DELETION_SECONDS = _CONFLICT_SECONDS = 10
 _ANSWER_SECONDS = 30
+_POLL_SECONDS = 0.1
+_MAX_CONFLICT_PAUSE_SECONDS = 0.2
 
 
 class Namespace:
+    """The requests that tacho makes in one namespace."""
+
     def __init__(self, context: str | None, name: str) -> None:
-        """`context` is then that which was used, so that a run is found again after the user has switched."""
+        """Connects.
+
+        `self.context` is the context used, so that a run is found after the user has switched.
+        """
         self.name, self.context = name, context
         path = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
         if not context and "KUBERNETES_SERVICE_HOST" in os.environ and not _any_exists(path):
@@ -37,10 +44,11 @@ class Namespace:
 
     def path(self, kind: str, version: str = "v1") -> str:
         version = "batch/v1" if kind == "Job" else version
-        return f"/api{'s' * ('/' in version)}/{version}/namespaces/{self.name}/{kind.lower()}s"
+        root = "apis" if "/" in version else "api"  # only the core group has no name
+        return f"/{root}/{version}/namespaces/{self.name}/{kind.lower()}s"
 
     def create(self, manifest: Object, owner: Object | None = None) -> Object | None:
-        """None if it is there already."""
+        """Creates an object and returns it, or None if it is there already."""
         if owner:
             reference = {key: owner["metadata"][key] for key in ("name", "uid")}
             owners = [{"apiVersion": "batch/v1", "kind": "Job", **reference}]
@@ -55,20 +63,19 @@ class Namespace:
                 # A quota answers 409 too, when it is counting someone else's object at that moment.
                 if error.status != 409 or time.monotonic() > deadline:
                     raise
-            time.sleep(random.uniform(0, 0.2))
+            time.sleep(random.uniform(0, _MAX_CONFLICT_PAUSE_SECONDS))
 
     def check_rights(self, needs_exec: bool) -> None:
-        """Those whose lack would show only once the job had started. No object has this name."""
+        """Tries the rights whose lack would show only once the job had started, on an impossible name."""
         for kind in ("Job", "Pod"):
             query = named("-") | {"resourceVersion": "0"}  # or the server may wait seconds for its cache
             self.api.get(self.path(kind), **query)
             with self.api.stream(self.path(kind), _ANSWER_SECONDS, watch=True, **query):
                 pass
-        for ask, path in (
-            (self.api.get, f"{self.path('Pod')}/-/log"),
-            (self.api.delete, f"{self.path('Job')}/-"),
-            *[(self.api.get, f"{self.path('Pod')}/-/exec")] * needs_exec,
-        ):
+        trials = [(self.api.get, f"{self.path('Pod')}/-/log"), (self.api.delete, f"{self.path('Job')}/-")]
+        if needs_exec:
+            trials.append((self.api.get, f"{self.path('Pod')}/-/exec"))
+        for ask, path in trials:
             try:
                 ask(path)
             except ApiError as error:
@@ -76,7 +83,7 @@ class Namespace:
                     raise
 
     def submit(self, manifests: list[Object]) -> None:
-        """The Job, which is listed last, owns the rest. It is held back until they are all there."""
+        """Creates a run's objects. The Job, listed last, owns the rest, and is suspended until they exist."""
         *owned, job = manifests
         path = f"{self.path('Job')}/{job['metadata']['name']}"
         stored = self.create(job | {"spec": job["spec"] | {"suspend": True}}) or self.api.get(path)
@@ -95,7 +102,7 @@ class Namespace:
         return list(self.api.get(self.path("Pod"), **of_job(job))["items"])
 
     def events(self, subject: Object) -> list[Object]:
-        """Oldest first. `subject` has the object's `name` or `uid`."""
+        """The events about an object, oldest first. `subject` has its `name` or `uid`."""
         selector = ",".join(f"involvedObject.{key}={value}" for key, value in subject.items())
         events = self.api.get(self.path("Event"), fieldSelector=selector)["items"]
         # Times are in whole seconds, so a warning is put after the others of its second.
@@ -104,7 +111,7 @@ class Namespace:
         )
 
     def delete(self, job: str) -> None:
-        """The Job stays until what it owns has gone."""
+        """Starts deleting a Job, which stays until what it owns has gone."""
         try:
             self.api.delete(f"{self.path('Job')}/{job}", propagationPolicy="Foreground")
         except ApiError as error:
@@ -116,13 +123,13 @@ class Namespace:
         self.await_deletion(job)
 
     def await_deletion(self, job: str) -> None:
-        deadline = time.monotonic() + _VANISHING_SECONDS
+        deadline = time.monotonic() + _DELETION_SECONDS
         with suppress(ApiError):
             while self.job(job):
                 if time.monotonic() > deadline:
                     warn(f"the cluster is still deleting the Job {job}, and will finish by itself")
                     return
-                time.sleep(0.1)
+                time.sleep(_POLL_SECONDS)
 
 
 def named(name: str) -> dict[str, str]:
@@ -133,13 +140,16 @@ def of_job(name: str) -> dict[str, str]:
     return {"labelSelector": f"{JOB_LABEL}={name}"}
 
 
-def may_pass(error: ApiError) -> bool:
-    """For what was allowed before. A login can be renewed, and a server that has just started refuses all."""
-    return error.is_passing or error.status in (401, 403)
+def may_be_transient(error: ApiError) -> bool:
+    """Whether the failure of a request that was allowed before may be transient.
+
+    A login can be renewed, and a server that has just started refuses everyone.
+    """
+    return error.is_transient or error.status in (401, 403)
 
 
 def explained(error: ApiError) -> TachoError:
-    if error.is_passing:
+    if error.is_transient:
         return Unreachable(str(error))
     if error.status == 401:
         return TachoError(f"the cluster does not accept your login ({error}): log in again")

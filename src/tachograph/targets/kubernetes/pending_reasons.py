@@ -11,16 +11,20 @@ from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
 
 _FOREVER = float("inf")
+# How long each kind of trouble is given to pass.
 _PULL_SECONDS, _CONFIGURATION_SECONDS, _MOUNT_SECONDS = 300, 20, 600
+_MIN_FAILED_MOUNTS = 2  # a busy kubelet's first try often fails
 _NO_SUCH_IMAGE = re.compile(r"(?i)not found|manifest unknown|access denied|unauthorized|does not exist")
 _TOLD_BY_THE_STATUS = ("FailedScheduling", "Failed", "InspectFailed", "BackOff", "ErrImageNeverPull")
 _ABOUT_THE_IMAGE = "Check the image's name, and kubernetes.imagePullSecrets."
 
 
 class PendingReason(NamedTuple):
+    """What keeps a pod from starting, and how long that is worth waiting out."""
+
     text: str
     remedy: str | None = None
-    patience: float = _FOREVER  # the seconds after which it is taken to be permanent
+    max_seconds: float = _FOREVER  # after which it is taken to be permanent
     is_queue: bool = False  # the cluster has no room, for now
 
     @property
@@ -28,8 +32,8 @@ class PendingReason(NamedTuple):
         return " ".join(filter(None, (self.text.rstrip(". \n") + ".", self.remedy)))
 
 
-def obstacle_of(namespace: Namespace, job: Object, pod: Object | None) -> PendingReason | None:
-    """None where it is simply on its way."""
+def pending_reason_of(namespace: Namespace, job: Object, pod: Object | None) -> PendingReason | None:
+    """Why the pod has not started, or None where it is simply on its way."""
     if pod and (found := _in_status(pod)):
         return found
     if not pod and job["spec"].get("suspend"):
@@ -82,7 +86,7 @@ def _in_event(event: Object) -> PendingReason | None:
         return PendingReason(said[:1].lower() + said[1:])
     if event.get("type") != "Warning" or reason in _TOLD_BY_THE_STATUS:
         return None
-    if reason == "FailedMount" and event.get("count", 1) < 2:  # a busy kubelet's first try often fails
+    if reason == "FailedMount" and event.get("count", 1) < _MIN_FAILED_MOUNTS:
         return None
     if reason != "FailedCreate":
         return PendingReason(said, None, _MOUNT_SECONDS)

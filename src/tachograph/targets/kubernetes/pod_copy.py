@@ -24,11 +24,14 @@ from tachograph.targets.protocol.pod_log import Piece, PodLogLine
 from tachograph.targets.protocol.wire import WireMessage
 
 _NOTES, _EVENTS = "pod.json", f"target{layout.EVENTS_SUFFIX}"
+_TERMINATION_KEY = "fate"  # as it is stored
 _KEEP_IT_ALL = "kubernetes.recordClaim keeps all of it"
 
 
 @dataclass
-class Notes:
+class PodNotes:
+    """What is known of a pod and of how far its log has been read. It is stored in `pod.json`."""
+
     uid: str | None = None
     pod: str | None = None
     node: str | None = None
@@ -43,13 +46,20 @@ class Notes:
     gaps: list[list[float]] = field(default_factory=list)
     was_replaced: bool = False
     stop_grace: float | None = None
-    fate: list[Any] | None = None
+    termination: list[Any] | None = None
     log_error: str | None = None
     is_closed: bool = False
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> PodNotes:
+        return cls(**{"termination" if key == _TERMINATION_KEY else key: it for key, it in stored.items()})
+
+    def as_json(self) -> dict[str, Any]:
+        return {_TERMINATION_KEY if key == "termination" else key: it for key, it in asdict(self).items()}
+
 
 class PodCopy:
-    """Safe beside other threads and processes."""
+    """The copy of one rank's record. It is safe beside other threads and processes."""
 
     def __init__(self, placement: Placement, rank: int) -> None:
         self._placement, self.rank = placement, rank
@@ -58,17 +68,17 @@ class PodCopy:
         self.folder = placement.run_folder / layout.RECORDERS / self.name
 
     @property
-    def notes(self) -> Notes:
+    def notes(self) -> PodNotes:
         with suppress(FileNotFoundError):
-            return Notes(**json.loads((self.folder / _NOTES).read_bytes()))
-        return Notes()
+            return PodNotes.from_json(json.loads((self.folder / _NOTES).read_bytes()))
+        return PodNotes()
 
     @property
     def recording(self) -> Recording:
         return Recording(self.folder, json.loads((self.folder / layout.METADATA).read_bytes()))
 
     @contextmanager
-    def changing(self) -> Iterator[Notes]:
+    def changing(self) -> Iterator[PodNotes]:
         self.folder.mkdir(0o700, exist_ok=True)
         lock = os.open(self.folder, os.O_RDONLY)
         try:
@@ -78,12 +88,12 @@ class PodCopy:
             is_new = not (self.folder / layout.METADATA).exists()
             if is_new:
                 self._mark(is_running=True)
-                layout.write_json(str(self.folder / layout.METADATA), self._about_until_known())
+                layout.write_json(str(self.folder / layout.METADATA), self._provisional_metadata())
             if is_new or notes.pending or _told(notes) != _told(before):
                 self._write_events(notes)
-                self._mark(is_running=not notes.fate)
+                self._mark(is_running=not notes.termination)
             if notes != before:
-                layout.write_json(str(self.folder / _NOTES), asdict(notes))
+                layout.write_json(str(self.folder / _NOTES), notes.as_json())
         finally:
             os.close(lock)
 
@@ -93,14 +103,14 @@ class PodCopy:
             if notes.uid not in (None, metadata["uid"]):  # a queue has suspended the Job, and let it go again
                 for path in self.folder.iterdir():
                     path.unlink()
-                vars(notes).update(asdict(Notes(was_replaced=notes.has_record)))
+                vars(notes).update(asdict(PodNotes(was_replaced=notes.has_record)))
             notes.uid, notes.pod, notes.node = metadata["uid"], metadata["name"], pod["spec"].get("nodeName")
 
-    def end(self, fate: Termination, log_error: str | None = None) -> None:
-        """For good, unless its log may yet be read."""
+    def end(self, termination: Termination, log_error: str | None = None) -> None:
+        """Records how the pod ended, and closes the copy unless its log may yet be read."""
         with self.changing() as notes:
             if not notes.is_closed:
-                notes.fate, notes.pending = list(fate), None
+                notes.termination, notes.pending = list(termination), None
                 notes.log_error, notes.is_closed = log_error, log_error is None
 
     def take(self, line: PodLogLine) -> None:
@@ -135,7 +145,7 @@ class PodCopy:
     def _mark(self, is_running: bool) -> None:
         mirror.apply(self._placement, [WireMessage({"recorder": self.name, "is_running": is_running})])
 
-    def _about_until_known(self) -> dict[str, Any]:
+    def _provisional_metadata(self) -> dict[str, Any]:
         place = {"node": self.host, "boot_id": None, "pid_namespace": None}
         unknown = dict.fromkeys(("cpus_available", "slurm_seconds_left"))
         origins = dict.fromkeys(("uptime_origin", "monotonic_origin"), 0)
@@ -143,25 +153,25 @@ class PodCopy:
         known: dict[str, Any] = self._placement.state["about"]
         return {"place": place, "watching": False, "limits_set": limits, **unknown, **origins, **known}
 
-    def _write_events(self, notes: Notes) -> None:
+    def _write_events(self, notes: PodNotes) -> None:
         recording = self.recording
         found: list[Event] = [PodPlaced(rank=self.rank, pod=notes.pod, node=notes.node)]
         found += [Unobserved(subject=what, reason=why) for what, why in _unseen(notes)]
-        if notes.fate:
+        if notes.termination:
             recording.events = [event for event in recording.events if not event.is_from_cluster]
-            found += events_of(Termination(*notes.fate), recording, notes.has_record, notes.stop_grace)
+            found += events_of(Termination(*notes.termination), recording, notes.has_record, notes.stop_grace)
         elif notes.pending and not notes.has_record:
             found.append(PodPending(time=max(0, time.time() - recording.started_at), text=notes.pending))
         lines = "".join(json.dumps(event.as_json() | {"is_from_cluster": True}) + "\n" for event in found)
         layout.write_atomically(str(self.folder / _EVENTS), lines.encode())
 
 
-def _told(notes: Notes) -> dict[str, Any]:
+def _told(notes: PodNotes) -> dict[str, Any]:
     """What the events depend on."""
     return {key: value for key, value in vars(notes).items() if key not in ("number", "sent_at", "time")}
 
 
-def _unseen(notes: Notes) -> Iterator[tuple[str, str]]:
+def _unseen(notes: PodNotes) -> Iterator[tuple[str, str]]:
     if notes.gaps:
         since, until = (format_duration(moment) for moment in (notes.gaps[0][0], notes.gaps[-1][1]))
         yield (
@@ -170,11 +180,17 @@ def _unseen(notes: Notes) -> Iterator[tuple[str, str]]:
         )
     if notes.was_replaced:
         yield "the record of an earlier pod", "the Job was suspended, and began again"
-    fate = Termination(*notes.fate or ())
-    may_have_run = not fate.not_started and (notes.stop_grace is None or fate.exit_code is not None)
-    if (notes.fate or notes.log_error) and not notes.has_last_line and (notes.has_record or may_have_run):
+    termination = Termination(*notes.termination or ())
+    may_have_run = not termination.not_started and (
+        notes.stop_grace is None or termination.exit_code is not None
+    )
+    if (
+        (notes.termination or notes.log_error)
+        and not notes.has_last_line
+        and (notes.has_record or may_have_run)
+    ):
         what = f"anything after {format_duration(notes.time)}" if notes.has_record else "the pod's record"
         gone = f"the pod or its log was gone before it was read: {_KEEP_IT_ALL}"
         yield what, gone if notes.is_closed else f"its log cannot be read for now: {notes.log_error}"
-        if fate.is_counted_as_failed and notes.stop_grace is None:
+        if termination.is_counted_as_failed and notes.stop_grace is None:
             yield "the pod's exit code", "the Job counts the pod as failed, and keeps no more than that"

@@ -1,4 +1,4 @@
-"""The pod that runs a job beside its sidecar, and the one that only mounts its claim."""
+"""The pod that runs a job beside its sidecar, the one that only mounts its claim, and their volumes."""
 
 from __future__ import annotations
 
@@ -7,19 +7,22 @@ from pathlib import Path
 
 from tachograph.cluster.api import Object
 from tachograph.common.units import HOUR, size_flag
-from tachograph.job.spec import Job
+from tachograph.job.spec import Job, Mount
 from tachograph.targets.kubernetes.names import JOB, JOB_LABEL, RANK_ANNOTATION, SIDECAR
-from tachograph.targets.kubernetes.volumes import RECORD_CLAIM, ROOT, own_volumes, users_volumes
 from tachograph.targets.protocol import bundle, pod_log
 
 GRACE_SECONDS = 60
 
-_COLLECTING_SECONDS = 600
-_READING_SECONDS = 6 * HOUR
+_COLLECTING_SECONDS = 600  # the grace of a pod whose outputs are fetched as it ends
+_READING_SECONDS = 6 * HOUR  # after which a reader that nobody deleted ends
+_READER_GRACE_SECONDS = 1
+_MAX_AFFINITY_WEIGHT = 100
 _MASTER_PORT = "29500"
 # CUDA's images ask NVIDIA's runtime for every GPU of the node.
 _NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 _SIDECAR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
+ROOT = "/tacho"
+RECORD_CLAIM = "tacho-claim"
 
 
 def is_shared(job: Job) -> bool:
@@ -27,7 +30,7 @@ def is_shared(job: Job) -> bool:
 
 
 def is_collected(job: Job) -> bool:
-    """Its outputs must be fetched from the pod, while that lasts."""
+    """Whether the job's outputs must be fetched from its pod, while that lasts."""
     return bool(job.outputs and not job.kubernetes.record_claim)
 
 
@@ -53,7 +56,7 @@ def of_job(job: Job, name: str, secrets: list[Object]) -> Object:
     main = _container(job, JOB, needed + mounts) | {
         "command": program("job"),
         "args": [word.replace("$", "$$") for word in job.command],
-        "env": _variables(job, name) + [_NO_GPUS] * (not job.resources.gpu_count),
+        "env": _variables(job, name) + ([] if job.resources.gpu_count else [_NO_GPUS]),
         "envFrom": [
             {"secretRef": {"name": secret}} for secret in job.kubernetes.secrets if ":" not in secret
         ],
@@ -75,7 +78,9 @@ def of_job(job: Job, name: str, secrets: list[Object]) -> Object:
             "topologyKey": "kubernetes.io/hostname",
         }
         wish = {
-            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
+            "preferredDuringSchedulingIgnoredDuringExecution": [
+                {"weight": _MAX_AFFINITY_WEIGHT, "podAffinityTerm": apart}
+            ]
         }
         pod |= {"subdomain": name, "affinity": {"podAntiAffinity": wish}}
     return pod
@@ -85,7 +90,7 @@ def of_reader(job: Job, secrets: list[Object]) -> Object:
     volumes, mounts = own_volumes(job, secrets)
     idle = {"command": ["python3", "-I", "-S", "-c", f"import time; time.sleep({_READING_SECONDS:.0f})"]}
     own = {"containers": [_helper(job, mounts) | idle], "volumes": volumes}
-    return _pod(job) | own | {"terminationGracePeriodSeconds": 1}
+    return _pod(job) | own | {"terminationGracePeriodSeconds": _READER_GRACE_SECONDS}
 
 
 def _pod(job: Job) -> Object:
@@ -133,7 +138,7 @@ def _resources(job: Job) -> Object:
 
 
 def _variables(job: Job, name: str) -> list[Object]:
-    """The job's own are set by the recorder, and win."""
+    """The container's variables. The job's own are set by the recorder, and win."""
     values = replace(job, env={}).environment({})
     ranks: list[Object] = []
     if job.nodes > 1:
@@ -152,3 +157,44 @@ def _given(fields: Object) -> Object:
 
 def _field(variable: str, path: str) -> Object:
     return {"name": variable, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def own_volumes(job: Job, secrets: list[Object]) -> tuple[list[Object], list[Object]]:
+    sources = [{"secret": {"name": secret["metadata"]["name"]}} for secret in secrets]
+    found: dict[str, tuple[Mount, Object]] = {
+        "tacho": (Mount("", ROOT, False), {"emptyDir": {}}),
+        "tacho-sent": (Mount("", f"{ROOT}/{pod_log.SENT}", True), {"projected": {"sources": sources}}),
+    }
+    if claim := job.kubernetes.record_claim:
+        found[RECORD_CLAIM] = Mount("", f"{ROOT}/{pod_log.CLAIM}", False), _claim(claim)
+    volumes = [{"name": name, **source} for name, (_, source) in found.items()]
+    return volumes, [_mount(name, mount) for name, (mount, _) in found.items()]
+
+
+def users_volumes(job: Job) -> tuple[list[Object], list[Object]]:
+    asked = job.kubernetes
+    found = [(mount, {"hostPath": {"path": mount.source}}) for mount in map(Mount.parse, job.mounts)]
+    found += [(mount, _claim(mount.source)) for mount in map(Mount.parse, asked.volumes)]
+    files = [Mount.parse(f"{secret}:ro") for secret in asked.secrets if ":" in secret]
+    found += [(mount, {"secret": {"secretName": mount.source}}) for mount in files]
+    if job.resources.shm:
+        memory = {"emptyDir": {"medium": "Memory", "sizeLimit": size_flag(job.resources.shm)}}
+        found.append((Mount("", "/dev/shm", False), memory))
+    volumes: list[Object] = []
+    mounts = []
+    for mount, source in found:
+        # Kubelet never starts a pod that lists one claim twice.
+        name = RECORD_CLAIM if source == _claim(asked.record_claim) else None
+        name = name or next((it["name"] for it in volumes if it == {"name": it["name"], **source}), None)
+        if name is None:
+            volumes.append({"name": (name := f"volume-{len(volumes)}"), **source})
+        mounts.append(_mount(name, mount))
+    return volumes, mounts
+
+
+def _claim(name: str | None) -> Object:
+    return {"persistentVolumeClaim": {"claimName": name}}
+
+
+def _mount(name: str, mount: Mount) -> Object:
+    return {"name": name, "mountPath": mount.destination} | ({"readOnly": True} if mount.is_read_only else {})

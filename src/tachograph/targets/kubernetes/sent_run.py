@@ -15,32 +15,36 @@ from tachograph.record.events import StartFailed, StopRequested
 from tachograph.record.placement import Placement
 from tachograph.targets.base import Request, Unreachable
 from tachograph.targets.kubernetes import claim_reader, status
-from tachograph.targets.kubernetes.collection import Collection
+from tachograph.targets.kubernetes.exec_session import ExecSession
 from tachograph.targets.kubernetes.names import JOB, SIDECAR
-from tachograph.targets.kubernetes.namespace import Namespace, explained, may_pass
+from tachograph.targets.kubernetes.namespace import Namespace, explained, may_be_transient
+from tachograph.targets.kubernetes.output_collector import OutputCollector
 from tachograph.targets.kubernetes.pod_spec import GRACE_SECONDS
 from tachograph.targets.kubernetes.termination import Termination
 from tachograph.targets.kubernetes.tracker import Tracker
-from tachograph.targets.kubernetes.visit import Visit
 from tachograph.targets.protocol import outputs
 from tachograph.targets.protocol.pod_log import CLAIM
 
 _POLL_SECONDS = 0.1
-_AT_ONCE = 256
-_REFUSAL_SECONDS = 120
+_MAX_EXECS_AT_ONCE = 256  # ranks wait for each other, so all should be asked together
+_REFUSAL_SECONDS = 120  # a restarting API server refuses everyone for a while
+_LOG_OPENING_SECONDS = 1
+_DELETION_SECONDS = GRACE_SECONDS + 10  # the pods' grace, and time for the cluster to report their end
 
 
 class SentRun:
+    """Follows, asks and stops one run's Job."""
+
     def __init__(self, namespace: Namespace, placement: Placement) -> None:
         self._namespace, self.placement = namespace, placement
         self.tracker = Tracker(namespace, placement)
-        self._collection = Collection(namespace)
+        self._collector = OutputCollector(namespace)
         self._has_tried_the_claim = False
         self._refused_since: float | None = None
 
-    def pull(self, patience: float) -> bool:
-        time.sleep(patience)
-        self._update(follow=patience > 0)
+    def pull(self, wait_seconds: float) -> bool:
+        time.sleep(wait_seconds)
+        self._update(follow=wait_seconds > 0)
         self._collect_outputs()
         waiting = self.tracker.open_copies
         if waiting and all(copy.notes.pending for copy in waiting) and (failed := self._failed_ranks()):
@@ -52,23 +56,27 @@ class SentRun:
         return bool(waiting)
 
     def _update(self, follow: bool) -> None:
-        """A refusal of what was allowed before is taken for an outage, for a while."""
+        """Updates the tracker. For a while, a refusal of what was allowed before is taken for an outage."""
         since, self._refused_since = self._refused_since or time.monotonic(), None
         try:
             self.tracker.update(follow)
         except ApiError as error:
-            if self.tracker.was_in_touch and may_pass(error) and not error.is_passing:
+            if self.tracker.was_in_touch and may_be_transient(error) and not error.is_transient:
                 self._refused_since = since
                 if time.monotonic() - since < _REFUSAL_SECONDS:
                     raise Unreachable(str(explained(error))) from None
             raise
 
     def _failed_ranks(self) -> list[int]:
-        fates = {copy.rank: copy.notes.fate for copy in self.tracker.copies}
-        return [rank for rank, fate in fates.items() if fate and Termination(*fate).exit_code != 0]
+        terminations = {copy.rank: copy.notes.termination for copy in self.tracker.copies}
+        return [
+            rank
+            for rank, termination in terminations.items()
+            if termination and Termination(*termination).exit_code != 0
+        ]
 
     def _abandon(self, failed_rank: int) -> None:
-        """The rest would take their GPUs only to wait for a node that has gone."""
+        """Withdraws the ranks that have not started, which would take GPUs only to wait for a failed one."""
         self._namespace.delete(self.tracker.name)
         for copy in self.tracker.open_copies:
             copy.end(Termination(not_started="it was withdrawn", failed_rank=failed_rank))
@@ -84,8 +92,8 @@ class SentRun:
         if claim and lacking and not self._has_tried_the_claim:
             self._has_tried_the_claim = True
             try:
-                with claim_reader.visit_claim(self._namespace, self.placement) as visit:
-                    claim_reader.fill_gaps(visit, self.placement, lacking)
+                with claim_reader.open_claim(self._namespace, self.placement) as session:
+                    claim_reader.fill_gaps(session, self.placement, lacking)
                 self.placement.state["is_cut_short"] = False
             except TachoError as error:
                 self.placement.state["is_cut_short"] = True
@@ -93,7 +101,7 @@ class SentRun:
                 warn(f"{error}. The record is on {claim}, in tachograph/runs/{run}: try `tacho fetch {run}`.")
 
     def _running_pods(self) -> dict[int, Object]:
-        """A pod's record can be here before its status says that it runs."""
+        """The running pods, by rank. A pod's record can be here before its status says that it runs."""
         return {
             rank: pod
             for rank, pod in self.tracker.pods.items()
@@ -114,13 +122,13 @@ class SentRun:
 
         def answers(pod: str) -> list[Any] | TachoError:
             try:
-                with closing(Visit(self._namespace, pod, container=container)) as visit:
-                    replies = visit.call({"verb": "ask", "run": self.placement.run_id, "request": request})
+                with closing(ExecSession(self._namespace, pod, container=container)) as session:
+                    replies = session.call({"verb": "ask", "run": self.placement.run_id, "request": request})
                     return [fields["answer"] for fields, _ in replies]
             except TachoError as error:
                 return explained(error) if isinstance(error, ApiError) else error
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_MAX_EXECS_AT_ONCE) as pool:
             each = list(pool.map(answers, pods))
         errors = [found for found in each if isinstance(found, TachoError)]
         if errors and (len(errors) == len(each) or request["kind"] == "stop"):
@@ -130,7 +138,10 @@ class SentRun:
         return [answer for found in each if isinstance(found, list) for answer in found]
 
     def stop(self, grace: float) -> bool:
-        """The record is read to its end first, since it goes with the pods."""
+        """Stops the job and deletes its Job.
+
+        The record is read to its end first, as it goes with the pods.
+        """
         try:
             self.tracker.update(follow=False)
         except ApiError as error:
@@ -146,9 +157,9 @@ class SentRun:
                 self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS)
         except TachoError as error:
             warn(f"{error}. Its pods are deleted instead, which gives it {GRACE_SECONDS} s to end")
-            self._follow_while(lambda: True, 1)  # so as to be reading their logs when they go
+            self._follow_while(lambda: True, _LOG_OPENING_SECONDS)  # to be reading their logs when they go
         self._namespace.delete(self.tracker.name)
-        self._follow_while(lambda: bool(self._running_pods()), GRACE_SECONDS + 10)
+        self._follow_while(lambda: bool(self._running_pods()), _DELETION_SECONDS)
         self.tracker.give_up()
         self.fill_gaps()
         self._namespace.discard(self.tracker.name)
@@ -163,14 +174,14 @@ class SentRun:
             try:
                 self.tracker.update(follow=True)
             except ApiError as error:
-                if not error.is_passing:
+                if not error.is_transient:
                     return
             self._collect_outputs()
 
     def _collect_outputs(self) -> None:
         pod = self.tracker.awaits_collection and self._running_pods().get(0)
         if pod and self.tracker.copies[0].notes.has_last_line:
-            self.tracker.awaits_collection = not self._collection.attempt(
+            self.tracker.awaits_collection = not self._collector.attempt(
                 pod["metadata"]["name"], self.placement
             )
 
@@ -180,14 +191,15 @@ class SentRun:
         if not self.placement.is_complete:
             self.tracker.update(follow=False)
         for pod in [] if self.placement.is_complete else self._running_pods().values():
-            return self._fetch(Visit(self._namespace, pod["metadata"]["name"], *[CLAIM] * bool(has_claim)))
+            flags = [CLAIM] if has_claim else []
+            return self._fetch(ExecSession(self._namespace, pod["metadata"]["name"], *flags))
         if has_claim:
-            with claim_reader.visit_claim(self._namespace, self.placement) as visit:
-                return self._fetch(visit)
+            with claim_reader.open_claim(self._namespace, self.placement) as session:
+                return self._fetch(session)
         if not state.get("was_collected"):
             warn("with no kubernetes.recordClaim, there are outputs only while the pod is running")
         return None
 
-    def _fetch(self, visit: Visit) -> None:
-        with closing(visit):
-            outputs.fetch(visit.call, self.placement)
+    def _fetch(self, session: ExecSession) -> None:
+        with closing(session):
+            outputs.fetch(session.call, self.placement)

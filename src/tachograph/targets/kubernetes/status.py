@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import time
 from datetime import datetime
+from enum import Enum, auto
 
 from tachograph.cluster.api import Object
 from tachograph.targets.kubernetes.names import RANK_ANNOTATION
 
-OVERDUE_SECONDS = 120
+OVERDUE_SECONDS = 120  # after which a node that has not reported is taken to be dead
+
+
+class RankOutcome(Enum):
+    """How a Job has counted one of its ranks."""
+
+    COMPLETED = auto()
+    FAILED = auto()
+    ABANDONED = auto()  # the Job ended first
 
 
 def rank_of(pod: Object) -> int:
@@ -16,12 +25,12 @@ def rank_of(pod: Object) -> int:
 
 
 def has_ended(pod: Object) -> bool:
-    """Its sidecar too."""
+    """Whether the whole pod has ended, with its sidecar."""
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 def is_held_open(pod: Object, container: str) -> bool:
-    """That container has ended, but the cluster has added others, such as a mesh's proxy, that never do."""
+    """Whether that container has ended while others that the cluster added, such as a proxy, run on."""
     has_others = len(pod["spec"]["containers"]) > 1
     return has_others and not has_ended(pod) and state_of(pod, container, "terminated") is not None
 
@@ -31,13 +40,13 @@ def is_overdue(stamp: str | None) -> bool:
     return due is not None and time.time() > due + OVERDUE_SECONDS
 
 
-def is_forsaken(pod: Object) -> bool:
-    """It should be gone by now, but its node does not answer. Its status then stays as it was."""
+def is_stuck_terminating(pod: Object) -> bool:
+    """Whether a pod should be gone by now. When its node does not answer, its status stays as it was."""
     return is_overdue(pod["metadata"].get("deletionTimestamp"))
 
 
 def state_of(pod: Object, container: str, kind: str, when: str = "state") -> Object | None:
-    """`kind` is waiting, running or terminated."""
+    """A container's state, if it is of that `kind`: waiting, running or terminated."""
     statuses = [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
     return next((found.get(when, {}).get(kind) for found in statuses if found["name"] == container), None)
 
@@ -51,14 +60,14 @@ def condition(subject: Object, *kinds: str, status: str = "True") -> Object | No
     return next((found for found in conditions if found["type"] in kinds and found["status"] == status), None)
 
 
-def outcome_of(job: Object, rank: int) -> str | None:
+def outcome_of(job: Object, rank: int) -> RankOutcome | None:
     """How the Job has counted that rank, if it will make no other pod for it."""
-    for outcome in ("completed", "failed"):
-        for span in filter(None, job["status"].get(f"{outcome}Indexes", "").split(",")):
+    for key, outcome in (("completedIndexes", RankOutcome.COMPLETED), ("failedIndexes", RankOutcome.FAILED)):
+        for span in filter(None, job["status"].get(key, "").split(",")):
             if int(span.split("-")[0]) <= rank <= int(span.split("-")[-1]):
                 return outcome
     is_over = condition(job, "Failed", "FailureTarget") or "deletionTimestamp" in job["metadata"]
-    return "abandoned" if is_over else None
+    return RankOutcome.ABANDONED if is_over else None
 
 
 def unix_time(stamp: str | None) -> float | None:

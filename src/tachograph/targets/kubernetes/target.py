@@ -21,7 +21,7 @@ require("kubernetes", "kubernetes", "yaml")
 
 from tachograph.cluster.api import ApiError  # noqa: E402
 from tachograph.cluster.support import check_sharing  # noqa: E402
-from tachograph.targets.kubernetes import dry_run, gpus, manifests, pod_spec, refusals  # noqa: E402
+from tachograph.targets.kubernetes import gpus, manifests, pod_spec, validation  # noqa: E402
 from tachograph.targets.kubernetes.names import new_name  # noqa: E402
 from tachograph.targets.kubernetes.namespace import Namespace, explained  # noqa: E402
 from tachograph.targets.kubernetes.sent_run import SentRun  # noqa: E402
@@ -30,6 +30,8 @@ from tachograph.targets.kubernetes.waiting import await_start  # noqa: E402
 
 
 class KubernetesTarget(Target):
+    """One namespace, in which each run is a Job."""
+
     runs_on_exit = False  # no pod has the whole verdict
 
     def __init__(self, url: str) -> None:
@@ -45,12 +47,12 @@ class KubernetesTarget(Target):
         self._runs: dict[str, SentRun] = {}
 
     def check(self, job: Job, options: Options) -> None:
-        refusals.check(job, options)
+        validation.check(job, options)
 
     def describe(self, job: Job, options: Options) -> str:
         assert job.name and options.run_id
         objects = manifests.of_job(job, new_name(job.name), options.run_id, options.interval)
-        return dry_run.as_yaml(objects, self._namespace)
+        return manifests.as_yaml(objects, self._namespace)
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
         assert job.name
@@ -84,7 +86,7 @@ class KubernetesTarget(Target):
             raise (type(error) if isinstance(error, NotStarted) else NotStarted)(str(error)) from None
 
     def _clear_up(self, namespace: Namespace, run: SentRun, reason: str) -> None:
-        """The run stays open unless its Job is known to be going."""
+        """Deletes the Job of a failed launch. The run stays open unless the Job is known to be going."""
         run.tracker.close()
         try:
             namespace.delete(run.tracker.name)
@@ -97,9 +99,9 @@ class KubernetesTarget(Target):
             copy.end(Termination(not_started=reason))
         namespace.await_deletion(run.tracker.name)
 
-    def pull(self, placement: Placement, patience: float = 0) -> bool:
+    def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
         with _explaining():
-            return self._run(placement).pull(patience)
+            return self._run(placement).pull(wait_seconds)
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
         with _explaining():
@@ -134,7 +136,10 @@ class KubernetesTarget(Target):
         return self._runs[name]
 
     def _namespace_of(self, placement: Placement) -> Namespace:
-        """Many clusters have a context of the same name, and one cluster may change its address."""
+        """The namespace that a run was sent to. Raises if its context now leads to another cluster.
+
+        Many clusters have a context of the same name, and one cluster may change its address.
+        """
         state = placement.state
         namespace = Namespace(state.get("context", self._context), self._namespace)
         if state.get("server", namespace.server) != namespace.server:

@@ -27,11 +27,14 @@ from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.names import JOB
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.pending_reasons import failure_to_start
+from tachograph.targets.kubernetes.status import RankOutcome
 
 _BY = "Kubernetes"
+# Values of `Termination.eviction`. They are stored and compared, so their wording stays.
+_PREEMPTED, _EVICTED_OR_PREEMPTED = "its pod was preempted", "its pod was evicted or preempted"
 # By the reason of the pod's condition, or of an event about it.
 _DISRUPTIONS = {
-    **dict.fromkeys(("PreemptionByScheduler", "Preempted", "Preempting"), "its pod was preempted"),
+    **dict.fromkeys(("PreemptionByScheduler", "Preempted", "Preempting"), _PREEMPTED),
     **dict.fromkeys(
         ("DeletionByTaintManager", "TaintManagerEviction"), "its pod was evicted from a tainted node"
     ),
@@ -47,6 +50,8 @@ _DISK_ADVICE = "Write large files to one of kubernetes.volumes, and not to the p
 
 
 class Termination(NamedTuple):
+    """How a pod ended. It is stored as a list, so the fields keep their order."""
+
     exit_code: int | None = None
     oom_killed: bool = False
     finished_at: float | None = None
@@ -59,26 +64,26 @@ class Termination(NamedTuple):
     is_counted_as_failed: bool = False  # by the Job, which knows no more than that
 
 
-def fate_of(namespace: Namespace, job: Object | None, pod: Object | None, rank: int) -> Termination:
-    """`pod` is as it was last seen, if it ever was."""
-    fate = _of_container(pod) if pod else Termination()
+def termination_of(namespace: Namespace, job: Object | None, pod: Object | None, rank: int) -> Termination:
+    """How a rank's pod ended. `pod` is as it was last seen, if it ever was."""
+    termination = _of_container(pod) if pod else Termination()
     if pod and (disruption := status.condition(pod, "DisruptionTarget") or _refusal(pod)):
         said = pod["status"].get("message") or disruption.get("message")
         if disruption.get("reason") not in _DISRUPTIONS and not status.condition(pod, "DisruptionTarget"):
-            return fate._replace(not_started=f"the node refused its pod: {said}")
+            return termination._replace(not_started=f"the node refused its pod: {said}")
         reason = _DISRUPTIONS.get(disruption.get("reason", ""), "its pod was evicted")
-        return fate._replace(eviction=reason, detail=said)
+        return termination._replace(eviction=reason, detail=said)
     is_over = pod and (status.has_ended(pod) or status.is_held_open(pod, JOB))
     if pod and is_over and "deletionTimestamp" not in pod["metadata"]:
-        if fate.exit_code and pod["spec"].get("resourceClaims"):
+        if termination.exit_code and pod["spec"].get("resourceClaims"):
             stops = _events(namespace, pod["metadata"]["name"], STOPPED_REASON)
-            return fate._replace(over_share=stops[-1]["message"] if stops else None)
-        return fate
-    return _of_deleted(namespace, job, rank, fate)
+            return termination._replace(over_share=stops[-1]["message"] if stops else None)
+        return termination
+    return _of_deleted(namespace, job, rank, termination)
 
 
 def _refusal(pod: Object) -> Object | None:
-    """Kubelet's own word on the whole pod."""
+    """The pod's status, if kubelet gave a reason there for ending the whole pod."""
     return pod["status"] if status.has_ended(pod) and pod["status"].get("reason") else None
 
 
@@ -98,24 +103,28 @@ def _of_container(pod: Object) -> Termination:
     )
 
 
-def _of_deleted(namespace: Namespace, job: Object | None, rank: int, fate: Termination) -> Termination:
+def _of_deleted(namespace: Namespace, job: Object | None, rank: int, termination: Termination) -> Termination:
     if job is None or "deletionTimestamp" in job["metadata"]:
-        return fate._replace(eviction="its Job was deleted") if fate.exit_code is not None else fate
+        return (
+            termination._replace(eviction="its Job was deleted")
+            if termination.exit_code is not None
+            else termination
+        )
     failure = (status.condition(job, "FailureTarget", "Failed") or {}).get("message", "")
     disrupted = re.search(r"Pod \S+/(\S+-(\d+)-\w+) has condition DisruptionTarget", failure)
     outcome = status.outcome_of(job, rank)
     if disrupted and int(disrupted[2]) == rank:
         for event in _events(namespace, disrupted[1], *_DISRUPTIONS)[-1:]:
-            return fate._replace(eviction=_DISRUPTIONS[event["reason"]], detail=event.get("message"))
+            return termination._replace(eviction=_DISRUPTIONS[event["reason"]], detail=event.get("message"))
         detail = "The Job marks its pod as disrupted. The pod is gone, and with it the reason."
-        return fate._replace(eviction="its pod was evicted or preempted", detail=detail)
-    if disrupted and outcome != "completed":
-        return fate._replace(failed_rank=int(disrupted[2]))
-    if fate.exit_code is not None:
-        return fate._replace(eviction="its pod was deleted")
-    if outcome == "completed":
-        return fate._replace(exit_code=0)
-    return fate._replace(is_counted_as_failed=outcome == "failed")
+        return termination._replace(eviction=_EVICTED_OR_PREEMPTED, detail=detail)
+    if disrupted and outcome is not RankOutcome.COMPLETED:
+        return termination._replace(failed_rank=int(disrupted[2]))
+    if termination.exit_code is not None:
+        return termination._replace(eviction="its pod was deleted")
+    if outcome is RankOutcome.COMPLETED:
+        return termination._replace(exit_code=0)
+    return termination._replace(is_counted_as_failed=outcome is RankOutcome.FAILED)
 
 
 def _events(namespace: Namespace, pod: str, *reasons: str) -> list[Object]:
@@ -125,41 +134,51 @@ def _events(namespace: Namespace, pod: str, *reasons: str) -> list[Object]:
 
 
 def events_of(
-    fate: Termination, recording: Recording, has_record: bool, stop_grace: float | None
+    termination: Termination, recording: Recording, has_record: bool, stop_grace: float | None
 ) -> list[Event]:
     ending = recording.ending
-    time = max(last_moment(recording), (fate.finished_at or 0) - recording.started_at)
+    time = last_moment(recording)
+    if termination.finished_at is not None:
+        time = max(time, termination.finished_at - recording.started_at)
     found: list[Event] = []
-    if fate.not_started and not has_record and fate.failed_rank is None:
-        return [StartFailed(time=time, reason=fate.not_started)]
-    if fate.exit_code is not None:
+    if termination.not_started and not has_record and termination.failed_rank is None:
+        return [StartFailed(time=time, reason=termination.not_started)]
+    if termination.exit_code is not None:
         found.append(
             ContainerExited(
                 time=time,
-                status=fate.exit_code,
-                oom_killed=fate.oom_killed,
-                memory_limit=fate.memory_limit,
+                status=termination.exit_code,
+                oom_killed=termination.oom_killed,
+                memory_limit=termination.memory_limit,
                 by=_BY,
             )
         )
     # A job that had ended by itself owes nothing to what was then done to its pod.
     was_told = any(event.number == signal.SIGTERM for event in recording.events_of(SignalReceived))
-    if was_told or not (ending or fate.oom_killed):
+    if was_told or not (ending or termination.oom_killed):
         if stop_grace is not None:
             found.append(StopRequested(time=ending.time if ending else time, grace=stop_grace))
-        elif fate.eviction:
+        elif termination.eviction:
             found.append(
-                Evicted(time=time, reason=fate.eviction, detail=fate.detail, advice=_advice(fate), by=_BY)
+                Evicted(
+                    time=time,
+                    reason=termination.eviction,
+                    detail=termination.detail,
+                    advice=_advice(termination),
+                    by=_BY,
+                )
             )
-        elif fate.failed_rank is not None:
-            found.append(TornDown(time=time, rank=fate.failed_rank))
-        elif fate.is_counted_as_failed:
+        elif termination.failed_rank is not None:
+            found.append(TornDown(time=time, rank=termination.failed_rank))
+        elif termination.is_counted_as_failed:
             found.append(PodFailed(time=time))
-    if fate.over_share:
-        found.append(StoppedByAgent(time=time, text=fate.over_share))
+    if termination.over_share:
+        found.append(StoppedByAgent(time=time, text=termination.over_share))
     return found
 
 
-def _advice(fate: Termination) -> str | None:
+def _advice(termination: Termination) -> str | None:
+    if termination.eviction in (_PREEMPTED, _EVICTED_OR_PREEMPTED):
+        return _PREEMPTED_ADVICE
     signs = {"preempt": _PREEMPTED_ADVICE, "resource: memory": _MEMORY_ADVICE, "ephemeral": _DISK_ADVICE}
-    return next((advice for sign, advice in signs.items() if sign in f"{fate.eviction} {fate.detail}"), None)
+    return next((advice for sign, advice in signs.items() if sign in (termination.detail or "")), None)

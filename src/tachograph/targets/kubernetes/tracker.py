@@ -14,19 +14,21 @@ from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.logs import Logs
 from tachograph.targets.kubernetes.names import JOB, SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace, named, of_job
-from tachograph.targets.kubernetes.pending_reasons import PendingReason, obstacle_of
+from tachograph.targets.kubernetes.pending_reasons import PendingReason, pending_reason_of
 from tachograph.targets.kubernetes.pod_copy import PodCopy
-from tachograph.targets.kubernetes.termination import fate_of
+from tachograph.targets.kubernetes.termination import termination_of
 from tachograph.targets.kubernetes.watch import Watch
 
-_AT_ONCE = 8
+_MAX_READS_AT_ONCE = 8
 _EXPLAINING_SECONDS = 1
-_MOST_EXPLAINED = 3  # pods, since those of one Job mostly wait for one reason
-_WORTH_TELLING_SECONDS = 10
-_LOG_PATIENCE_SECONDS = 120
+_MAX_EXPLAINED_PODS = 3  # those of one Job mostly wait for one reason
+# A log that cannot be read is told of after the first of these, and given up after the second.
+_LOG_WARNING_SECONDS, _LOG_TIMEOUT_SECONDS = 10, 120
 
 
 class Tracker:
+    """What is known of one Job and its pods, as of the last `update`."""
+
     def __init__(self, namespace: Namespace, placement: Placement) -> None:
         self._namespace, self.name = namespace, placement.state["name"]
         self.copies = [PodCopy(placement, rank) for rank in range(placement.state["nodes"])]
@@ -36,7 +38,7 @@ class Tracker:
         self.was_in_touch = False
         self.job: Object | None = None
         self.pods: dict[int, Object] = {}  # by rank
-        self.obstacles: dict[int, PendingReason] = {}
+        self.pending_reasons: dict[int, PendingReason] = {}
         self._last_seen: dict[int, Object] = {}
         self._watches: tuple[Watch, Watch] | None = None
         self._explained_at = 0.0
@@ -50,7 +52,7 @@ class Tracker:
         return [copy for copy in self.copies if not copy.notes.is_closed]
 
     def update(self, follow: bool) -> None:
-        """To follow is to keep connections open for the next call, and to tell the user of obstacles."""
+        """Reads the cluster's news. To `follow` is to keep connections open, and to say why pods wait."""
         with self._lock:
             # Asked before looking, since the launch may finish in between.
             is_being_sent = not self._placement.state.get("is_submitted") and launchers.pids(
@@ -63,13 +65,13 @@ class Tracker:
             if is_being_sent and not self.job:
                 return
             self._explain(copies, follow)
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
+            with ThreadPoolExecutor(_MAX_READS_AT_ONCE) as pool:
                 list(pool.map(lambda copy: self._update(copy, follow), copies))
             self._report_failures(follow)
             self.was_in_touch = True
 
     def give_up(self) -> None:
-        """On pods that are being deleted, or will never be made."""
+        """Closes the copies of pods that are being deleted, or will never be made."""
         for copy in self.open_copies:
             self._close(copy)
 
@@ -102,19 +104,21 @@ class Tracker:
             if not self._is_gone(copy)
             and not ((pod := self.pods.get(copy.rank)) and status.has_run(pod, JOB))
         ]
-        self.obstacles = {rank: found for rank, found in self.obstacles.items() if rank in waiting}
+        self.pending_reasons = {
+            rank: found for rank, found in self.pending_reasons.items() if rank in waiting
+        }
         if not self.job or (follow and time.monotonic() - self._explained_at < _EXPLAINING_SECONDS):
             return
         self._explained_at = time.monotonic()
         each = (
-            (rank, obstacle_of(self._namespace, self.job, self.pods.get(rank)))
-            for rank in waiting[:_MOST_EXPLAINED]
+            (rank, pending_reason_of(self._namespace, self.job, self.pods.get(rank)))
+            for rank in waiting[:_MAX_EXPLAINED_PODS]
         )
-        self.obstacles = {rank: found for rank, found in each if found}
-        for rank, obstacle in self.obstacles.items():
-            if follow and obstacle.patience:
+        self.pending_reasons = {rank: found for rank, found in each if found}
+        for rank, pending_reason in self.pending_reasons.items():
+            if follow and pending_reason.max_seconds:
                 who = f"rank {rank}" if len(self.copies) > 1 else "the job"
-                self._tell(obstacle.text, f"{who} is waiting: {obstacle.sentence}")
+                self._tell(pending_reason.text, f"{who} is waiting: {pending_reason.sentence}")
 
     def _tell(self, topic: str, text: str) -> None:
         if topic not in self._told:
@@ -130,16 +134,16 @@ class Tracker:
             self._close(copy)
         elif pod and status.has_ended(pod):
             self._finish(copy, pod, follow)
-        elif pod and status.is_forsaken(pod) and status.condition(pod, "DisruptionTarget"):
+        elif pod and status.is_stuck_terminating(pod) and status.condition(pod, "DisruptionTarget"):
             self._logs.failures.pop(copy.rank, None)
             self._close(copy)
         elif pod and status.has_run(pod, SIDECAR):
             (self._logs.stream if follow else self._logs.read)(copy, pod)
             if status.is_held_open(pod, JOB):
                 self._finish_held(copy, pod, follow)
-        if not notes.has_record and not copy.notes.fate:
-            obstacle = self.obstacles.get(copy.rank)
-            reason = obstacle.sentence if obstacle else "its pod has not started yet."
+        if not notes.has_record and not copy.notes.termination:
+            pending_reason = self.pending_reasons.get(copy.rank)
+            reason = pending_reason.sentence if pending_reason else "its pod has not started yet."
             pending = None if pod and status.has_run(pod, JOB) else reason
             if pending != notes.pending or not follow:  # which also brings the time of waiting up to date
                 with copy.changing() as notes:
@@ -151,7 +155,7 @@ class Tracker:
         else:
             self._logs.read(copy, pod)
         failure = self._logs.failures.get(copy.rank)
-        if failure and failure.error.is_passing and follow and failure.seconds > _LOG_PATIENCE_SECONDS:
+        if failure and failure.error.is_transient and follow and failure.seconds > _LOG_TIMEOUT_SECONDS:
             self._logs.failures.pop(copy.rank, None)
             failure = None
         self._close(copy, str(failure.error) if failure else None)
@@ -172,16 +176,18 @@ class Tracker:
         )
 
     def _close(self, copy: PodCopy, log_error: str | None = None) -> None:
-        copy.end(fate_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank), log_error)
+        copy.end(
+            termination_of(self._namespace, self.job, self._last_seen.get(copy.rank), copy.rank), log_error
+        )
 
     def _report_failures(self, follow: bool) -> None:
-        """One node that does not answer is no reason to give up on the others, or on the cluster."""
+        """Tells of logs that cannot be read. One silent node is no reason to give up on the others."""
         for rank, failure in list(self._logs.failures.items()):
             error = failure.error
-            if not error.is_passing:
+            if not error.is_transient:
                 self._logs.failures.pop(rank, None)
                 raise error
-            if not follow or failure.seconds > _WORTH_TELLING_SECONDS:
+            if not follow or failure.seconds > _LOG_WARNING_SECONDS:
                 self._tell(
                     f"log {rank}", f"the log of {self.copies[rank].host} cannot be read for now: {error}"
                 )
@@ -190,7 +196,7 @@ class Tracker:
 
 
 def _by_rank(pods: list[Object]) -> dict[int, Object]:
-    """The newest of each."""
+    """The newest pod of each rank."""
     return {
         status.rank_of(pod): pod for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
     }

@@ -11,7 +11,7 @@ _RETRY_SECONDS = 1
 
 
 class Watch:
-    """It carries on from where it was after a dropped connection, and lists afresh after a 410."""
+    """The objects that match a query. It resumes after a dropped connection, and lists afresh after a 410."""
 
     def __init__(self, api: Api, path: str, query: dict[str, str], closed: threading.Event) -> None:
         self._api, self._path, self._query, self._closed = api, path, query, closed

@@ -18,6 +18,7 @@ from tachograph.system.cgroup_reader import CgroupReader
 from tachograph.system.kernel_log import KernelLog
 
 _TRIAL_SECONDS = 15
+_TRIAL_MEMORY_BYTES, _TRIAL_CPUS = GIB, 0.01
 _LIST_GPUS = """
 from tachograph.gpus.nvml import Nvml
 print(", ".join(device.name or device.uuid for device in Nvml().devices))
@@ -26,6 +27,8 @@ _MOUNT_SHM = "from tachograph.system import private_shm; private_shm.mount(4096)
 
 
 class Check(NamedTuple):
+    """One line of `tacho doctor`."""
+
     name: str
     ok: bool
     detail: str
@@ -52,19 +55,19 @@ def survey() -> list[Check]:
 
 def limit(controller: str) -> Check:
     name = limits.FLAGS[controller]
-    obstacle = limits.obstacle(cgroups.locate(), controller)
-    if obstacle is None:
+    problem = limits.obstacle(cgroups.locate(), controller)
+    if problem is None:
         return Check(name, True, "set in a child cgroup")
     scope = systemd.scope_command()
-    amounts = (GIB, None) if controller == "memory" else (None, 0.01)
+    amounts = (_TRIAL_MEMORY_BYTES, None) if controller == "memory" else (None, _TRIAL_CPUS)
     trial = f"from tachograph.system.limits import Limits; Limits{amounts}"
     if scope and _trial(trial, scope)[0]:
         return Check(name, True, "set in a systemd scope")
-    return Check(name, False, obstacle, limits.remedy(controller))
+    return Check(name, False, problem, limits.remedy(controller))
 
 
 def _trial(code: str, wrapper: list[str] | None = None) -> tuple[bool, str]:
-    """Run in another process what may hang, or cannot be undone. Returns its last line."""
+    """Runs code that may hang, or cannot be undone, in a child. Returns its success and its last line."""
     command = [*(wrapper or []), sys.executable, "-c", code]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_TRIAL_SECONDS, check=False)
@@ -111,7 +114,9 @@ def _shm() -> Check:
     shm = read_shm() if os.path.isdir("/dev/shm") else None
     if shm is None or shm.total is None:
         return Check("/dev/shm", False, "it is missing, or has no size", "Give the job its own with --shm.")
-    return Check("/dev/shm", True, f"{format_size(shm.used or 0)} of {format_size(shm.total)} used")
+    if shm.used is None:
+        return Check("/dev/shm", True, format_size(shm.total))
+    return Check("/dev/shm", True, f"{format_size(shm.used)} of {format_size(shm.total)} used")
 
 
 def _kernel_log() -> Check:

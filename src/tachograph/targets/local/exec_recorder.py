@@ -1,4 +1,4 @@
-"""This machine. The calling process becomes the recorder, and so sheds all that it has imported."""
+"""Starts a job on this machine. The calling process becomes the recorder, and so sheds its imports."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def require_linux() -> None:
 
 
 def slurm_step_id(env: dict[str, str]) -> str | None:
-    """One id for all the tasks of a step. In an interactive shell, each command is a run of its own."""
+    """One run id for all the tasks of a Slurm step. In an interactive shell, each command is its own run."""
     job, step = env.get("SLURM_JOB_ID"), env.get("SLURM_STEP_ID")
     if not job or not step or step == _SLURM_INTERACTIVE_STEP or "SLURM_PTY_PORT" in env:
         return None
@@ -102,7 +102,7 @@ def _plan(options: Options, run_id: str | None, name: str | None) -> Plan:
 
 
 def _inherited_environment() -> dict[str, str]:
-    """As it was before Python started, which adds LC_CTYPE under the C locale."""
+    """The environment as it was before Python started, which adds LC_CTYPE under the C locale."""
     entries = (entry.partition("=") for entry in os.fsdecode(procfs.read("/proc/self/environ")).split("\0"))
     return {name: value for name, _, value in entries if name}
 
@@ -112,7 +112,7 @@ def conclusion_command() -> list[str]:
 
 
 def _lean_python(module: str) -> list[str]:
-    """A Python that no module or setting of the user's can reach into."""
+    """The command that runs a module's `main`, which no module or setting of the user's can affect."""
     package = os.path.abspath(__file__).rpartition("/tachograph/")[0]
     bindings = find_spec("pynvml")
     folders = [package, *([os.path.dirname(bindings.origin)] if bindings and bindings.origin else [])]

@@ -29,6 +29,8 @@ _POLL_SECONDS = 0.05
 
 
 class LocalTarget(Target):
+    """Runs each job under a detached recorder on this machine."""
+
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._tails: dict[Path, Tail] = {}
@@ -58,10 +60,10 @@ class LocalTarget(Target):
         if has_failed:
             raise _failure(placement)
 
-    def pull(self, placement: Placement, patience: float = 0) -> bool:
+    def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
         from tachograph.record.tail import Tail
 
-        time.sleep(min(patience, _POLL_SECONDS))
+        time.sleep(min(wait_seconds, _POLL_SECONDS))
         if (recording := _recording(placement)) is None:
             return placement.is_another_nodes  # whose launch cannot be seen from here
         return self._tails.setdefault(recording.folder, Tail(recording)).now().is_running

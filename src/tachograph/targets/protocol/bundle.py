@@ -9,6 +9,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+MIN_PYTHON = (3, 9)
+
 # What travels, besides pynvml. `/**` is a package with its subpackages, and `/*` is one without them.
 CONTENTS = (
     "tachograph/__init__.py",

@@ -61,7 +61,7 @@ def _pieces(path: Path, name: str, start: int, end: int) -> Iterator[WireMessage
 
 
 def apply(placement: Placement, messages: Iterable[WireMessage]) -> None:
-    """Safe beside another process that does the same, since both write the same bytes to the same places."""
+    """Writes `changes` into the copy. Another process may do so too, as both write the same bytes."""
     recorders = placement.run_folder / layout.RECORDERS
     for fields, data in messages:
         name = fields.get("file") or fields.get("dropped") or f"{fields['recorder']}/{layout.MIRROR}"
@@ -92,6 +92,6 @@ def folders_of(placement: Placement) -> list[Path]:
 
 
 def close(placement: Placement) -> None:
-    """No more will come, so nothing in the copy is running, even if the target has lost the record."""
+    """Marks the copy as ended, since no more will come, even if the target has lost the record."""
     ended = [WireMessage({"recorder": folder.name, "is_running": False}) for folder in folders_of(placement)]
     apply(placement, ended)

@@ -1,4 +1,4 @@
-"""Brings a job's outputs back from a station."""
+"""Brings a job's outputs back from its target."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from tachograph.targets.protocol.wire import WireMessage
 
 
 def fetch(call: Callable[[Request], Iterator[WireMessage]], placement: Placement) -> None:
-    """A file that was changed here during the run is kept, and the job's is put beside it."""
+    """Fetches the outputs that differ.
+
+    A file changed here during the run is kept, and the job's put beside it.
+    """
     state, top = placement.state, Path(placement.state["source"])
     which = {"run": placement.run_id, "key": placement.key, "folder": state["folder"]}
     (reply,) = call({"verb": "outputs", **which, "outputs": state["outputs"]})
@@ -62,7 +65,7 @@ def fetch(call: Callable[[Request], Iterator[WireMessage]], placement: Placement
 
 
 def _ledger(top: Path) -> Path:
-    """When each file that any run has brought into this folder was written, to tell it from the user's."""
+    """The file that dates what any run has brought into this folder, to tell it from the user's changes."""
     return Path(home_folder(), "fetched", f"{zlib.crc32(os.fsencode(top)):08x}.json")
 
 
@@ -75,7 +78,7 @@ def _fetched_into(top: Path) -> dict[str, int]:
 def _as_asked(
     messages: Iterator[WireMessage], wanted: list[str], there: dict[str, FileEntry]
 ) -> Iterator[WireMessage]:
-    """The far machine chooses nothing outside `outputs`, not even by way of a link that it has just sent."""
+    """Passes on the messages, and refuses any outside `outputs`, even by way of a link that was just sent."""
     names = set(wanted)
     links: set[Path] = set()
     for message in messages:

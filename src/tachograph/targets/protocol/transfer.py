@@ -58,7 +58,7 @@ def contents(top: Path, names: Iterable[str]) -> Iterator[WireMessage]:
 
 
 def receive(top: Path, messages: Iterable[WireMessage], rename: Callable[[str], str] = str) -> Iterator[str]:
-    """Yields each name once it is whole. A file is replaced in one step, so its readers keep the old one."""
+    """Writes the files, and yields each name once it is whole. A file is replaced atomically."""
     draft: Path | None = None
     try:
         for fields, data in messages:
@@ -97,12 +97,12 @@ def _inside(top: Path, name: str) -> Path:
 
 
 def stays_behind(path: str) -> bool:
-    """Git's own files, and a virtual environment, whose paths and binaries are for one machine."""
+    """Whether it is never copied: git's own files, or a virtual environment, which is for one machine."""
     return os.path.basename(path) == ".git" or os.path.exists(f"{path}/pyvenv.cfg")
 
 
 def is_under(name: str, outputs: Iterable[str]) -> bool:
-    """`outputs` are paths, in which *, ? and ** match as in a shell."""
+    """Whether a name is in one of the `outputs`: paths in which *, ? and ** match as in a shell."""
     return any(output == "." or _starts_with(name.split("/"), output.split("/")) for output in outputs)
 
 

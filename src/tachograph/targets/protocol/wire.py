@@ -1,4 +1,4 @@
-"""Messages between tacho and its station on a target: a line of JSON, and then `size` bytes."""
+"""Messages between tacho and its `remote` on a target: a line of JSON, and then `size` bytes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _ERRORS = {kind.__name__: kind for kind in (NoRoom, NotStarted)}
 
 
 class WireMessage(NamedTuple):
+    """One message: JSON fields, and any bytes that follow them."""
+
     fields: dict[str, Any]
     data: bytes = b""
 
@@ -24,6 +26,8 @@ class Hangup(Exception):
 
 
 class Wire:
+    """Sends and receives messages over a pair of streams."""
+
     def __init__(self, source: IO[bytes], sink: IO[bytes]) -> None:
         self._source, self._sink = source, sink
 
@@ -53,7 +57,7 @@ class Wire:
         self.send({"error": str(error), "kind": type(error).__name__})
 
     def receive_all(self) -> Iterator[WireMessage]:
-        """Raises the error that the other end sent in place of the rest."""
+        """Yields the messages of one reply, or raises the error that was sent in place of the rest."""
         while "end" not in (message := self.receive()).fields:
             if "error" in message.fields:
                 raise _ERRORS.get(message.fields["kind"], TachoError)(message.fields["error"])

@@ -17,7 +17,7 @@ from tachograph.targets.protocol import transfer
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_MOST_FILES = 100_000
+_MAX_FILES = 100_000
 
 # The folder that a .gitignore is in, with its slash, and its patterns.
 _Rules = list[tuple[str, "GitIgnoreSpec"]]
@@ -27,7 +27,7 @@ def folder_of(job: Job) -> Path:
     return Path(job.workdir or os.getcwd())
 
 
-def files_to_send(job: Job, most_bytes: int) -> dict[str, os.stat_result]:
+def files_to_send(job: Job, max_bytes: int) -> dict[str, os.stat_result]:
     """Files, links and folders by relative path, less what git would ignore."""
     top = folder_of(job)
     if job.workdir is None and top.resolve() in (Path.home().resolve(), Path("/")):
@@ -36,11 +36,11 @@ def files_to_send(job: Job, most_bytes: int) -> dict[str, os.stat_result]:
     found, total = {}, 0
     for name, status in _walk(str(top), "", _rules_above(top)):
         found[name], total = status, total + status.st_size
-        if total > most_bytes or len(found) > _MOST_FILES:
-            limit = format_size(most_bytes) if total > most_bytes else f"{_MOST_FILES:,} files"
+        if total > max_bytes or len(found) > _MAX_FILES:
+            limit = format_size(max_bytes) if total > max_bytes else f"{_MAX_FILES:,} files"
             raise TachoError(
                 f"{top} holds more than {limit}, the most that is sent to this target. Most of what was "
-                f"counted is in {_heaviest(found, total > most_bytes)}: list data and results in .gitignore, "
+                f"counted is in {_heaviest(found, total > max_bytes)}: list data and results in .gitignore, "
                 "or set `workdir` to a smaller folder"
             )
     return found
@@ -55,14 +55,14 @@ def _walk(folder: str, inside: str, rules: _Rules) -> Iterator[tuple[str, os.sta
         if (is_folder or entry.name == ".git") and transfer.stays_behind(entry.path):
             continue
         is_plain = is_folder or entry.is_symlink() or entry.is_file()
-        if is_plain and not _is_ignored(entry.path + "/" * is_folder, rules):
+        if is_plain and not _is_ignored(f"{entry.path}/" if is_folder else entry.path, rules):
             yield inside + entry.name, entry.stat(follow_symlinks=False)
             if is_folder:
                 yield from _walk(entry.path, f"{inside}{entry.name}/", rules)
 
 
 def _rules_above(top: Path) -> _Rules:
-    """Those of the repository that it is part of, unless they would leave out all of it."""
+    """The ignore rules of the repository that the folder is in, unless they would leave out all of it."""
     folders = [top, *top.parents]
     root = next((place for place, folder in enumerate(folders) if (folder / ".git").exists()), 0)
     rules = [rule for folder in reversed(folders[1 : root + 1]) for rule in _rules_in(str(folder))]
@@ -82,7 +82,7 @@ def _rules_in(folder: str) -> _Rules:
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
-    """The nearest .gitignore with anything to say decides."""
+    """Whether git would ignore it. The nearest .gitignore with anything to say decides."""
     verdicts = (patterns.check_file(path[len(folder) :]).include for folder, patterns in reversed(rules))
     return next((verdict for verdict in verdicts if verdict is not None), False)
 

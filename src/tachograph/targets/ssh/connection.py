@@ -1,4 +1,4 @@
-"""One `ssh` process, with a station at its other end."""
+"""One `ssh` process, with tacho's `remote` at its other end."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tachograph.common.errors import TachoError
+from tachograph.common.units import KIB
 from tachograph.targets.base import Unreachable
 from tachograph.targets.protocol import bundle
 from tachograph.targets.protocol.wire import Hangup, Wire, WireMessage
@@ -20,7 +21,8 @@ from tachograph.targets.ssh import boot
 
 _SSH_FAILED, _NOT_FOUND = 255, 127
 _LOGIN_SECONDS, _SILENCE_SECONDS = 90, 30
-_OLDEST_PYTHON = (3, 9)
+_EXIT_SECONDS = 5  # for an `ssh` that has hung up to give its exit code
+_MAX_STDERR_BYTES = 64 * KIB
 # The first value that ssh meets is the one that holds, so these go before the user's configuration.
 _SETTINGS = (
     "BatchMode=yes",
@@ -39,8 +41,19 @@ _REMEDIES = {
 }
 
 
+class HostKeyRejected(Unreachable):
+    """The host's key is unknown, or has changed."""
+
+
+class LoginDenied(Unreachable):
+    """The host accepted none of the user's keys."""
+
+
+_FAILURES = {"Host key": HostKeyRejected, "Permission denied": LoginDenied}  # by what `ssh` prints
+
+
 class Route(NamedTuple):
-    """How to get there."""
+    """The host, the flags of `ssh` that reach it, and its Python."""
 
     host: str
     flags: tuple[str, ...] = ()
@@ -48,6 +61,8 @@ class Route(NamedTuple):
 
 
 class Connection:
+    """One login, which serves one request at a time."""
+
     def __init__(self, url: str, route: Route) -> None:
         self._url, self._route = url, route
         source = (
@@ -56,10 +71,10 @@ class Connection:
         )
         # Only this passes through the login shell, which may be any.
         loader = f"import sys;exec(sys.stdin.buffer.read({len(source)}))"
-        home = "~/" * route.python.startswith("~/")
+        home = "~/" if route.python.startswith("~/") else ""  # left unquoted, for the shell to expand
         command = home + shlex.join([route.python[len(home) :], "-I", "-S", "-X", "utf8", "-c", loader])
         settings = [word for setting in _SETTINGS for word in ("-o", setting)]
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         # A socket, for its time-out: ssh's own does not apply when it goes through a ControlMaster.
         self._socket, far_end = socket.socketpair()
         try:
@@ -67,7 +82,7 @@ class Connection:
                 ["ssh", "-T", *route.flags, *settings, "--", route.host, command],
                 stdin=far_end.fileno(),
                 stdout=far_end.fileno(),
-                stderr=self._complaints,
+                stderr=self._stderr,
                 start_new_session=True,  # Ctrl-C is for the job, and needs this connection to get there
             )
         except FileNotFoundError:
@@ -96,7 +111,7 @@ class Connection:
         _, platform, major, minor, state = map(bytes.decode, words)
         if platform != "linux":
             raise TachoError(f"{self._url} runs {platform}, and recording needs Linux: choose another target")
-        if (int(major), int(minor)) < _OLDEST_PYTHON:
+        if (int(major), int(minor)) < bundle.MIN_PYTHON:
             raise TachoError(f"{self._route.python} on {self._url} is {major}.{minor}. {self._python_remedy}")
         if state == "lacks":
             content = bundle.archive()
@@ -106,7 +121,10 @@ class Connection:
     def call(
         self, request: dict[str, Any], upload: Iterator[WireMessage] | None = None, is_quick: bool = False
     ) -> Iterator[WireMessage]:
-        """Must be read to its end before the next call. If it `is_quick`, silence means a dead link."""
+        """Sends a request and yields the reply, which must be read to its end before the next call.
+
+        If it `is_quick`, silence means a dead link.
+        """
         self.greet()
         self._socket.settimeout(_SILENCE_SECONDS if is_quick else None)
         try:
@@ -124,7 +142,7 @@ class Connection:
             with suppress(OSError):
                 end.close()
         self._ssh.wait()
-        self._complaints.close()
+        self._stderr.close()
 
     @property
     def _python_remedy(self) -> str:
@@ -139,12 +157,13 @@ class Connection:
 
     def _failure(self) -> TachoError:
         with suppress(subprocess.TimeoutExpired):
-            self._ssh.wait(5)
-        said = os.pread(self._complaints.fileno(), 64 * 1024, 0).decode(errors="replace").strip()
+            self._ssh.wait(_EXIT_SECONDS)
+        said = os.pread(self._stderr.fileno(), _MAX_STDERR_BYTES, 0).decode(errors="replace").strip()
         last = ascii(said.rpartition("\n")[2].strip().removesuffix("."))[1:-1] or "the connection was lost"
         if self._ssh.returncode == _NOT_FOUND or last.endswith(": Command not found"):  # csh exits with 1
             return TachoError(f"{self._url} has no {self._route.python}. {self._python_remedy}")
         if self._ssh.returncode not in (_SSH_FAILED, None) and self._ssh.returncode >= 0:
             return TachoError(f"tacho failed on {self._url}: {last}")
         remedy = next((f". {remedy}" for sign, remedy in _REMEDIES.items() if sign in said), "")
-        return Unreachable(f"{self._url} is out of reach: {last}{remedy}")
+        kind = next((kind for sign, kind in _FAILURES.items() if sign in last), Unreachable)
+        return kind(f"{self._url} is out of reach: {last}{remedy}")

@@ -9,26 +9,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.common.retry import backoff
-from tachograph.common.units import GIB
+from tachograph.common.units import GIB, MIB, counted, format_size
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
 from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
-from tachograph.targets.protocol import mirror, outputs, workdir
-from tachograph.targets.ssh import folders
+from tachograph.targets.protocol import mirror, outputs, transfer, workdir
+from tachograph.targets.protocol.transfer import FileEntry
 from tachograph.targets.ssh.connection import Connection, Route
 
-_MOST_BYTES_SENT = 2 * GIB
+_MAX_FOLDER_BYTES = 2 * GIB
+_MAX_FOLDER_NAME_LENGTH = 100
 # A launch that is cut off is tried again for half a minute in all.
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _MAX_RETRIES = 0.25, 15, 7
+_MIN_ANNOUNCED_BYTES = 20 * MIB  # a smaller upload is over too soon to tell of
 
 
 class SshTarget(Target):
+    """One machine that `ssh` reaches."""
+
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._idle: list[Connection] = []
@@ -47,19 +52,19 @@ class SshTarget(Target):
         source = workdir.folder_of(job)
         # One folder there for each folder here, which lasts as a local one would.
         origin = zlib.crc32(os.fsencode(f"{os.uname().nodename}:{source}"))
-        name = f"{source.name[:100]}-{origin:08x}"
+        name = f"{source.name[:_MAX_FOLDER_NAME_LENGTH]}-{origin:08x}"
         if not placement.path.exists():
             self._send_folder(job, name)
             placement.state |= {"folder": name, "source": str(source), "outputs": job.outputs}
             placement.save()
         there = replace(job, target=(), workdir=None)
-        request = _about(placement, "launch") | {
+        request = _request_for(placement, "launch") | {
             "job": there.as_json(),
             "options": asdict(options),
             "folder": name,
         }
         try:
-            self._see_it_start(placement, request)
+            self._await_start(placement, request)
         except NotStarted:
             with suppress(TachoError):
                 self.pull(placement)
@@ -68,15 +73,18 @@ class SshTarget(Target):
 
     def _send_folder(self, job: Job, name: str) -> None:
         def send(connection: Connection) -> None:
-            folders.send(connection, name, workdir.folder_of(job), files, job.outputs)
+            _send_changes(connection, name, workdir.folder_of(job), files, job.outputs)
 
         with self._connection() as first:
-            files = workdir.files_to_send(job, _MOST_BYTES_SENT)  # while ssh logs in
+            files = workdir.files_to_send(job, _MAX_FOLDER_BYTES)  # while ssh logs in
             first.greet()  # a machine that never answers is not tried again
-        self._insist(send)
+        self._with_retries(send)
 
-    def _see_it_start(self, placement: Placement, request: Request) -> None:
-        """The station starts a run once, however often it is asked."""
+    def _await_start(self, placement: Placement, request: Request) -> None:
+        """Asks for the launch, and prints what it says.
+
+        The run starts once, however often it is asked for.
+        """
         heard = 0
 
         def listen(connection: Connection) -> None:
@@ -85,9 +93,9 @@ class SshTarget(Target):
                 heard += len(said)
                 os.write(2, said)
 
-        self._insist(listen)
+        self._with_retries(listen)
 
-    def _insist(self, step: Callable[[Connection], None]) -> None:
+    def _with_retries(self, step: Callable[[Connection], None]) -> None:
         pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
         for retries in count():
             try:
@@ -101,10 +109,10 @@ class SshTarget(Target):
                 time.sleep(next(pauses))
         return None
 
-    def pull(self, placement: Placement, patience: float = 0) -> bool:
-        request = {**_about(placement, "pull"), "known": mirror.sizes(placement.run_folder)}
+    def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
+        request = {**_request_for(placement, "pull"), "known": mirror.sizes(placement.run_folder)}
         with self._connection() as connection:
-            messages = connection.call({**request, "patience": patience}, is_quick=True)
+            messages = connection.call({**request, "wait_seconds": wait_seconds}, is_quick=True)
             status = next(messages).fields
             mirror.apply(placement, messages)
         placement.state["has_no_record"] = not status["has_record"]
@@ -112,7 +120,7 @@ class SshTarget(Target):
 
     def ask(self, placement: Placement, request: Request) -> list[Any]:
         with self._connection() as connection:
-            asked = {**_about(placement, "ask"), "request": request}
+            asked = {**_request_for(placement, "ask"), "request": request}
             replies = connection.call(asked, is_quick=request["kind"] == "signal")
             return [fields["answer"] for fields, _ in replies]
 
@@ -123,7 +131,7 @@ class SshTarget(Target):
 
     def remove(self, placement: Placement) -> None:
         with self._connection() as connection:
-            list(connection.call(_about(placement, "remove")))
+            list(connection.call(_request_for(placement, "remove")))
 
     def gpus(self) -> list[dict[str, Any]]:
         with self._connection() as connection:
@@ -135,7 +143,7 @@ class SshTarget(Target):
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        """One that nobody else is using, since a profile may keep one busy for minutes."""
+        """A connection that nobody else is using, since a profile may keep one busy for minutes."""
         try:
             while not (connection := self._idle.pop()).is_open:
                 connection.close()
@@ -149,7 +157,7 @@ class SshTarget(Target):
         self._idle.append(connection)
 
 
-def _about(placement: Placement, verb: str) -> Request:
+def _request_for(placement: Placement, verb: str) -> Request:
     return {"verb": verb, "run": placement.run_id, "key": placement.key}
 
 
@@ -173,3 +181,32 @@ def _route_of(url: str) -> Route:
     # As typed, since an alias in ~/.ssh/config is matched with its capitals.
     host = parts.netloc.rpartition("@")[2].removesuffix(f":{port}").strip("[]")
     return Route(host, flags, settings.get("python", "python3"))
+
+
+def _send_changes(
+    connection: Connection, folder: str, top: Path, files: dict[str, os.stat_result], outputs: tuple[str, ...]
+) -> None:
+    """Sends the files of the working folder that differ from the remote copy."""
+    entries = {name: FileEntry.of(status) for name, status in files.items()}
+    request = {"verb": "compare", "folder": folder, "entries": entries, "outputs": outputs}
+    (reply,) = connection.call(request)
+    for note in reply.fields["notes"]:
+        warn(ascii(note)[1:-1])
+    # A fresh checkout changes every file's time, and few files' bytes.
+    differing: dict[str, str | None] = {
+        name: checksum for name, checksum in reply.fields["differing"].items() if name in entries
+    }
+    same = {
+        name: (entries[name], checksum)
+        for name, checksum in differing.items()
+        if checksum and checksum == transfer.checksum(top / name)
+    }
+    changed = sorted(differing.keys() - same.keys())
+    if (size := sum(entries[name].size for name in changed)) > _MIN_ANNOUNCED_BYTES:
+        warn(f"sending {counted(len(changed), 'file')}, {format_size(size)}")
+    if differing:
+        list(
+            connection.call(
+                {"verb": "store", "folder": folder, "same": same}, transfer.contents(top, changed)
+            )
+        )

@@ -9,8 +9,7 @@ from tachograph.common.errors import TachoError
 from tachograph.gpus.inventory import COMPUTE_UNITS
 from tachograph.job.spec import Job, Mount
 from tachograph.targets.base import Options
-from tachograph.targets.kubernetes.pod_spec import is_collected
-from tachograph.targets.kubernetes.volumes import ROOT, users_volumes
+from tachograph.targets.kubernetes.pod_spec import ROOT, is_collected, users_volumes
 
 
 def check(job: Job, options: Options) -> None:

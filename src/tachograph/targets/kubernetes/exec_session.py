@@ -1,4 +1,4 @@
-"""A conversation with a station that is started in a pod, through `exec`."""
+"""Requests to a pod, through `exec`, with the protocol that is used over SSH."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from kubernetes.stream import ws_client
 
 from tachograph.cluster.api import ApiError
 from tachograph.common.errors import TachoError
+from tachograph.common.units import KIB
 from tachograph.targets.base import Request
 from tachograph.targets.kubernetes.names import SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
@@ -20,28 +21,33 @@ from tachograph.targets.kubernetes.pod_spec import program
 from tachograph.targets.protocol.wire import Hangup, Wire, WireMessage
 
 _PING_SECONDS = 20  # proxies drop a connection that is silent for as long as a profile takes
-_FRAME_BYTES = 16 * 1024
+_CLOSE_SECONDS = 1
+_FRAME_BYTES = 16 * KIB
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
 
 
-class Cut(TachoError):
+class ExecInterrupted(TachoError):
     """The connection ended in the middle of an answer."""
 
 
-class Visit:
+class ExecSession:
+    """One `exec` of `remote.pod.exec_handler` in a pod."""
+
     def __init__(self, namespace: Namespace, pod: str, *flags: str, container: str = SIDECAR) -> None:
         self._pod = pod
         self._streams = _Streams(_connect(namespace, pod, container, [*program("exec"), *flags]))
         self._wire = Wire(io.BufferedReader(self._streams), cast(IO[bytes], self._streams))
 
     def call(self, request: Request) -> Iterator[WireMessage]:
-        """Must be read to its end before the next call."""
+        """Sends a request and yields the reply, which must be read to its end before the next call."""
         try:
             self._wire.send(request)
             yield from self._wire.receive_all()
         except Hangup:
-            said = self._streams.complaints.decode(errors="replace").strip().rpartition("\n")[2]
-            raise Cut(f"the pod {self._pod} stopped answering: {said or 'it may have ended'}") from None
+            said = self._streams.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ExecInterrupted(
+                f"the pod {self._pod} stopped answering: {said or 'it may have ended'}"
+            ) from None
 
     def await_end(self) -> None:
         self._streams.readall()
@@ -78,7 +84,7 @@ class _Streams(io.RawIOBase):
     def __init__(self, socket: websocket.WebSocket) -> None:
         self._socket = socket
         self._unread = b""
-        self.complaints = b""
+        self.stderr = b""
 
     def readable(self) -> bool:
         return True
@@ -97,8 +103,8 @@ class _Streams(io.RawIOBase):
                 return 0
             if frame[:1] == _STDOUT:
                 self._unread = frame[1:]
-            elif frame[:1] == _STDERR or not self.complaints:
-                self.complaints = (self.complaints + frame[1:])[-_FRAME_BYTES:]
+            elif frame[:1] == _STDERR or not self.stderr:
+                self.stderr = (self.stderr + frame[1:])[-_FRAME_BYTES:]
         data, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
         buffer[: len(data)] = data
         return len(data)
@@ -112,5 +118,5 @@ class _Streams(io.RawIOBase):
         return len(data)
 
     def close(self) -> None:
-        self._socket.close(timeout=1)
+        self._socket.close(timeout=_CLOSE_SECONDS)
         super().close()

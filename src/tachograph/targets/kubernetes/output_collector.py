@@ -9,25 +9,27 @@ from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.common.units import format_duration
 from tachograph.record.placement import Placement
-from tachograph.targets.kubernetes.namespace import Namespace, may_pass
-from tachograph.targets.kubernetes.visit import Cut, Visit
+from tachograph.targets.kubernetes.exec_session import ExecInterrupted, ExecSession
+from tachograph.targets.kubernetes.namespace import Namespace, may_be_transient
 from tachograph.targets.protocol import outputs
 from tachograph.targets.protocol.pod_log import COLLECTED, COLLECTION_SECONDS
 
-_MOST_CUTS = 10  # each visit keeps the pod waiting, so they must not go on for ever
+_MAX_INTERRUPTIONS = 10  # each session keeps the pod waiting, so they must not go on for ever
 
 
-class Collection:
+class OutputCollector:
+    """Fetches one run's outputs, and counts the attempts that were cut off."""
+
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._cuts = 0
+        self._interruptions = 0
         self._has_told_of_delay = False
 
     def attempt(self, pod: str, placement: Placement) -> bool:
-        """False if it is worth trying again."""
+        """Fetches the outputs, and lets the pod end. Returns False if it is worth trying again."""
         try:
-            with closing(Visit(self._namespace, pod)) as visit:
-                outputs.fetch(visit.call, placement)
+            with closing(ExecSession(self._namespace, pod)) as session:
+                outputs.fetch(session.call, placement)
         except (TachoError, OSError) as error:
             if not self._may_retry(error):
                 warn(
@@ -42,12 +44,12 @@ class Collection:
         placement.state["was_collected"] = True
         placement.save()
         # If the sidecar does not hear this, it only waits longer.
-        with suppress(ApiError), closing(Visit(self._namespace, pod, COLLECTED)) as visit:
-            visit.await_end()
+        with suppress(ApiError), closing(ExecSession(self._namespace, pod, COLLECTED)) as session:
+            session.await_end()
         return True
 
     def _may_retry(self, error: Exception) -> bool:
-        if isinstance(error, Cut):
-            self._cuts += 1
-            return self._cuts <= _MOST_CUTS
-        return isinstance(error, ApiError) and may_pass(error)
+        if isinstance(error, ExecInterrupted):
+            self._interruptions += 1
+            return self._interruptions <= _MAX_INTERRUPTIONS
+        return isinstance(error, ApiError) and may_be_transient(error)

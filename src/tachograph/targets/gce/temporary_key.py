@@ -23,22 +23,24 @@ _LIFE_MINUTES = 10
 _STORES = {"metadata": metadata_keys, "os-login": os_login_keys}
 
 
-class LentKey(NamedTuple):
+class TemporaryKey(NamedTuple):
+    """A key that the instance accepts for now, and the user that it logs in as."""
+
     user: str
     private_file: Path
 
 
 @contextmanager
-def lend(address: Address, instance: instances.Instance) -> Iterator[LentKey]:
+def added(address: Address, instance: instances.Instance) -> Iterator[TemporaryKey]:
     store = "os-login" if os_login_keys.is_enabled(address, instance) else "metadata"
     with tempfile.TemporaryDirectory(prefix="tacho-key-") as folder:
         key = _generate(Path(folder, "key"))
-        deputy = _appoint_deputy(address.url, store, key, folder)
+        remover = _start_remover(address.url, store, key, folder)
         user, outcome = None, b""
         try:
             try:
                 user = _STORES[store].add(address, key, time.time() + _LIFE_MINUTES * MINUTE)
-                yield LentKey(user, Path(folder, "key"))
+                yield TemporaryKey(user, Path(folder, "key"))
             finally:
                 try:
                     _STORES[store].remove(address, key, is_in_doubt=user is None)
@@ -46,11 +48,11 @@ def lend(address: Address, instance: instances.Instance) -> Iterator[LentKey]:
                 except TachoError as error:
                     warn(f"{error}. It expires in {_LIFE_MINUTES} minutes, and a later use takes it out")
         finally:
-            assert deputy.stdin
-            with suppress(OSError), deputy.stdin:
-                deputy.stdin.write(outcome)
+            assert remover.stdin
+            with suppress(OSError), remover.stdin:
+                remover.stdin.write(outcome)
             if outcome:
-                deputy.wait()
+                remover.wait()
 
 
 def _generate(path: Path) -> str:
@@ -64,14 +66,12 @@ def _generate(path: Path) -> str:
     return path.with_suffix(".pub").read_text().strip()
 
 
-def _appoint_deputy(url: str, store: str, key: str, folder: str) -> subprocess.Popen[bytes]:
-    """A shell that waits to hear that the key is out, and sees to it if its input ends first.
+def _start_remover(url: str, store: str, key: str, folder: str) -> subprocess.Popen[bytes]:
+    """Starts a shell that waits to hear that the key is out, and takes it out if its input ends first.
 
     A signal handler would not do: logins happen on any thread of any program, and SIGKILL has none.
     """
-    code = (
-        f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import _deputize; _deputize(*sys.argv[1:5])"
-    )
+    code = f"import sys; sys.path[:] = sys.argv[5:]; import {__name__} as m; m._remove(*sys.argv[1:5])"
     command = [sys.executable, "-c", code, url, store, key, folder, *map(os.path.abspath, sys.path)]
     return subprocess.Popen(
         ["/bin/sh", "-c", 'read removed || exec "$@"', "tacho-key-deputy", *command],
@@ -82,6 +82,6 @@ def _appoint_deputy(url: str, store: str, key: str, folder: str) -> subprocess.P
     )
 
 
-def _deputize(url: str, store: str, key: str, folder: str) -> None:
+def _remove(url: str, store: str, key: str, folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     _STORES[store].remove(Address.parse(url), key, is_in_doubt=True)

@@ -16,6 +16,8 @@ from tachograph.targets.protocol.pod_log import PodSettings
 
 
 class Pod:
+    """This pod, as seen from inside one of its containers."""
+
     def __init__(self, root: str) -> None:
         self.root = Path(root)
         self.sent = self.root / pod_log.SENT
@@ -24,17 +26,17 @@ class Pod:
         self.run_folder = self.root / "runs" / self.settings.run_id
         has_claim = self.settings.job["kubernetes"]["record_claim"]
         self.home_on_claim = self.root / pod_log.HOME_ON_CLAIM if has_claim else None
-        self.visitors = self.root / "visitors"  # each holds a lock on a file in it
+        self.exec_locks = self.root / "visitors"  # each `exec` holds a lock on a file in it
         self.collected = self.root / pod_log.COLLECTED
 
     def announce_supervisor(self) -> None:
-        """This process is about to become it. The containers share their pids."""
+        """Notes that this process is about to become the supervisor. The containers share their pids."""
         own = procfs.stat_of(os.getpid())
         assert own
         layout.write_json(str(self.root / "supervisor.json"), {"pid": os.getpid(), "ticks": own.start_ticks})
 
     def supervisor(self) -> dict[int, int]:
-        """Its pid and start time, once the job's container has started."""
+        """The supervisor's start time by its pid, once the job's container has started."""
         with suppress(FileNotFoundError):
             found = json.loads((self.root / "supervisor.json").read_bytes())
             return {found["pid"]: found["ticks"]}
