@@ -6,6 +6,9 @@ import pytest
 from tests.helpers.command import Tacho
 from tests.rigs import confinement, nvml, portable
 
+# So that their assertions show the values too.
+pytest.register_assert_rewrite("tests.helpers.cases", "tests.helpers.profile_jobs", "tests.helpers.real_jobs")
+
 
 def pytest_configure():
     # Started in the background or under nohup, every job would inherit these as ignored.

@@ -1,18 +1,14 @@
-"""The manual's commands work as they are written, and its links lead somewhere."""
+"""The manual's commands work as they are written."""
 
 import re
 import shlex
 import sys
 from pathlib import Path
 
-import pytest
-
-from tachograph.cli.main import COMMANDS
 from tests.helpers.command import until
+from tests.helpers.manual import PAGES
+from tests.helpers.needs import ROOT
 from tests.rigs import network, sshd
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 TRAIN = """\
 import sys, time
@@ -69,24 +65,3 @@ def test_the_job_file_that_is_shown_is_accepted(tacho):
     (example,) = blocks(ROOT / "docs/job-file.md", "yaml")
     done = tacho("run", "-f", "-", "--dry-run", input=example)
     assert done.returncode == 0 and "1e-4" in done.stdout, done.stderr
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_flag_is_documented(tacho, command):
-    manual = "".join(page.read_text() for page in PAGES)
-    flags = set(re.findall(r"(?m)^  (?:-\w(?: \w+)?, )?(--[a-z-]+)", tacho(command, "--help").stdout))
-    assert f"tacho {command}" in manual
-    assert {flag for flag in flags - {"--help", "--output"} if not re.search(rf"{flag}\b", manual)} == set()
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], (
-                path,
-                anchor,
-            )

@@ -4,24 +4,16 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tachograph.system import procfs
 from tachograph.system.process_tree import ProcessTree
-from tests.helpers import jobs
+from tests.helpers import cases, jobs
+from tests.helpers.cases import CASES
 from tests.helpers.command import kinds, python
 from tests.helpers.steady_jobs import STEADY_LEAK, findings, once_seen
 from tests.rigs.confinement import OWN_PIDS, cache_libraries
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-CASES_FOLDER = Path(__file__).parents[1] / "cases"
-CASES = tomllib.loads((CASES_FOLDER / "cases.toml").read_text())
 
 both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
 
@@ -37,16 +29,10 @@ WAITING_HOG = python("input()" + jobs.HOG)
 )
 def test_case(tacho, confine, name, view):
     case, view = CASES[name], OWN_PIDS if view == "container" else []
-    job = [sys.executable, CASES_FOLDER / case["script"]]
+    job = [sys.executable, cases.FOLDER / case["script"]]
     cache_libraries()
     verdict = tacho.verdict_of(job, within=[*confine(**case["limits"]), *view], timeout=280)
-    assert verdict["cause"] == case["cause"]
-    assert set(case["findings"]) <= kinds(verdict)
-    assert not set(case["not_findings"]) & kinds(verdict)
-    assert verdict["victim"] or case["cause"] != "oom_kill"
-    blamed = [(Path(line["file"]).name, line["function"]) for line in verdict["culprits"][:1]]
-    if not case.get("culprit_unjudged"):
-        assert blamed == ([(case["script"], case["culprit"])] if "culprit" in case else [])
+    cases.check(verdict, case)
 
 
 @both_views

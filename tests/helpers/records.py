@@ -1,16 +1,40 @@
 """Generated records, written by the real writers, for runs that cannot be had in a test."""
 
-from tachograph.common.units import GIB
+import os
+from functools import cached_property
+
+from tachograph.common.units import DAY, GIB
 from tachograph.diagnosis.diagnose import diagnose
+from tachograph.heap import model
 from tachograph.record import create, layout
 from tachograph.record.event_log import EventWriter
 from tachograph.record.events import JobExited, JobStarted, ProcessEnded, ProcessStarted, from_json
+from tachograph.record.frames import Frame
+from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.output import Chunk, OutputWriter
 from tachograph.record.run import StoredRun
 from tachograph.record.sample_writer import SampleWriter
-from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Peaks, Process
+from tachograph.record.tables import Cgroup, HeapTotals, Host, JobTotals, Neighbours, Peaks, Process
+from tachograph.recorder.sampler.heap_writer import HeapWriter
 
 TOP_PID = 100
+
+
+def traceback(error):
+    """What Python prints as it dies of an exception. `error` is the last line."""
+    return f'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n{error}\n'
+
+
+def heap_of(sizes):
+    """A heap in which each function holds its size, at a line of its own."""
+    sites = [_site_of(function, line, int(size)) for line, (function, size) in enumerate(sizes.items(), 1)]
+    return model.ProcessHeap(TOP_PID, 1, True, False, (), int(sum(sizes.values())), tuple(sites))
+
+
+def _site_of(function, line, size):
+    unknown = dict.fromkeys(model.Site._fields)
+    stack = (Frame("/app/train.py", line, function),)
+    return model.Site(**unknown | {"stack": stack, "bytes": size, "resident": size, "arena": False})
 
 
 class Record:
@@ -48,8 +72,8 @@ class Record:
         assert from_json(fields), f"a reader would drop {event}"
         self.event(fields.pop("time"), fields.pop("event"), **fields)
 
-    def starts(self, time):
-        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
+    def starts(self, time, heap_folder=None):
+        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": [], "heap_folder": heap_folder}
         self.add(JobStarted(time=time, pid=TOP_PID, name="python", start_ticks=1, **ours))
 
     def event(self, time, kind, **fields):  # TRANSITION: use `add`
@@ -66,6 +90,9 @@ class Record:
     def prints(self, time, text, stream=2):
         self._output.append(Chunk(stream, time, self._printed, text.encode()))
         self._printed += len(text.encode())
+
+    def raises(self, time, error):
+        self.prints(time, traceback(error))
 
     def sample(self, time, memory=GIB, workers=(), others=0, job=None, cgroup=None, top=None, more=None):
         """A busy job that prints. `workers` pairs ids with sizes, and `others` is a neighbour's memory."""
@@ -86,6 +113,21 @@ class Record:
             Peaks: {0: Peaks(job_memory=self._peak)},
         }
         self._samples.append(time, tables | (more or {}))
+
+    def snapshot(self, time, sizes, memory, peak_at):
+        """The top process's heap. `sizes` gives what each function holds, or is a `heap_of` them."""
+        totals = {WHOLE_JOB: HeapTotals(memory, peak_at_ms=peak_at * 1000), TOP_PID: HeapTotals(memory)}
+        self.heap.append(time, [heap_of(sizes) if isinstance(sizes, dict) else sizes], totals)
+
+    @cached_property
+    def heap(self):
+        return HeapWriter(self.folder, layout.HEAP, 0, 0)
+
+    def stays_running(self):
+        """Dates its heartbeat ahead, so that it is not taken for lost however slowly the test goes."""
+        ahead = os.stat(self.folder).st_mtime + DAY
+        os.utime(f"{self.folder}/{layout.METADATA}", (ahead, ahead))
+        return self
 
     def ends(self, time, status):
         self.add(JobExited(time=time, status=status))

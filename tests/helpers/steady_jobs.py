@@ -5,7 +5,6 @@ from tests.helpers.command import kinds, until
 # What other work on the machine can cause.
 _OF_THE_MACHINE = {"disk_wait", "host_memory_pressure"}
 
-TIME_OUT = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nTimeoutError\n'
 # It goes by the clock, and so makes up for any time in which it did not get to run.
 STEADY_LEAK = """
 import time

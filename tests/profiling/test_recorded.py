@@ -1,12 +1,9 @@
-"""Profiles of runs that have ended."""
+"""The record of a real job has what its profiles need. tests/unit/profiling has the other views of it."""
 
 from contextlib import ExitStack
 
 import pytest
 
-from tachograph.diagnosis import heap
-from tachograph.profiling.recorded import recorded_profile
-from tachograph.profiling.selection import select
 from tests.helpers.command import Tacho, until
 from tests.helpers.profile_jobs import answer, finish, mebibytes, refusal, script, snapshot_with, start, step
 
@@ -65,13 +62,7 @@ def test_the_default_is_the_peak_and_agrees_with_the_verdict(ended):
     assert profile["lines"][0] == ended.why()["holders"][0]
     assert profile["bytes"] == sum(stack["bytes"] for stack in profile["stacks"])
     assert profile["unexplained"] < profile["memory"] / 4
-
-
-def test_a_peak_that_no_snapshot_saw_is_owned_up_to(ended, monkeypatch):
-    selection = select(str(ended.recordings()[0].folder.parents[1]))
-    assert recorded_profile(selection, "peak").notes == []
-    monkeypatch.setattr(heap, "held_at_peak", heap.held_at_end)
-    assert "between snapshots" in recorded_profile(selection, "peak").notes[0]
+    assert profile["notes"] == []
 
 
 def test_the_end_lacks_what_was_freed(ended):
@@ -80,56 +71,11 @@ def test_the_end_lacks_what_was_freed(ended):
     assert mebibytes(profile, "spike") == 0
 
 
-def test_growth_leaves_out_what_was_there_before(ended):
-    peak = answer(ended, "profile")["time"]
-    for since in ("peak", f"{peak + 0.001:.3f}s"):
-        profile = answer(ended, "profile", "--since", since)
-        assert (profile["view"], profile["since"]) == ("growth", peak)
-        assert profile["lines"][0]["function"] == "late"
-        assert mebibytes(profile, "steady") < 4
-
-
-@pytest.mark.parametrize("pattern", ["helper", "HELP*.py", "rank 1"])
-def test_a_process_that_missed_the_jobs_peak_has_its_own(ended, pattern):
-    profile = answer(ended, "profile", "--name", pattern)
+def test_a_process_that_missed_the_jobs_peak_has_its_own(ended):
+    profile = answer(ended, "profile", "--name", "rank 1")
     (process,) = profile["processes"]
     assert "helper.py, rank 1" in process["label"]
     assert mebibytes(profile, "helper") == pytest.approx(60, rel=0.2)
-    assert answer(ended, "profile", "--pid", process["pid"]) == profile
-
-
-def test_the_table_shows_the_line_and_its_source(ended):
-    rows = ended("profile").stdout.splitlines()
-    assert "held at the peak" in rows[0]
-    assert rows[3].endswith("job.py:6 in spike")
-    assert rows[4].strip() == 'def spike(): return b"p" * (200 * mebibyte)'
-    assert rows[-1].endswith("is unexplained.")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "code", "words"),
-    [
-        (["--name", "nobody"], 1, "helper.py"),
-        (["phases", "--pid", "1"], 1, "has the pid 1"),
-        (["--pid", "1"], 1, "--exact"),
-        (["--at", "2h"], 1, "covers only"),
-        (["--since", "end", "--at", "peak"], 1, "earlier --since"),
-        (["--leaks"], 1, "has ended"),
-        (["--exact"], 1, "has ended"),
-        (["--exact", "--duration", "1h"], 1, "at most 5 min"),
-        (["-o", "missing/flame.html"], 1, "cannot write"),
-        (["-o", "flame.svg"], 2, "--format"),
-        (["--pid", "-3"], 2, "not a pid"),
-        (["--pid", "3", "--name", "x"], 2, "not allowed"),
-        (["--at", "noon"], 2, "peak, end"),
-        (["--duration", "0s"], 2, "more than 0s"),
-        (["--duration", "1s", "--at", "0s"], 2, "read the record"),
-        (["--native"], 2, "needs --exact"),
-        (["--json", "--format", "html"], 2, "can't go with"),
-    ],
-)
-def test_refusals_name_the_remedy(ended, arguments, code, words):
-    assert words in refusal(ended, "profile", *arguments, code=code)
 
 
 @pytest.mark.parametrize("flag", ["--no-heap", "--no-record"])

@@ -1,11 +1,35 @@
 """Keeps rigs and the real clock out of the unit tests. `ruff.toml` bans what can be seen by reading."""
 
+import subprocess
 import sys
 import time
 
 import pytest
 
+from tachograph.cli.main import main
 from tests.helpers import command, needs
+
+
+@pytest.fixture
+def cli(tacho, monkeypatch, capfdbinary):
+    """Runs a command that only reads, as `tacho` does and on its store, but at once, in this process.
+
+    Anything but a clear error is raised.
+    """
+    monkeypatch.setenv("TACHO_HOME", str(tacho.home))
+    monkeypatch.chdir(tacho.folder)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["tacho", *map(str, words)])
+        code = 0
+        try:
+            main()
+        except SystemExit as leaving:
+            code = leaving.code or 0
+        printed = (text.decode(errors="replace") for text in capfdbinary.readouterr())
+        return subprocess.CompletedProcess(words, code, *printed)
+
+    return run
 
 
 def _refusal(what):

@@ -3,14 +3,10 @@
 import pytest
 
 from tachograph.common.units import GIB, MIB
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.kills import fatal_kill
 from tachograph.record.events import JobExited, KernelOomKill, OomCounted, PostMortem
-from tachograph.record.run import StoredRun
 from tachograph.record.tables import Host, Neighbours
 from tests.helpers.command import kinds
 from tests.helpers.records import TOP_PID, Record
-from tests.helpers.steady_jobs import TIME_OUT
 
 COUNTED = {"oom": 1, "oom_kill": 1}
 AT_LIMIT = {"memory_max": 16 * GIB, **COUNTED}
@@ -143,7 +139,7 @@ def test_a_pool_that_is_seen_to_wait_for_a_killed_worker_until_its_time_out(reco
     record.process_ended(1, 1, -9)
     for time in range(1, sampled_until):
         record.sample(time, cgroup=COUNTED, job={"cpu_ms": 1000})
-    record.prints(599.9, TIME_OUT)
+    record.raises(599.9, "TimeoutError")
     assert record.ends(600, 1).cause == cause
 
 
@@ -154,7 +150,7 @@ def test_a_time_out_long_after_a_kill_that_the_job_got_over(record):
     for time in range(1, 20):
         record.sample(time, cgroup=COUNTED)
     record.prints(5, "step 1\n", stream=1)
-    record.prints(19.9, TIME_OUT)
+    record.raises(19.9, "TimeoutError")
     verdict = record.ends(20, 1)
     assert (verdict.cause, kinds(verdict)) == ("error", {"child_oom_kill"})
 
@@ -202,6 +198,5 @@ def test_a_spike_that_only_the_cgroup_shows_as_its_process_dies_is_the_victims(r
         record.sample(time, 10 * GIB)
     record.sample(9.5, 0, cgroup={"memory_anon": 16 * GIB, "oom": 1, "oom_kill": 1})
     record.sample(9.6, 0, cgroup={"oom": 1, "oom_kill": 1})
-    assert record.ends(9.55, -9).cause == "oom_kill"
-    kill = fatal_kill(Evidence(StoredRun.open(record.run_folder).recordings()[0]))
-    assert kill.final_size > 15 * GIB
+    verdict = record.ends(9.55, -9)
+    assert verdict.cause == "oom_kill" and verdict.peak.memory > 15 * GIB

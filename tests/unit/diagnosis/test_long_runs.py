@@ -5,14 +5,8 @@ import random
 import pytest
 
 from tachograph.common.units import DAY, GIB, HOUR, MIB, MINUTE
-from tachograph.heap import model
-from tachograph.record import layout
-from tachograph.record.frames import Frame
-from tachograph.record.heap import WHOLE_JOB
-from tachograph.record.tables import HeapTotals
-from tachograph.recorder.sampler.heap_writer import HeapWriter
 from tests.helpers.command import kinds
-from tests.helpers.records import TOP_PID, Record
+from tests.helpers.records import Record, heap_of
 
 SECONDS_APART = 8
 
@@ -28,7 +22,7 @@ def training(time):
 
 
 def play(record, functions, heap_at=None):
-    writer, noise = HeapWriter(record.folder, layout.HEAP, 0, 0), random.Random(0)
+    noise = random.Random(0)
     highest, snapshot_at, peak_at = 0, 0, 0
     for time in range(1, DAY, SECONDS_APART):
         sizes = functions(time)
@@ -36,19 +30,7 @@ def play(record, functions, heap_at=None):
         record.sample(time, memory)
         if memory > 1.02 * highest or time >= snapshot_at + MINUTE:
             peak_at, snapshot_at, highest = time if memory > highest else peak_at, time, max(highest, memory)
-            totals = {WHOLE_JOB: HeapTotals(memory, peak_at_ms=peak_at * 1000), TOP_PID: HeapTotals(memory)}
-            writer.append(time, [heap_at(time) if heap_at else heap_of(sizes)], totals)
-
-
-def heap_of(sizes):
-    sites = [site_of(function, line, int(size)) for line, (function, size) in enumerate(sizes.items(), 1)]
-    return model.ProcessHeap(TOP_PID, 1, True, False, (), int(sum(sizes.values())), tuple(sites))
-
-
-def site_of(function, line, size):
-    unknown = dict.fromkeys(model.Site._fields)
-    stack = (Frame("/app/train.py", line, function),)
-    return model.Site(**unknown | {"stack": stack, "bytes": size, "resident": size, "arena": False})
+            record.snapshot(time, heap_at(time) if heap_at else sizes, memory, peak_at)
 
 
 DAYS = {

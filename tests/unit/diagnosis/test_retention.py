@@ -3,21 +3,18 @@
 import pytest
 
 from tachograph.common.units import MIB
-from tachograph.record import layout
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals
-from tachograph.recorder.sampler.heap_writer import HeapWriter
 from tests.helpers.command import kinds
 from tests.helpers.records import TOP_PID
 
 
 @pytest.mark.parametrize(("freed_at", "expected"), [(2, {"allocator_retention"}), (9.5, set())])
 def test_a_slow_teardown(record, freed_at, expected):
-    writer = HeapWriter(record.folder, layout.HEAP, 0, 0)
     for time, memory, retained in [(1, 270, 0), (freed_at, 270, 260), (10, 78, 58), (11, 30, 10)]:
         totals = {
             WHOLE_JOB: HeapTotals(memory * MIB),
             TOP_PID: HeapTotals(memory * MIB, retained=retained * MIB),
         }
-        writer.append(time, [], totals)
+        record.heap.append(time, [], totals)
     assert kinds(record.ends(12, 0)) == expected

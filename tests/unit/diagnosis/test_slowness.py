@@ -6,7 +6,6 @@ from tachograph.common.units import GIB
 from tachograph.record.events import JobExited
 from tachograph.record.tables import Gpu, Host
 from tests.helpers.command import kinds
-from tests.helpers.steady_jobs import TIME_OUT
 
 
 def play(
@@ -50,7 +49,7 @@ def test_a_stall_leads_up_to_a_time_out_that_is_slow_to_be_told(record):
     play(record, 20, 10)
     for time in (20, 21):
         record.sample(time, job={"cpu_ms": 10_100, "io_bytes": 10_000 + time, "output_bytes": 10_000})
-    record.prints(21.5, TIME_OUT)
+    record.raises(21.5, "TimeoutError")
     assert kinds(record.ends(21.6, 1)) == {"stalled"}
 
 

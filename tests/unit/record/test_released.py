@@ -3,6 +3,8 @@
 It is a real run over SSH, with a share of a fake GPU, whose worker leaked until the kernel killed it.
 """
 
+import csv
+import io
 import json
 import shutil
 from pathlib import Path
@@ -11,13 +13,13 @@ import pytest
 
 
 @pytest.fixture
-def stored(tacho):
+def stored(tacho, cli):
     shutil.copytree(Path(__file__).parents[2] / "record/format-1", tacho.home / "runs/released")
-    return tacho
+    return cli
 
 
 def test_its_verdict(stored):
-    verdict = stored.why("finetune")
+    verdict = json.loads(stored("why", "--json", "finetune").stdout)
     assert (verdict["cause"], verdict["exit_code"], verdict["duration"]) == ("oom_kill", 1, 8.369)
     assert verdict["victim"] == {"node": "node-1", "pid": 17151, "name": "python3"}
     assert verdict["peak"] == {"memory": 200675328, "memory_limit": 192 << 20, "shm": 40960, "gpu_memory": 0}
@@ -37,7 +39,8 @@ def test_its_verdict(stored):
     ],
 )
 def test_its_samples(stored, metric, count, highest):
-    values = stored.values(metric)
+    rows = csv.DictReader(io.StringIO(stored("export", "--format", "csv").stdout))
+    values = [float(row["value"]) for row in rows if row["metric"] == metric]
     assert (len(values), max(values)) == (count, highest)
 
 
