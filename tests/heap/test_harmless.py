@@ -136,7 +136,7 @@ def test_the_sampler_is_clean_under_sanitizers(jobs, awkward, tmp_path):
     """The hooks get no address checks, since they run before the sanitizer's runtime has started."""
     objects = []
     for source in (heap_jobs.PACKAGE / "native").glob("*.c"):
-        checks = "undefined" if source.stem in ("hooks", "next", "dice") else "address,undefined"
+        checks = "undefined" if source.stem in ("hooks", "next", "poisson") else "address,undefined"
         flags = [f"-fsanitize={checks}", "-fno-sanitize-recover=all", "-fno-builtin", "-fPIC", "-g", "-c"]
         objects.append(heap_jobs.compile_c(tmp_path / f"{source.stem}.o", *flags, source))
     library = heap_jobs.compile_c(

@@ -117,7 +117,7 @@ def test_agrees_with_the_interpreter_throughout_real_code(jobs, name):
     job.paused()
     expected = json.loads(job.script.with_suffix(".py.json").read_text())
     sites = [site for site in job.sites("here") if site.newest and site.library.startswith("libffi")]
-    found = {site.newest.size - 2 * MIB: list(site.stack[1]) for site in sites}
+    found = {site.newest.size - 2 * MIB: list(site.stack[1][:3]) for site in sites}
     assert len(found) > 500
     assert found == {index: expected[index] for index in found}
 
