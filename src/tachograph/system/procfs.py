@@ -96,6 +96,7 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     rss_pages: int
+    minor_faults: int
     is_thread: bool
     flags: int
     wait_status: int | None
@@ -128,6 +129,7 @@ def parse_stat(text: bytes) -> Stat | None:
         threads=int(fields[17]),
         start_ticks=int(fields[19]),
         rss_pages=int(fields[21]),
+        minor_faults=int(fields[7]),
         is_thread=fields[35] == b"-1",
         flags=int(fields[6]),
         # Without the right to look, the status reads 0, and so does the wait channel.
