@@ -14,7 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 HEAP = Path("src/tachograph/heap")
 ARCHITECTURES = ("x86_64", "aarch64")
-OLDEST_GLIBC = "2.17"
+MIN_GLIBC = "2.17"
 FLAGS = (
     *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-s", "-shared", "-fPIC", "-fvisibility=hidden"),
     # Or the compiler may turn the hooks' code into calls to the hooks.
@@ -31,7 +31,7 @@ FLAGS = (
 
 
 def compile_sampler(sources: list[Path], architecture: str, library: Path) -> None:
-    target = f"{architecture}-linux-gnu.{OLDEST_GLIBC}"
+    target = f"{architecture}-linux-gnu.{MIN_GLIBC}"
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, library.name)
         command = [sys.executable, "-m", "ziglang", "cc", "-target", target, *FLAGS, "-o", built, *sources]
@@ -58,6 +58,8 @@ def build(root: Path) -> list[Path]:
 
 
 class SamplerHook(BuildHookInterface):
+    """Builds the libraries, and adds them to the wheel although git ignores them."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         build_data["artifacts"] += [f"/{library.relative_to(root).as_posix()}" for library in build(root)]

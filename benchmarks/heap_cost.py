@@ -26,7 +26,7 @@ WORKLOADS = Path(__file__).parent / "workloads"
 # Fewer than the workloads' own defaults, since valgrind is slow. The slowest starts first.
 COUNTED_ROUNDS = {"train_transformer": 100, "small_arrays": 20, "parse_json": 10}
 COUNTS_AT_ONCE = 2
-MOST_PERCENT, MOST_MIB = 1, 4
+MAX_PERCENT, MAX_MIB = 1, 4
 TOOLS = ("none", "sampler", "memray")
 QUIET_ENV = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 IDLE_FAMILY = """
@@ -70,7 +70,8 @@ def count_instructions(tool, name, seed):
             elif line[0] in "0123456789+-*" and not after_call:
                 cost = sum(map(int, line.split()[1:2]))
                 total += cost
-                own += cost * in_sampler
+                if in_sampler:
+                    own += cost
             after_call = line.startswith("calls=")
         return total, own
 
@@ -92,7 +93,7 @@ def instructions(options):
                 total, own = counts[name, "sampler", seed].result()
                 percent = 100 * (total / plain[seed] - 1)
                 detail = f"{own / plain[seed]:.2%} in its own code, of {plain[seed]:,}"
-                yield report(f"% more instructions, {name}, seed {seed}", percent, MOST_PERCENT, detail)
+                yield report(f"% more instructions, {name}, seed {seed}", percent, MAX_PERCENT, detail)
 
 
 def cpu_seconds(tool, *arguments):
@@ -129,7 +130,7 @@ def memory(options):
                 sizes.append(int(re.search(r"Rss: +(\d+)", rollup)[1]) / 1024)
         plain, sampler, memray = sizes
         detail = f"memray adds {memray - plain:.1f} to {plain:.1f}"
-        yield report(f"MiB more resident, {name}", sampler - plain, MOST_MIB, detail)
+        yield report(f"MiB more resident, {name}", sampler - plain, MAX_MIB, detail)
 
 
 def start(_):

@@ -10,9 +10,10 @@ VARIABLE = "TACHO_MARKS"
 MOST_CHARACTERS = 200
 MOST_BYTES = 1024**2
 
-_BURST, _PER_SECOND = 100, 10  # for each process
-_UNRATIONED_BYTES = 128 * 1024  # for all of them together
-_PATIENCE_SECONDS = 0.1
+_BURST_MARKS, _MARKS_PER_SECOND = 100, 10  # for each process
+_UNTHROTTLED_BYTES = 128 * 1024  # for all of them together
+_THROTTLE_EXPONENT = 3  # a nearly full file then takes a mark every 8 minutes
+_WRITE_TIMEOUT_SECONDS = 0.1
 
 _allowed_at = 0.0
 _stuck: tuple[int, _thread.LockType] | None = None
@@ -27,7 +28,7 @@ def mark(text: object) -> None:
     now = time.monotonic()
     if now < _allowed_at:
         return
-    _allowed_at = max(_allowed_at, now - (_BURST - 1) / _PER_SECOND) + 1 / _PER_SECOND
+    _allowed_at = max(_allowed_at, now - (_BURST_MARKS - 1) / _MARKS_PER_SECOND) + 1 / _MARKS_PER_SECOND
     path = os.environ.get(VARIABLE)
     if not path or (_stuck and _stuck[0] == os.getpid() and _stuck[1].locked()):
         return
@@ -42,7 +43,7 @@ def mark(text: object) -> None:
     except Exception:
         return
     # Outside the `try`, which would swallow what the job's own signal handlers raise meanwhile.
-    _stuck = None if writing.acquire(timeout=_PATIENCE_SECONDS) else (os.getpid(), writing)
+    _stuck = None if writing.acquire(timeout=_WRITE_TIMEOUT_SECONDS) else (os.getpid(), writing)
 
 
 def _append(path: str, line: bytes, writing: _thread.LockType) -> None:
@@ -51,8 +52,8 @@ def _append(path: str, line: bytes, writing: _thread.LockType) -> None:
         try:
             file = os.fstat(fd)
             # The fuller the file, the further apart the marks, so that a long run keeps some to its end.
-            fullness = file.st_size / _UNRATIONED_BYTES
-            is_due = fullness < 1 or time.time() - file.st_mtime >= fullness**3
+            fullness = file.st_size / _UNTHROTTLED_BYTES
+            is_due = fullness < 1 or time.time() - file.st_mtime >= fullness**_THROTTLE_EXPONENT
             if is_due and file.st_size + len(line) <= MOST_BYTES:
                 os.write(fd, line)
         finally:

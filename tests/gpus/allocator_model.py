@@ -64,10 +64,10 @@ class Machine(RuleBasedStateMachine):
     def take(self, count, part, allowed):
         request = Request(count, part[0] * GIB, part[1]) if part else Request(count)
         fitting = {uuid for uuid in allowed if self.fits(request, uuid)}
-        claim = Booking(request, "job", "id")
+        booking = Booking(request, "job", "id")
         try:
             share = shares.take(
-                request, "job", "id", {"CUDA_VISIBLE_DEVICES": ",".join(allowed)}, claim=claim
+                request, "job", "id", {"CUDA_VISIBLE_DEVICES": ",".join(allowed)}, booking=booking
             )
         except TachoError:
             assert len(fitting) < count
@@ -75,14 +75,14 @@ class Machine(RuleBasedStateMachine):
         given = {gpu.uuid for gpu in share.grant.gpus}
         assert len(given) == count and given <= fitting
         assert not (any(map(self.is_free, given)) and not all(map(self.is_free, fitting - given)))
-        self.held.append((request, share, claim))
+        self.held.append((request, share, booking))
 
     @precondition(lambda self: self.held)
     @rule(which=st.integers(0, 50), is_killed=st.booleans())
     def end(self, which, is_killed):
-        _, share, claim = self.held.pop(which % len(self.held))
+        _, share, booking = self.held.pop(which % len(self.held))
         if is_killed:  # all that the kernel does
-            for fd in claim.descriptors():
+            for fd in booking.descriptors():
                 os.close(fd)
         else:
             share.release()

@@ -14,9 +14,9 @@ from contextlib import suppress
 
 import pynvml  # noqa: F401
 
+import tachograph.recorder.supervisor.main  # noqa: F401  (loaded once, before the forks)
 from tachograph.recorder import main
 from tachograph.recorder.plan import Plan
-from tachograph.recorder.supervisor import main as supervisor  # noqa: F401
 from tachograph.system import linux
 
 JOB = 'echo "+ $0 $CUDA_VISIBLE_DEVICES" >> log; sleep $1; echo "- $0" >> log'
@@ -27,35 +27,35 @@ def log(line):
         file.write(line + "\n")
 
 
-def record(name, dice):
+def record(name, rng):
     request = {
-        "count": dice.choice([1, 1, 1, 2]),
-        "memory": dice.choice([None, 10 << 30, 25 << 30, 45 << 30]),
-        "compute": dice.choice([None, 30, 60]),
+        "count": rng.choice([1, 1, 1, 2]),
+        "memory": rng.choice([None, 10 << 30, 25 << 30, 45 << 30]),
+        "compute": rng.choice([None, 30, 60]),
         "mps": False,
-        "wait": dice.choice([None, None, 2]),
+        "wait": rng.choice([None, None, 2]),
     }
     log(f"? {name} {json.dumps(request)}")
-    job, env = ["sh", "-c", JOB, name, f"{dice.uniform(0, 0.3):.2f}"], {"PATH": os.defpath}
+    job, env = ["sh", "-c", JOB, name, f"{rng.uniform(0, 0.3):.2f}"], {"PATH": os.defpath}
     plan = Plan(f"{os.getcwd()}/{name}", name, job, env, ["true"], gpus=request, record=False)
     sys.argv[1] = str(linux.memory_file(json.dumps(plan._asdict()).encode()))
     main.main()
 
 
-def request(name, dice):
+def request(name, rng):
     """Returns once every process of the run has gone."""
     linux.adopt_orphans()
-    victims, delay = dice.choice(["none", "none", "none", "supervisor", "tacho", "all"]), dice.uniform(0, 0.4)
+    victims, delay = rng.choice(["none", "none", "none", "supervisor", "tacho", "all"]), rng.uniform(0, 0.4)
     if not (top := os.fork()):
         os.setsid()
-        record(name, dice)
+        record(name, rng)
     if victims != "none":
         time.sleep(delay)
-        doomed = [top] + (helpers_of(top) if victims != "supervisor" else [])
+        pids = [top] + (helpers_of(top) if victims != "supervisor" else [])
         if victims == "all":
             log(f"- {name}")
-            doomed.append(-top)
-        for pid in doomed:
+            pids.append(-top)
+        for pid in pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
     log(f"= {name} {os.waitstatus_to_exitcode(os.waitpid(top, 0)[1])}")
@@ -69,7 +69,8 @@ def helpers_of(top):
     with suppress(OSError), open(f"/proc/{top}/task/{top}/children") as children:
         for child in children.read().split():
             with open(f"/proc/{child}/comm") as name:
-                helpers += [int(child)] * name.read().startswith(("tacho-", "job-standby"))
+                if name.read().startswith(("tacho-", "job-standby")):
+                    helpers.append(int(child))
     return helpers
 
 

@@ -7,8 +7,6 @@ import pytest
 
 from tachograph.common.units import GIB, MIB
 from tachograph.gpus.grant import Grant, Portion, Request
-from tachograph.gpus.variables import variables
-from tachograph.gpus.watchdog import Watchdog
 from tachograph.recorder.plan import Plan
 from tests.gpus.conftest import kill
 from tests.helpers import needs
@@ -19,7 +17,6 @@ from tests.rigs.confinement import OWN_PIDS
 pytestmark = pytest.mark.usefixtures("host_pids")
 
 OLDEST_PYTHON = Path(__file__).parents[2] / ".rigs/python/3.9/bin/python"
-QUARTER = Grant((Portion("GPU-a", 80 * GIB, 21 * GIB, 25),))
 SHORT_GRACE = ("--env", "TACHO_GPU_GRACE=200ms")
 # As under sudo: the job can become a user whom tacho may not signal.
 MAY_NOT_KILL = ["setpriv", "--bounding-set=-kill", "--inh-caps=-kill"]
@@ -33,31 +30,6 @@ def test_frameworks_are_fitted_to_the_share_and_the_user_is_told(machine):
     assert (env["TF_PER_DEVICE_MEMORY_LIMIT_MB"], env["TF_FORCE_GPU_ALLOW_GROWTH"]) == ("20480", "true")
     assert "stays over for 10 s" in said and "not enforced without MPS" in said
     assert "XLA_PYTHON_CLIENT_MEM_FRACTION" not in machine.environment("--gpus", "1")[0]
-
-
-@pytest.mark.parametrize(
-    ("own", "value", "ours"),
-    [
-        ("XLA_PYTHON_CLIENT_MEM_FRACTION", ".1", "XLA_PYTHON_CLIENT_MEM_FRACTION"),
-        ("XLA_CLIENT_MEM_FRACTION", ".1", "XLA_PYTHON_CLIENT_MEM_FRACTION"),
-        ("TF_FORCE_GPU_ALLOW_GROWTH", "false", "TF_FORCE_GPU_ALLOW_GROWTH"),
-        ("PYTORCH_ALLOC_CONF", "per_process_memory_fraction:0.1", "PYTORCH_ALLOC_CONF"),
-        ("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True", "PYTORCH_ALLOC_CONF"),
-    ],
-)
-def test_the_users_own_setting_stands(own, value, ours):
-    assert variables(QUARTER, {}).keys() - variables(QUARTER, {own: value}).keys() == {ours}
-
-
-def test_the_grace_starts_afresh_after_a_dip_or_an_unknown_reading():
-    watchdog = Watchdog(QUARTER, grace=10)
-    readings = {0: 21, 1: 22, 10: 22, 11: 20, 12: 22, 21: None, 22: 22, 31: 22, 32: 23}
-    told = {
-        now: breach.must_stop
-        for now, size in readings.items()
-        for breach in watchdog.check(now, {"GPU-a": size and size * GIB})
-    }
-    assert told == {1: False, 32: True}
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-record"]])

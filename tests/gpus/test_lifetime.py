@@ -95,7 +95,7 @@ def test_damage_and_planted_links_harm_nothing_and_block_nobody(machine, driver,
     assert json.loads(precious.read_text()) == content
 
 
-def test_anothers_words_cannot_reach_the_terminal(machine):
+def test_another_users_escape_codes_cannot_reach_the_terminal(machine):
     path, content = entry_of_a_live_process(machine)
     path.write_text(json.dumps(content | {"name": "a\x1b[2Jb"}))
     assert "a?[2Jb" in machine.ask("--gpus", "1").stderr and machine.holders() == [["a?[2Jb"]]

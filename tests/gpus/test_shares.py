@@ -81,7 +81,7 @@ def test_a_wait_ends_by_time_by_stop_and_by_a_signal(machine, driver):
 
 def test_a_wait_under_nohup_outlasts_a_hangup(machine, driver):
     driver.set(used_mib=9000)
-    waiter = machine.queue("patient", "--gpus", "1", within=["nohup"])
+    waiter = machine.queue("waiter", "--gpus", "1", within=["nohup"])
     os.killpg(waiter.process.pid, signal.SIGHUP)
     driver.set(used_mib=0)
     waiter.started().end()
@@ -130,8 +130,8 @@ def test_a_frozen_waiter_loses_its_hold_on_the_queue(machine, driver):
     waiter = machine.queue("frozen", "--gpus", "1")
     pid = waiter.process.pid
     with open(f"/proc/{pid}/task/{pid}/children") as children:
-        keeper = int(children.read().split()[0])
-    os.kill(keeper, signal.SIGSTOP)
+        holder = int(children.read().split()[0])
+    os.kill(holder, signal.SIGSTOP)
     try:
 
         def passes_it():
@@ -141,7 +141,7 @@ def test_a_frozen_waiter_loses_its_hold_on_the_queue(machine, driver):
 
         until(passes_it)
     finally:
-        os.kill(keeper, signal.SIGKILL)
+        os.kill(holder, signal.SIGKILL)
 
 
 def test_a_driver_that_hangs_can_be_interrupted(machine, driver):

@@ -52,7 +52,7 @@ def test_kinds_that_the_interpreter_reuses_are_marked(jobs, version):
 
 
 @pytest.mark.parametrize("version", heap_jobs.VERSIONS)
-def test_the_hooks_rest_in_a_steady_job_and_come_back_for_a_leak(jobs, version):
+def test_the_hooks_come_off_in_a_steady_job_and_back_for_a_leak(jobs, version):
     source = """
         import tracemalloc
         def hook():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.heap import preload
+from tachograph.heap import places, preload
 from tachograph.heap.file import HeapFile
 from tachograph.heap.watcher import read_heaps
 from tests.helpers import needs
@@ -60,6 +60,16 @@ def system_library(name):
 def compile_c(output, *arguments, compiler="gcc"):
     subprocess.run([needs.program(compiler), "-O1", "-o", output, *arguments], check=True)
     return str(output)
+
+
+def use_scratch_folders(tmp_path, monkeypatch):
+    """Puts three candidate folders in place of the machine's, and returns them."""
+    folders = [tmp_path / name for name in "abc"]
+    for folder in folders:
+        folder.mkdir()
+    monkeypatch.setattr(places, "_scratch_folders", lambda: list(map(str, folders)))
+    monkeypatch.setattr(places, "library_folders", lambda: [str(folder / "lib") for folder in folders])
+    return folders
 
 
 def about(size):

@@ -172,35 +172,35 @@ class Steady(Probe):
         return {Host: {0: Host(memory_total=1)}}
 
 
-class Troubled(Probe):
+class Faulty(Probe):
     subject = "something"
 
-    def __init__(self, trouble):
-        self.trouble = trouble
+    def __init__(self, fault):
+        self.fault = fault
 
     def read(self):
-        self.trouble()
+        self.fault()
         return {Shm: {0: Shm(1, 2)}}
 
 
 @pytest.mark.parametrize("kind", ["throws", "hangs"])
-def test_a_troubled_probe_costs_its_own_data_and_one_warning(capfd, kind):
-    clock, is_troubled, cured = [1.0], threading.Event(), threading.Event()
-    troubled = Troubled(lambda: None)
-    runner = ProbeRunner([troubled, Steady()], EventQueue(lambda: clock[0]))
+def test_a_faulty_probe_costs_its_own_data_and_one_warning(capfd, kind):
+    clock, has_faulted, fixed = [1.0], threading.Event(), threading.Event()
+    faulty = Faulty(lambda: None)
+    runner = ProbeRunner([faulty, Steady()], EventQueue(lambda: clock[0]))
     until(lambda: Shm in runner.read())
 
-    def trouble():
-        is_troubled.set()
-        return cured.wait() if kind == "hangs" else cured.is_set() or 1 / 0
+    def fault():
+        has_faulted.set()
+        return fixed.wait() if kind == "hangs" else fixed.is_set() or 1 / 0
 
-    troubled.trouble = trouble
-    until(lambda: runner.read() and is_troubled.is_set())
+    faulty.fault = fault
+    until(lambda: runner.read() and has_faulted.is_set())
     for _ in range(5):
         clock[0] += 100
         until(lambda: runner.read().keys() == {Host})
     assert capfd.readouterr().err.count("cannot read something") == 1
-    cured.set()
+    fixed.set()
 
     def has_recovered():
         clock[0] += 100
@@ -211,6 +211,6 @@ def test_a_troubled_probe_costs_its_own_data_and_one_warning(capfd, kind):
 
 def test_the_last_sample_waits_for_a_probe_that_is_only_slow(monkeypatch):
     monkeypatch.setattr(probe_runner, "_STALE_SECONDS", 60)
-    monkeypatch.setattr(probe_runner, "_LAST_PATIENCE_SECONDS", 0.01)
-    runner = ProbeRunner([Troubled(lambda: time.sleep(0.2)), Steady()], EventQueue(time.monotonic))
+    monkeypatch.setattr(probe_runner, "_LAST_TIMEOUT_SECONDS", 0.01)
+    runner = ProbeRunner([Faulty(lambda: time.sleep(0.2)), Steady()], EventQueue(time.monotonic))
     assert runner.read(is_last=True).keys() == {Shm, Host}

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -44,9 +43,3 @@ def test_the_recorder_runs_on_a_bare_python(tacho, driver, portable_tacho, versi
     assert (process.returncode, said) == (3, b"")
     assert {"container", "host", "gpu", "process"} == {row["scope"] for row in tacho.rows()}
     assert tacho.why()["holders"][0]["bytes"] >= 99 << 20
-
-
-def test_starting_a_job_imports_nothing_that_reads_records():
-    code = "import sys, tachograph.cli.main, tachograph.cli.commands.run; print(*sys.modules)"
-    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"tachograph.diagnosis", "tachograph.record.run", "pynvml", "subprocess"} & set(imported)

@@ -8,14 +8,11 @@ from itertools import pairwise
 
 import pytest
 
-from tachograph.common.units import GIB, MIB
+from tachograph.common.units import MIB
 from tachograph.job.spec import DETAILED_VARIABLE
 from tachograph.record.metrics import CORE, DETAILED
-from tachograph.record.tables import Cgroup, Disk, Host, JobTotals, Process, Pss, Sample, Shm
-from tachograph.recorder.sampler.pace import Pace
-from tachograph.recorder.sampler.probes.roles import role_of, script_of
+from tachograph.record.tables import Cgroup, Disk, Host, Process, Pss, Shm
 from tachograph.system import procfs
-from tachograph.system.kernel_log import KernelLogParser
 from tests.helpers import jobs
 from tests.helpers.command import python, until
 from tests.helpers.waiting import READS_A_LINE, await_sample, has, has_processes, run_until
@@ -141,36 +138,6 @@ def test_processes_have_a_role_a_start_and_an_end(tacho):
     assert top.started < worker.started < seen_at < worker.ended <= top.ended
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "environment", "role"),
-    [
-        ("ray::Trainer.fi", ["ray::Trainer.fit()", ""], {}, "Ray actor or task Trainer"),
-        ("ray::IDLE", ["ray::IDLE"], {}, "idle Ray worker"),
-        ("python", ["python"], {b"SLURM_PROCID": b"0"}, None),
-        ("python", ["python"], {b"SLURM_PROCID": b"5", b"SLURM_STEP_NUM_TASKS": b"8"}, "rank 5"),
-        ("python", ["python"], {b"RANK": b"hunter2"}, None),
-    ],
-)
-def test_roles(name, arguments, environment, role):
-    assert role_of(name, arguments, environment) == role
-
-
-@pytest.mark.parametrize(
-    ("command", "script"),
-    [
-        ("python3 -u -X dev a/b.py token", "b.py"),
-        ("python -m pkg.run", "pkg.run"),
-        ("python -c token", None),
-        ("curl token", None),
-        ("python -uc secret", None),
-        ("python -mtrain --token secret", "train"),
-        ("python - secret", None),
-    ],
-)
-def test_scripts(command, script):
-    assert script_of(command.split()) == script
-
-
 def test_more_processes_than_descriptors(tacho):
     job = ["sh", "-c", 'for i in $(seq 120); do sleep 99 & all="$all $!"; done; read line; kill $all']
     within = ["sh", "-c", 'ulimit -n 200; exec "$@"', "-"]
@@ -220,49 +187,3 @@ def test_a_suspended_sampler_leaves_a_gap_and_no_invented_samples(tacho):
         process.wait(1)
     process.communicate("\n")
     assert max(later.time - sample.time for sample, later in pairwise(tacho.recordings()[0].samples)) >= 1
-
-
-def waits(held_at, start, end):
-    pace, time, found = Pace(1.0), start, []
-    while time < end:
-        cgroup = Cgroup(memory_anon=int(held_at(time)), memory_max=16 * GIB)
-        found.append(pace.after(Sample(time, {Cgroup: {0: cgroup}, JobTotals: {0: JobTotals()}}), 0.0005))
-        time += found[-1]
-    return found
-
-
-def test_sampling_is_fast_at_first_and_then_once_a_second():
-    steady = waits(lambda time: GIB, 0, 60)
-    assert (steady[0], steady[-1]) == (0.1, 1)
-
-
-def test_a_job_that_is_always_eventful_is_rationed_yet_its_last_second_is_sampled():
-    def held_at(time):
-        return 15 * GIB + max(0, time - 19_997) * GIB / 3
-
-    found = waits(held_at, 0, 20_000)
-    assert len(found) < 1.15 * 20_000
-    assert sum(found[-10:]) == pytest.approx(1)
-
-
-def test_a_kill_whose_details_the_kernel_left_out_borrows_none():
-    lines = [
-        "python invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0, oom_score_adj=0",
-        "memory: usage 1024kB, limit 1024kB, failcnt 9",
-        "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),oom_memcg=/a,task_memcg=/a/b,task=x,pid=7,uid=0",
-        *(
-            f"Memory cgroup out of memory: Killed process {pid} (a) b) "
-            "total-vm:9kB, anon-rss:3kB, file-rss:5kB, shmem-rss:1kB"
-            for pid in (7, 8)
-        ),
-    ]
-    parser = KernelLogParser()
-    first, second = filter(None, (parser.feed(f"3,1,5000000,-;{line}\n") for line in lines))
-    assert (first.cgroup, first.event.limit, first.event.name, first.event.resident) == (
-        "/a/b",
-        MIB,
-        "a) b",
-        4096,
-    )
-    assert (second.cgroup, second.event.limit) == (None, None)
-    assert parser.feed(f"12,1,5000000,-;{lines[-1]}\n") is None  # written by a program

@@ -2,4 +2,4 @@
 
 
 class TachoError(Exception):
-    """A refusal whose message names the cause and the remedy."""
+    """An error for the user, whose message names the cause and the remedy."""

@@ -1,4 +1,4 @@
-"""Our own words, which go to stderr and never raise."""
+"""Tachograph's own messages. They go to stderr, and writing one never raises."""
 
 import os
 from contextlib import suppress
@@ -8,13 +8,14 @@ _destination = 2
 
 def warn(text: str) -> None:
     try:
-        words = os.fsencode(text)
+        encoded = os.fsencode(text)
     except UnicodeEncodeError:
-        words = text.encode("ascii", "backslashreplace")
+        encoded = text.encode("ascii", "backslashreplace")
     with suppress(OSError):
-        os.write(_destination, b"tacho: " + words + b"\n")
+        os.write(_destination, b"tacho: " + encoded + b"\n")
 
 
 def redirect(fd: int) -> None:
+    """Sends later messages to this descriptor."""
     global _destination
     _destination = fd

@@ -11,7 +11,7 @@ from tachograph.gpus.inventory import COMPUTE_UNITS, GpuInfo
 
 # An idle GPU is seldom at exactly 0. Any process that computes holds more than this.
 IDLE_BYTES = 256 * MIB
-_DISPLAY_ALLOWANCE = 0.1
+_MAX_DISPLAY_SHARE = 0.1
 
 
 class Room(NamedTuple):
@@ -24,13 +24,14 @@ class Room(NamedTuple):
 
     @property
     def is_open(self) -> bool:
+        """Whether the GPU takes new shares at all."""
         is_usable = self.gpu.healthy and self.gpu.compute_mode != "prohibited"
         return is_usable and not any(portion.whole for portion in self.portions)
 
     @property
     def is_free(self) -> bool:
-        """A desktop's display does not stop its GPU from being given whole."""
-        display = min(self.gpu.memory_for_display, _DISPLAY_ALLOWANCE * (self.gpu.memory_capacity or 0))
+        """Whether the GPU can be given whole. A desktop's display does not prevent that."""
+        display = min(self.gpu.memory_for_display, _MAX_DISPLAY_SHARE * (self.gpu.memory_capacity or 0))
         return self.is_open and not self.portions and self.outside - display <= IDLE_BYTES
 
     @property
@@ -46,12 +47,14 @@ class Room(NamedTuple):
         return max(0, COMPUTE_UNITS - taken) if self.is_open else 0
 
     def holds(self, portion: Portion) -> bool:
+        """Whether the portion fits in what is left."""
         if portion.whole:
             return self.is_free
         has_compute = (portion.compute or 1) <= self.compute_left
         return has_compute and (portion.memory or 0) <= (self.memory_left or 0)
 
     def after(self, portions: Iterable[Portion]) -> Room:
+        """The room once those of the portions that are on this GPU have been taken."""
         here = (portion for portion in portions if portion.uuid == self.gpu.uuid)
         return self._replace(portions=(*self.portions, *here))
 
@@ -70,7 +73,10 @@ def portion_of(gpu: GpuInfo, request: Request) -> Portion | None:
 
 
 def choose(rooms: Iterable[Room], request: Request, allowed: Collection[str]) -> tuple[Portion, ...] | None:
-    """All or nothing. The fullest GPUs that will do come first, so that whole ones stay free."""
+    """The portions for the whole request, or None.
+
+    The fullest GPUs that will do come first, so that whole ones stay free.
+    """
     fitting = [
         (room, portion)
         for room in rooms

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tachograph.gpus.nvml import LOST, Device, Nvml
+from tachograph.gpus.nvml import LOST, Device, Nvml, placeholder_uuid
 
 COMPUTE_UNITS = 100
 
@@ -28,6 +28,7 @@ class GpuInfo(NamedTuple):
     driver_version: str | None = None
     mig_parent: str | None = None  # the UUID of the GPU that it is part of
     mig_ids: str | None = None  # "GPU instance/compute instance"
+    has_uuid: bool = True  # if not, `uuid` is a placeholder, and CUDA cannot open the GPU
 
     @property
     def healthy(self) -> bool:
@@ -39,9 +40,12 @@ class GpuInfo(NamedTuple):
 
 
 def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[GpuInfo]:
-    """`faults` has, by UUID, what only a listener could know: Xids leave no trace in NVML."""
+    """Every GPU, or its MIG instances.
+
+    `faults` has, by UUID, what only a listener could know: Xids leave no trace in NVML.
+    """
     driver_version = nvml.driver_version()
-    gpus = [GpuInfo(f"index-{index}", index, fault=LOST) for index in nvml.unreachable]
+    gpus = [GpuInfo(placeholder_uuid(index), index, fault=LOST, has_uuid=False) for index in nvml.unreachable]
     for device in nvml.devices:
         instances = device.mig_instances()
         parts = [_describe(part) for part in ([device] if instances is None else instances)]
@@ -66,7 +70,7 @@ def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[GpuInfo]:
 
 
 def devices_by_uuid(nvml: Nvml) -> dict[str, Device]:
-    """For a caller that asks one device often."""
+    """The handles of every GPU or MIG instance, for a caller that queries one often."""
     return {part.uuid: part for device in nvml.devices for part in device.mig_instances() or [device]}
 
 
@@ -76,6 +80,7 @@ def _describe(device: Device) -> GpuInfo:
         device.uuid,
         device.index,
         device.name,
+        has_uuid=device.has_uuid,
         memory_total=memory.total if memory else None,
         memory_capacity=memory.used + memory.free if memory else None,
         memory_used=memory.used if memory else None,

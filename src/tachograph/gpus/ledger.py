@@ -1,7 +1,7 @@
 """Who holds what, and who waits: a file for each request, which only its owner writes.
 
 A file is lines of JSON, of which the last valid one counts. It is appended to and never replaced, so no
-listing can miss it. It stands while its lock is held, or while a process that it names is alive.
+listing can miss it. It is valid while its lock is held, or while a process that it names is alive.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import json
 import os
 import pwd
 import time
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -24,11 +25,15 @@ WAITING, CLAIMING, HELD = "waiting", "claiming", "held"
 
 _SUFFIX = ".share"
 _TAIL_BYTES = 32768
-_SILENT_SECONDS = 10
-_LARGEST = 1 << 62
+_MAX_SILENT_SECONDS = 10  # a request that is suspended in the queue must not hold up the rest
+_MAX_FOREIGN_SILENT_SECONDS = DAY  # for a file of another container, whose pids we cannot check
+_MAX_CACHED_ENTRIES = 1024  # a request reads them all at least twice, and few change
+_MAX_NUMBER = 1 << 62
 
 
 class LedgerEntry(NamedTuple):
+    """One request as its file has it: waiting, claiming or held."""
+
     path: str
     uid: int
     name: str
@@ -54,11 +59,12 @@ class LedgerEntry(NamedTuple):
 
 
 def now() -> float:
+    """Seconds since boot, a clock that all users and containers share."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Booking:
-    """Our own file. Every process that inherits `lock` keeps it standing."""
+    """Our own file in the ledger. It stays valid while any process that inherited `lock` lives."""
 
     def __init__(self, request: Request, name: str, run_id: str) -> None:
         self.arrived = now()
@@ -76,10 +82,14 @@ class Booking:
         self._open()
 
     def publish(self, stage: str, grant: Grant, **fields: Any) -> None:
-        """`fields` are those of `Entry`, and stand until they are given again."""
+        """Writes the request's stage and grant.
+
+        `fields` are those of `LedgerEntry`, and last until given again.
+        """
         self._update(stage=stage, grant=grant.as_json(), **fields)
 
     def follow(self, pid: int) -> None:
+        """Names a process that keeps the booking valid, and whose descendants' memory counts as its."""
         if stat := procfs.stat_of(pid):
             self._update(processes=[*self._content["processes"], [pid, stat.start_ticks]])
 
@@ -102,7 +112,7 @@ class Booking:
         return self._writer, self.lock
 
     def release(self) -> None:
-        """Even if processes that the job left behind still have the lock."""
+        """Ends the booking, even if processes that the job left behind still have the lock."""
         with suppress(OSError):
             os.ftruncate(self._writer, 0)  # in case someone has made a hard link to it
         state.discard(self.path)
@@ -139,8 +149,8 @@ class Booking:
 
 
 def entries() -> list[LedgerEntry]:
-    """Those that stand, in order of arrival. The others are swept away where we may."""
-    standing = []
+    """The valid entries, in order of arrival. The others are deleted where we may."""
+    valid = []
     for path, fd, status in state.files(_SUFFIX):
         try:
             fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -152,17 +162,16 @@ def entries() -> list[LedgerEntry]:
         entry, is_foreign = _last_entry(path, status.st_uid, tail)
         silence = abs(time.time() - status.st_mtime)
         if entry and (is_locked or entry.living_pids()):
-            # One who is suspended in the queue must not hold up the rest.
-            if entry.stage != WAITING or silence < _SILENT_SECONDS:
-                standing.append(entry)
-        elif not is_locked and (not is_foreign or silence > DAY):
+            if entry.stage != WAITING or silence < _MAX_SILENT_SECONDS:
+                valid.append(entry)
+        elif not is_locked and (not is_foreign or silence > _MAX_FOREIGN_SILENT_SECONDS):
             state.discard(path)
-    return sorted(standing, key=lambda entry: (entry.arrived, entry.path))
+    return sorted(valid, key=lambda entry: (entry.arrived, entry.path))
 
 
-@lru_cache(maxsize=1024)  # a request reads them all at least twice, and few change
+@lru_cache(maxsize=_MAX_CACHED_ENTRIES)
 def _last_entry(path: str, uid: int, tail: bytes) -> tuple[LedgerEntry | None, bool]:
-    """And whether its pids are another container's, so that we cannot tell if they live."""
+    """The file's last valid entry, and whether its pids are another container's and cannot be checked."""
     for line in reversed(tail.split(b"\n")):
         try:
             content = json.loads(line.decode())
@@ -182,11 +191,11 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Ledge
     numbers = [request.count, *processes, *(each for each in amounts if each is not None)]
     texts = [content["name"], content["run"], *content["allowed"], *(portion.uuid for portion in grant.gpus)]
     if not (
-        all(type(number) is int and 0 < number < _LARGEST for number in numbers)
-        and all(type(size) is int and 0 <= size < _LARGEST for size in content["outside"].values())
+        all(type(number) is int and 0 < number < _MAX_NUMBER for number in numbers)
+        and all(type(size) is int and 0 <= size < _MAX_NUMBER for size in content["outside"].values())
         and all(type(text) is str for text in texts)
         and content["stage"] in (WAITING, CLAIMING, HELD)
-        and 0 <= content["arrived"] < _LARGEST
+        and 0 <= content["arrived"] < _MAX_NUMBER
     ):
         raise ValueError("damaged")
     return LedgerEntry(
@@ -203,3 +212,25 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Ledge
         grant.mps_pipe,
         processes,
     )
+
+
+def enclosing(others: list[LedgerEntry]) -> list[LedgerEntry]:
+    """The shares of the jobs that this process is part of, innermost first."""
+    owners = {process: entry for entry in others if entry.portions for process in entry.processes.items()}
+    found: list[LedgerEntry] = []
+    while owners and (ancestor := pids.first_ancestor_among(os.getpid(), owners)):
+        found.append(owners[ancestor])
+        owners = {process: entry for process, entry in owners.items() if entry is not found[-1]}
+    return found
+
+
+def in_inner_shares(listed: Collection[int], uuid: str, job: Mapping[int, int], top: int) -> set[int]:
+    """The pids whose memory on that GPU is booked by a run that the job started. `job` has start times."""
+    inner = {
+        process
+        for entry in entries()
+        if any(portion.uuid == uuid for portion in entry.portions) and list(entry.processes)[-1:] != [top]
+        for process in entry.processes.items()
+        if process in job.items()
+    }
+    return {pid for pid in listed if inner and pids.first_ancestor_among(pid, inner)}

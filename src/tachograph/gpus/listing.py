@@ -11,7 +11,7 @@ from tachograph.gpus.nvml import NoGpus, Nvml
 
 
 def listing() -> list[dict[str, Any]]:
-    """Empty on a machine without GPUs."""
+    """A description of each GPU. Empty on a machine without any."""
     try:
         gpus = inventory.read(Nvml(), faults.noted())
     except NoGpus:

@@ -22,7 +22,10 @@ PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 
 _CONTROL = "nvidia-cuda-mps-control"
 _DEFAULT_PIPE = "/tmp/nvidia-mps"
-_ANSWER_SECONDS = 10
+_TIMEOUT_SECONDS = 10  # for one command
+_LOCK_TIMEOUT_SECONDS = 3 * _TIMEOUT_SECONDS  # the lock's holder may give several
+_START_TIMEOUT_SECONDS = 2
+_LOCK_POLL_SECONDS, _START_POLL_SECONDS = 0.02, 0.05
 
 
 def check_installed() -> None:
@@ -83,13 +86,13 @@ def detach_clients(pipe: str, pids: Collection[int]) -> None:
 
 
 def _servers(pipe: str) -> list[int] | None:
-    """None if no daemon answers there."""
+    """The pids of the daemon's servers, or None if no daemon answers there."""
     answer = _ask(pipe, "get_server_list")
     return None if answer is None else [int(word) for word in answer.split() if word.isdecimal()]
 
 
 def _serves_another_user(pipe: str, servers: list[int]) -> bool:
-    """Only root's daemon starts servers for others, and then for one user at a time."""
+    """Whether the daemon is closed to us. Only root's serves others, and then one user at a time."""
     owner = _owner(os.path.join(pipe, "control"))
     users = [_owner(f"/proc/{server}") for server in servers]
     if owner == os.geteuid():
@@ -98,7 +101,7 @@ def _serves_another_user(pipe: str, servers: list[int]) -> bool:
 
 
 def _offers(pipe: str, grant: Grant, gpus: list[GpuInfo]) -> bool:
-    """A daemon's clients see only the GPUs that it was started with. No command lists them."""
+    """Whether the daemon has the grant's GPUs. It has those it was started with, which no command lists."""
     try:
         offered = {gpu.uuid for gpu in visible(gpus, _daemons_environment(pipe))}
     except TachoError:  # it has only some, and its numbers do not say which
@@ -107,7 +110,7 @@ def _offers(pipe: str, grant: Grant, gpus: list[GpuInfo]) -> bool:
 
 
 def _daemons_environment(pipe: str) -> dict[str, str]:
-    """Empty where the daemon is root's, or outside this container."""
+    """The daemon's environment. Empty where it is root's, or outside this container."""
     with suppress(OSError, ValueError):
         pid = int(procfs.read(os.path.join(pipe, f"{_CONTROL}.pid")))
         if (daemon := procfs.stat_of(pid)) and _CONTROL.startswith(daemon.name):  # the kernel cuts it short
@@ -123,7 +126,7 @@ def _owner(path: str) -> int | None:
 
 
 def _own_folder(create: bool) -> str | None:
-    """Not the default one, where every CUDA program on the machine would join our daemon."""
+    """The folder of this user's own daemon. In the default one, every CUDA program here would join it."""
     for attempt in count():
         path = os.path.join(state.folder(), f"tacho-mps-{os.geteuid()}-{attempt}")
         with suppress(FileExistsError):
@@ -141,14 +144,14 @@ def _own_folder(create: bool) -> str | None:
 def _locked(folder: str) -> Iterator[None]:
     fd = os.open(os.path.join(folder, "tacho.lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
-        deadline = time.monotonic() + 3 * _ANSWER_SECONDS
+        deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             if time.monotonic() > deadline:
                 raise TachoError(f"another of your runs is stuck at the MPS daemon in {folder}: end that run")
-            time.sleep(0.02)
+            time.sleep(_LOCK_POLL_SECONDS)
         yield
     finally:
         os.close(fd)
@@ -165,15 +168,15 @@ def _start(folder: str) -> None:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            timeout=_ANSWER_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             start_new_session=True,
             preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),  # the recorder blocks them all
         )
-        deadline = time.monotonic() + 2
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             if _servers(folder) is not None:
                 return
-            time.sleep(0.05)
+            time.sleep(_START_POLL_SECONDS)
     raise TachoError(f"the MPS daemon did not start: read {folder}/control.log, or leave out --mps")
 
 
@@ -189,13 +192,13 @@ def _ask(pipe: str, command: str) -> str | None:
             env=_environment(pipe),
             capture_output=True,
             errors="replace",
-            timeout=_ANSWER_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         ).stdout
     return None
 
 
 def _environment(pipe: str) -> dict[str, str]:
-    """A daemon would impose one job's devices and limits on all later ones."""
+    """Ours without CUDA's variables, or a daemon would impose one job's devices and limits on later ones."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")}
     return kept | {PIPE_VARIABLE: pipe}

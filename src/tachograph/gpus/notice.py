@@ -8,11 +8,16 @@ from tachograph.common.units import format_duration
 from tachograph.gpus import pids, variables
 from tachograph.gpus.grant import Grant
 
-_FRAMEWORKS = {variables.TORCH: "PyTorch 2.10+", variables.JAX: "JAX", variables.TENSORFLOW: "TensorFlow"}
+# By variable: the framework, and its versions that obey it.
+_FRAMEWORKS = {
+    variables.TORCH: ("PyTorch", "PyTorch 2.10+"),
+    variables.JAX: ("JAX", "JAX"),
+    variables.TENSORFLOW: ("TensorFlow", "TensorFlow"),
+}
 
 
 def notice(grant: Grant, added: Mapping[str, str], grace: float) -> str:
-    """`added` are the variables that the job was given."""
+    """The text that describes a grant. `added` are the variables that the job was given."""
     uuids_by_label: dict[str, list[str]] = {}
     for portion in grant.gpus:
         uuids_by_label.setdefault(portion.label, []).append(portion.uuid)
@@ -34,15 +39,16 @@ def notice(grant: Grant, added: Mapping[str, str], grace: float) -> str:
 
 
 def _memory(grant: Grant, added: Mapping[str, str], grace: float) -> str:
-    cappers = ["MPS"] * bool(grant.mps_pipe) + [name for key, name in _FRAMEWORKS.items() if key in added]
-    left_alone = [name.split()[0] for key, name in _FRAMEWORKS.items() if key not in added]
+    capped_by = ["MPS"] if grant.mps_pipe else []
+    capped_by += [versions for key, (_, versions) in _FRAMEWORKS.items() if key in added]
+    left_alone = [name for key, (name, _) in _FRAMEWORKS.items() if key not in added]
     proviso = "" if pids.are_the_hosts() else ", if the driver's pids can be matched in this container"
-    sentences = [
-        f"The job is stopped if it stays over for {format_duration(grace)}{proviso}.",
-        cappers and f"Each process is capped by {_listed(cappers)}.",
-        left_alone and f"The settings of {_listed(left_alone)} are left as they were given.",
-    ]
-    return " ".join(sentence for sentence in sentences if sentence)
+    sentences = [f"The job is stopped if it stays over for {format_duration(grace)}{proviso}."]
+    if capped_by:
+        sentences.append(f"Each process is capped by {_listed(capped_by)}.")
+    if left_alone:
+        sentences.append(f"The settings of {_listed(left_alone)} are left as they were given.")
+    return " ".join(sentences)
 
 
 def _compute(grant: Grant) -> str:

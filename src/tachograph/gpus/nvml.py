@@ -26,6 +26,7 @@ HARDWARE_XIDS = {
 }
 
 _COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_MAX_XIDS_PER_CALL = 16
 
 
 class NoGpus(Exception):
@@ -33,6 +34,8 @@ class NoGpus(Exception):
 
 
 class DeviceReading(NamedTuple):
+    """One sample of a GPU's telemetry."""
+
     utilization: int | None
     memory_utilization: int | None
     memory_used: int | None
@@ -46,12 +49,16 @@ class DeviceReading(NamedTuple):
 
 
 class DeviceMemory(NamedTuple):
+    """A GPU's memory, in bytes."""
+
     total: int
     used: int  # as nvidia-smi has it
     free: int
 
 
 class Device:
+    """One GPU or MIG instance."""
+
     def __init__(self, bindings: Any, handle: Any, index: int) -> None:
         self._nvml = bindings
         self.handle = handle
@@ -59,32 +66,34 @@ class Device:
         self.is_lost = False
         self._needs_reset = False
         self._unsupported: set[tuple[str, tuple[Any, ...]]] = set()
-        self.uuid: str = self._ask("GetUUID") or f"index-{index}"
-        self.name: str | None = self._ask("GetName")
+        uuid = self._query("GetUUID")
+        self.has_uuid = bool(uuid)
+        self.uuid: str = uuid or placeholder_uuid(index)
+        self.name: str | None = self._query("GetName")
 
     def read(self) -> DeviceReading:
-        rates, memory = self._ask("GetUtilizationRates"), self.memory()
-        reasons = self._ask("GetCurrentClocksEventReasons")
-        power_limit, sm_clock_max = self._ceilings
+        rates, memory = self._query("GetUtilizationRates"), self.memory()
+        reasons = self._query("GetCurrentClocksEventReasons")
+        power_limit, sm_clock_max = self._limits
         return DeviceReading(
             utilization=rates and rates.gpu,
             memory_utilization=rates and rates.memory,
             memory_used=memory.used if memory else None,
             memory_total=memory.total if memory else None,
-            power_mw=self._ask("GetPowerUsage"),
+            power_mw=self._query("GetPowerUsage"),
             power_limit_mw=power_limit,
-            temperature=self._ask("GetTemperature", self._nvml.NVML_TEMPERATURE_GPU),
-            sm_clock_mhz=self._ask("GetClockInfo", self._nvml.NVML_CLOCK_SM),
+            temperature=self._query("GetTemperature", self._nvml.NVML_TEMPERATURE_GPU),
+            sm_clock_mhz=self._query("GetClockInfo", self._nvml.NVML_CLOCK_SM),
             sm_clock_max_mhz=sm_clock_max,
-            clock_reasons=self._ask("GetCurrentClocksThrottleReasons") if reasons is None else reasons,
+            clock_reasons=self._query("GetCurrentClocksThrottleReasons") if reasons is None else reasons,
         )
 
     @cached_property
-    def _ceilings(self) -> tuple[int | None, int | None]:
-        return self._ask("GetEnforcedPowerLimit"), self._ask("GetMaxClockInfo", self._nvml.NVML_CLOCK_SM)
+    def _limits(self) -> tuple[int | None, int | None]:
+        return self._query("GetEnforcedPowerLimit"), self._query("GetMaxClockInfo", self._nvml.NVML_CLOCK_SM)
 
     def memory(self) -> DeviceMemory | None:
-        memory = self._ask("GetMemoryInfo", self._nvml.nvmlMemory_v2) or self._ask("GetMemoryInfo")
+        memory = self._query("GetMemoryInfo", self._nvml.nvmlMemory_v2) or self._query("GetMemoryInfo")
         if memory is None or not memory.total:  # unified memory reports a total of 0
             return None
         # NVML's own `used` may include what the driver reserves.
@@ -93,71 +102,73 @@ class Device:
         )
 
     def memory_by_pid(self) -> dict[int, int | None] | None:
-        """The pids may be the host's, even when asked from a container."""
+        """Each process's memory. The pids may be the host's, even when asked from a container."""
         computing, drawing = self.processes()
         return None if computing is None else drawing | computing
 
     def processes(self) -> tuple[dict[int, int | None] | None, dict[int, int | None]]:
         """The memory of those that compute, and of those that draw. One process may do both."""
         plain, through_mps, drawing = (
-            self._ask(f"Get{kind}RunningProcesses") for kind in ("Compute", "MPSCompute", "Graphics")
+            self._query(f"Get{kind}RunningProcesses") for kind in ("Compute", "MPSCompute", "Graphics")
         )
         return None if plain is None else _by_pid(plain) | _by_pid(through_mps), _by_pid(drawing)
 
     def fault(self) -> str | None:
         """A hardware fault that lasts until the GPU is reset."""
         nvml = self._nvml
-        errors = self._ask(
+        errors = self._query(
             "GetTotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
         )
-        _, _, is_pending, has_failed = self._ask("GetRemappedRows") or (0, 0, 0, 0)
+        _, _, is_pending, has_failed = self._query("GetRemappedRows") or (0, 0, 0, 0)
         if has_failed:
             return "it failed to remap bad memory"
         if errors:
             return "it has had uncorrectable ECC errors since its last reset"
-        if is_pending or self._ask("GetRetiredPagesPendingStatus"):
+        if is_pending or self._query("GetRetiredPagesPendingStatus"):
             return "it needs a reset to retire bad memory"
         if self._needs_reset:
             return "the driver says that it needs a reset"
-        return LOST if self.is_lost or self.uuid.startswith("index-") else None
+        return LOST if self.is_lost or not self.has_uuid else None
 
     def compute_mode(self) -> str | None:
-        return _COMPUTE_MODES.get(self._ask("GetComputeMode"))
+        return _COMPUTE_MODES.get(self._query("GetComputeMode"))
 
     def compute_capability(self) -> str | None:
-        version = self._ask("GetCudaComputeCapability")
+        version = self._query("GetCudaComputeCapability")
         return f"{version[0]}.{version[1]}" if version else None
 
     def pci_bus_id(self) -> str | None:
-        place = self._ask("GetPciInfo")
+        place = self._query("GetPciInfo")
         return place.busId if place else None
 
     def mig_instances(self) -> list[Device] | None:
-        """None unless MIG is on, in which case CUDA can use only the instances."""
-        if not (self._ask("GetMigMode") or [0])[0]:
+        """The GPU's instances, or None unless MIG is on. With MIG on, CUDA can use only the instances."""
+        if not (self._query("GetMigMode") or [0])[0]:
             return None
-        slots = range(self._ask("GetMaxMigDeviceCount") or 0)
-        handles = (self._ask("GetMigDeviceHandleByIndex", slot) for slot in slots)
+        slots = range(self._query("GetMaxMigDeviceCount") or 0)
+        handles = (self._query("GetMigDeviceHandleByIndex", slot) for slot in slots)
         return [Device(self._nvml, handle, self.index) for handle in handles if handle]
 
     def mig_ids(self) -> str:
-        return f"{self._ask('GetGpuInstanceId')}/{self._ask('GetComputeInstanceId')}"
+        return f"{self._query('GetGpuInstanceId')}/{self._query('GetComputeInstanceId')}"
 
-    def _ask(self, question: str, *arguments: Any) -> Any:
+    def _query(self, function: str, *arguments: Any) -> Any:
         nvml = self._nvml
-        if (question, arguments) in self._unsupported:
+        if (function, arguments) in self._unsupported:
             return None
         try:
-            return getattr(nvml, f"nvmlDevice{question}")(self.handle, *arguments)
+            return getattr(nvml, f"nvmlDevice{function}")(self.handle, *arguments)
         except nvml.NVMLError as error:
             if error.value in (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_FUNCTION_NOT_FOUND):
-                self._unsupported.add((question, arguments))
+                self._unsupported.add((function, arguments))
             self.is_lost |= error.value == nvml.NVML_ERROR_GPU_IS_LOST
             self._needs_reset |= error.value == nvml.NVML_ERROR_RESET_REQUIRED
             return None
 
 
 class Nvml:
+    """The initialised library and its devices. Raises NoGpus, or OSError if the driver fails."""
+
     def __init__(self) -> None:
         try:
             ctypes.CDLL("libnvidia-ml.so.1")
@@ -191,7 +202,7 @@ class Nvml:
         return None
 
     def listen_for_xids(self) -> bool:
-        """Whether any device will report them. They have no history, so call this early."""
+        """Registers for Xids, and returns whether any device will report them. Earlier ones are lost."""
         nvml = self._nvml
         with suppress(nvml.NVMLError):
             events = nvml.nvmlEventSetCreate()
@@ -201,25 +212,30 @@ class Nvml:
                     self._events = events
         return self._events is not None
 
-    def new_xids(self, most: int = 16) -> Iterator[tuple[Device, int]]:
+    def new_xids(self) -> Iterator[tuple[Device, int]]:
         with suppress(self._nvml.NVMLError):  # a time-out is the usual end
-            for _ in range(most if self._events is not None else 0):
+            for _ in range(_MAX_XIDS_PER_CALL if self._events is not None else 0):
                 event = self._nvml.nvmlEventSetWait_v2(self._events, 0)
                 for device in self.devices:
                     if _address(device.handle) == _address(event.device):
                         yield device, event.eventData
 
 
-def import_bindings_quickly() -> None:
-    """For a process with one thread, on which a job is waiting.
+def placeholder_uuid(index: int) -> str:
+    """What stands for the UUID of a GPU that cannot tell its own."""
+    return f"index-{index}"
 
-    Half of the bindings' import goes on `ctypes.util`, for a function that they never call.
+
+def import_bindings_quickly() -> None:
+    """Imports pynvml without `ctypes.util`, which takes half the time and is never used.
+
+    Only for a process with one thread, on which a job is waiting.
     """
     if "ctypes.util" not in sys.modules:
         deferred = sys.modules["ctypes.util"] = ModuleType("ctypes.util")
         vars(deferred)["find_library"] = lambda name: import_module("ctypes.util").find_library(name)
         try:
-            with suppress(ImportError):  # then `Nvml` has the say
+            with suppress(ImportError):  # `Nvml` will raise it again
                 import_module("pynvml")
         finally:
             del sys.modules["ctypes.util"]

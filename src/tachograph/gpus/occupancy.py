@@ -13,12 +13,15 @@ from tachograph.system import procfs
 
 
 class GpuTenant(NamedTuple):
+    """One share on one GPU, and the memory that it uses there if that is known."""
+
     entry: LedgerEntry
     portion: Portion
     used: int | None
 
 
 def holdings(gpu: GpuInfo, entries: list[LedgerEntry]) -> list[GpuTenant]:
+    """The shares on this GPU."""
     held = [(entry, portion) for entry in entries for portion in entry.portions if portion.uuid == gpu.uuid]
     by_pid = gpu.memory_by_pid
     if not held or by_pid is None or not pids.are_ours(by_pid):
@@ -32,6 +35,7 @@ def holdings(gpu: GpuInfo, entries: list[LedgerEntry]) -> list[GpuTenant]:
 
 
 def room(gpu: GpuInfo, held: list[GpuTenant]) -> Room:
+    """What is taken of the GPU, by those shares and outside tacho."""
     inside = sum(holding.used or 0 for holding in held)
     excess = sum(max(0, (holding.used or 0) - (holding.portion.memory or 0)) for holding in held)
     portions = tuple(holding.portion for holding in held)
@@ -42,7 +46,10 @@ def room(gpu: GpuInfo, held: list[GpuTenant]) -> Room:
 
 
 def _outside(gpu: GpuInfo, unexplained: int, held: list[GpuTenant]) -> int:
-    """What has come since a share whose use is unknown was taken counts as that share's, up to its size."""
+    """The memory in use that belongs to no share.
+
+    What has come since a share whose use is unknown was taken counts as that share's, up to its size.
+    """
     unknown = [holding for holding in held if holding.used is None]
     booked = sum(holding.portion.memory or 0 for holding in unknown)
     earlier = max((holding.entry.outside.get(gpu.uuid, 0) for holding in unknown), default=0)

@@ -13,6 +13,7 @@ _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 
 
 def is_alive(pid: int, start_ticks: int) -> bool:
+    """Whether the process is running, even if /proc hides it."""
     if stat := procfs.stat_of(pid):
         return stat.start_ticks == start_ticks and not stat.has_ended
     try:
@@ -48,7 +49,7 @@ def are_ours(listed: Iterable[int]) -> bool:
 
 
 def first_ancestor_among(pid: int, among: Collection[tuple[int, int]]) -> tuple[int, int] | None:
-    """Each is a pid and its start time. A process counts as its own ancestor."""
+    """The nearest ancestor in `among`, as a pid and its start time. A process counts as its own ancestor."""
     seen = set()
     while pid not in seen and (stat := procfs.stat_of(pid)):
         if (pid, stat.start_ticks) in among:

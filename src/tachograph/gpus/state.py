@@ -16,6 +16,7 @@ from tachograph.common.errors import TachoError
 VARIABLE = "TACHO_GPU_STATE"
 
 _PREFIX = "tacho-gpu-"
+_MAX_TEXT_CHARACTERS = 200
 
 
 def folder() -> str:
@@ -67,12 +68,12 @@ def files(suffix: str) -> Iterator[tuple[str, int, os.stat_result]]:
 
 
 def discard(path: str) -> None:
-    """Another user's file stays until that user comes by."""
+    """Deletes the file if we may. Another user's stays until that user next reads the folder."""
     with suppress(OSError):
         os.unlink(path)
 
 
 def plain(text: str) -> str:
-    """Someone else's words, made safe for a terminal."""
-    text = text[:200]
+    """Another user's text, made safe for a terminal."""
+    text = text[:_MAX_TEXT_CHARACTERS]
     return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)

@@ -14,6 +14,7 @@ MPS_MEMORY, MPS_COMPUTE = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_T
 TORCH, TORCH_OPTION = "PYTORCH_ALLOC_CONF", "per_process_memory_fraction"
 JAX, TENSORFLOW = "XLA_PYTHON_CLIENT_MEM_FRACTION", "TF_PER_DEVICE_MEMORY_LIMIT_MB"
 _TENSORFLOW_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
+_FRACTION_STEPS = 10_000  # a fraction is rounded down to four decimals
 
 
 def variables(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
@@ -40,7 +41,7 @@ def _for_frameworks(grant: Grant, env: Mapping[str, str]) -> dict[str, str]:
     if not pools:
         return {}
     # Frameworks take one setting for all GPUs, so the smallest must do.
-    fraction = max(1, min(10_000 * pool // total for pool, total in pools)) / 10_000
+    fraction = max(1, min(_FRACTION_STEPS * pool // total for pool, total in pools)) / _FRACTION_STEPS
     added = {}
     if TORCH_OPTION not in env.get(TORCH, "") and "PYTORCH_CUDA_ALLOC_CONF" not in env:  # which would win
         added[TORCH] = ",".join(filter(None, (env.get(TORCH), f"{TORCH_OPTION}:{fraction}")))

@@ -9,17 +9,19 @@ from tachograph.gpus.inventory import GpuInfo
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
+_MAX_INDEX_DIGITS = 8
+
 
 def visible(gpus: list[GpuInfo], env: Mapping[str, str]) -> list[GpuInfo]:
-    """As CUDA reads it: the list ends at the first word that names nothing."""
+    """The GPUs that the variable names. As in CUDA, its list ends at the first word that names nothing."""
     if VARIABLE not in env:
         return gpus
     # CUDA numbers only the GPUs that it can open.
-    indices = sorted({gpu.index for gpu in gpus if not gpu.uuid.startswith("index-")})
+    indices = sorted({gpu.index for gpu in gpus if gpu.has_uuid})
     named: set[str] = set()
     has_numbers = False
     for word in map(str.strip, env[VARIABLE].split(",")):
-        if word.isascii() and word.isdecimal() and len(word) < 9:
+        if word.isascii() and word.isdecimal() and len(word) <= _MAX_INDEX_DIGITS:
             matches = [gpu for gpu in gpus if [gpu.index] == indices[int(word) : int(word) + 1]]
             has_numbers |= bool(matches)
         else:
@@ -37,7 +39,7 @@ def visible(gpus: list[GpuInfo], env: Mapping[str, str]) -> list[GpuInfo]:
 
 
 def _by_uuid(gpus: list[GpuInfo], word: str) -> list[GpuInfo]:
-    """A prefix must name one GPU, which brings its MIG instances, or one instance."""
+    """The devices that a UUID's prefix names: one GPU with its MIG instances, or one instance."""
     if not word.startswith(("GPU-", "MIG-")):
         return []
     found = {

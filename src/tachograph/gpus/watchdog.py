@@ -16,6 +16,8 @@ _REPEATED_WARNING_SECONDS = 300
 
 
 class Breach(NamedTuple):
+    """A job's use of one GPU beyond its share."""
+
     uuid: str
     used: int
     share: int
@@ -33,6 +35,7 @@ class Breach(NamedTuple):
 
 
 def grace_in(env: Mapping[str, str]) -> float:
+    """The seconds for which a job with this environment may stay over its share."""
     try:
         return parse_duration(env["TACHO_GPU_GRACE"]) if env.get("TACHO_GPU_GRACE") else GRACE_SECONDS
     except TachoError as error:
@@ -48,6 +51,8 @@ def memory_of(job: Collection[int], by_pid: Mapping[int, int | None] | None) -> 
 
 
 class Watchdog:
+    """Tracks how long a job has been over its share of each GPU."""
+
     def __init__(self, grant: Grant, grace: float) -> None:
         self._shares = {part.uuid: part.memory for part in grant.parts if part.memory}
         self._grace = grace

@@ -17,7 +17,9 @@ _T = TypeVar("_T")
 _HEADER, _SITE, _STACK, _SAMPLE, _FRAME = map(
     struct.Struct, (layout.HEADER, layout.SITE, layout.STACK, layout.SAMPLE, layout.FRAME)
 )
-_IMPOSSIBLE_SIZE = 1 << 56
+_IMPOSSIBLE_BYTES = 1 << 56  # more than any address space
+_COUNT_SCALE = 256  # counts of blocks are stored in 256ths
+_MAX_INTERNED = 4096
 # These map memory for the line that calls them, not for an allocator of their own.
 _MAPS_ON_REQUEST = ("mmap.", "libffi", "_ctypes.", "_cffi_backend.")
 _NOTES = {
@@ -37,6 +39,8 @@ class Damaged(Exception):
 
 
 class Header(NamedTuple):
+    """`struct header` in native/layout.h."""
+
     magic: bytes
     created: int
     changes: int
@@ -56,6 +60,8 @@ class Header(NamedTuple):
 
 
 class Counters(NamedTuple):
+    """`struct site` in native/layout.h."""
+
     live_bytes: int
     live_count: int  # in 256ths, like total_count
     total_bytes: int
@@ -66,6 +72,8 @@ class Counters(NamedTuple):
 
 
 class SiteOrigin(NamedTuple):
+    """What tells one site from another: its stack, library, kind and window."""
+
     stack: tuple[Frame, ...]
     library: str | None
     arena: bool
@@ -74,18 +82,20 @@ class SiteOrigin(NamedTuple):
     is_reused: bool
 
     def site(self, size: int, count: int, resident: int | None, newest: Allocation | None) -> Site:
-        blocks, small_objects = (count + 128) // 256, size if self.is_reused else 0
+        blocks, small_objects = (count + _COUNT_SCALE // 2) // _COUNT_SCALE, size if self.is_reused else 0
         return Site(self.stack, self.library, self.arena, size, blocks, resident, newest, small_objects)
 
 
 class Block(NamedTuple):
+    """A sampled range of addresses, and the bytes that it stands for."""
+
     address: int
     size: int
     weight: int
 
 
-@functools.lru_cache(maxsize=4096)
-def _shared(value: _T) -> _T:
+@functools.lru_cache(maxsize=_MAX_INTERNED)
+def _interned(value: _T) -> _T:
     """One copy of equal frames and stacks, since a job's processes mostly run the same code."""
     return value
 
@@ -103,6 +113,8 @@ def path_of(folder: str, pid: int) -> str:
 
 
 class HeapFile:
+    """An open heap file. Its methods raise `Damaged` for what the sampler cannot have written."""
+
     def __init__(self, path: str, mode: int = os.O_RDONLY) -> None:
         self.fd = os.open(path, mode | os.O_NOFOLLOW | os.O_NONBLOCK)
         self._name = os.path.basename(path)
@@ -129,7 +141,7 @@ class HeapFile:
         return owner is not None and proc.has_mapped(*owner, address, layout.FILE_SIZE, self._name)
 
     def header(self) -> Header | None:
-        """None until the sampler has set the file up."""
+        """The header, or None until the sampler has set the file up."""
         data = os.pread(self.fd, _HEADER.size, 0)
         if not data[: len(layout.MAGIC)].strip(b"\0"):
             return None
@@ -137,7 +149,7 @@ class HeapFile:
             raise Damaged
         header = Header._make(_HEADER.unpack(data))
         in_range = header.sites_used < layout.MAX_SITES and header.samples_used < layout.MAX_SAMPLES
-        if header.magic != layout.MAGIC or not in_range or header.live_bytes >= _IMPOSSIBLE_SIZE:
+        if header.magic != layout.MAGIC or not in_range or header.live_bytes >= _IMPOSSIBLE_BYTES:
             raise Damaged
         return header
 
@@ -147,14 +159,14 @@ class HeapFile:
         """By slot, the largest sites that hold at least `min_bytes`."""
         table = self._read(layout.SITES_AT, (header.sites_used + 1) * _SITE.size)
         held = memoryview(table).cast("Q")[:: _SITE.size // 8].tolist()
-        if max(held) >= _IMPOSSIBLE_SIZE:
+        if max(held) >= _IMPOSSIBLE_BYTES:
             raise Damaged
         slots = [slot for slot, size in enumerate(held) if size >= min_bytes and slot > layout.OVERFLOW_SITE]
         slots.sort(key=held.__getitem__, reverse=True)
         return {slot: Counters._make(_SITE.unpack_from(table, slot * _SITE.size)) for slot in slots[:limit]}
 
     def origin(self, slot: int, serial: int) -> SiteOrigin | None:
-        """None if the slot has passed to another site since its counters were read."""
+        """The site's origin, or None if the slot has passed to another since its counters were read."""
         at = layout.STACKS_AT + slot * _STACK.size
         library_at, window_id, kind, size_class, depth, *ids, _ = _STACK.unpack(self._read(at, _STACK.size))
         if not serial or self._read(at + _STACK.size - 4, 4) != serial.to_bytes(4, "little"):
@@ -169,7 +181,7 @@ class HeapFile:
         library = sys.intern(self._text(library_at).removesuffix(" (deleted)")) if library_at else None
         arena = kind == layout.KIND_LIBRARY_MAPPING and not (library or "").startswith(_MAPS_ON_REQUEST)
         is_reused = kind == layout.KIND_REUSED
-        return SiteOrigin(_shared(tuple(stack)), library, arena, size_class == 0, window_id, is_reused)
+        return SiteOrigin(_interned(tuple(stack)), library, arena, size_class == 0, window_id, is_reused)
 
     def newest(self, counters: Counters) -> Allocation | None:
         if not counters.newest_sample:
@@ -203,14 +215,14 @@ class HeapFile:
 
     def _block(self, index: int) -> Block:
         block = Block._make(self._entry(layout.SAMPLES_AT, _SAMPLE, index))
-        if index >= layout.MAX_SAMPLES or max(block.size, block.weight) >= _IMPOSSIBLE_SIZE:
+        if index >= layout.MAX_SAMPLES or max(block.size, block.weight) >= _IMPOSSIBLE_BYTES:
             raise Damaged
         return block
 
     def _frame(self, index: int) -> Frame:
         if index not in self._frames:
             file, function, line = self._entry(layout.FRAMES_AT, _FRAME, index)
-            self._frames[index] = _shared(Frame(self._text(file), line or None, self._text(function)))
+            self._frames[index] = _interned(Frame(self._text(file), line or None, self._text(function)))
         return self._frames[index]
 
     def _text(self, offset: int) -> str:

@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 from tachograph.record.frames import Frame
 
+_MIN_MEASURED_SHARE = 1 / 2  # of a site's bytes, for its residency to count as known
+
 
 class Allocation(NamedTuple):
+    """When one large block was allocated, and its size."""
+
     time: float  # seconds on CLOCK_BOOTTIME
     size: int
 
@@ -27,11 +31,15 @@ class Site(NamedTuple):
 
 
 class Note(NamedTuple):
+    """Something that limits what the sampler saw of a process."""
+
     kind: str  # stood_down, unknown_interpreter, bypassed, tables_full, thinned or damaged
     text: str
 
 
 class ProcessHeap(NamedTuple):
+    """What one process holds, by site."""
+
     pid: int
     start_time: int  # clock ticks after boot, as in /proc/PID/stat
     alive: bool
@@ -57,6 +65,8 @@ def _join(parts: list[Site]) -> Site:
         bytes=total,
         small_objects=sum(part.small_objects for part in parts),
         blocks=sum(part.blocks for part in parts),
-        resident=sum(part.resident or 0 for part in parts) if measured * 2 > total else None,
+        resident=sum(part.resident or 0 for part in parts)
+        if measured > total * _MIN_MEASURED_SHARE
+        else None,
         newest=max((part.newest for part in parts if part.newest), default=None),
     )

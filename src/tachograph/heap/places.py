@@ -10,14 +10,17 @@ from tachograph.system import procfs
 # Local, and able to overwrite a preallocated block in place. A copy-on-write file system (btrfs, ZFS) needs
 # free space for that, so on a full disk a store to the mapping would kill the job.
 _DISKS = ("ext4", "xfs", "overlay")
-_MIN_FREE = 128 << 20
+_MIN_FREE_BYTES = 128 << 20
 
 # Set by a target, for a folder that outlasts the job's container or is the only one that can be written.
 SCRATCH_VARIABLE = "TACHO_SCRATCH"
 
 
 def library_folders() -> list[str]:
-    """Best first. The lasting ones lead, since a daemon keeps its LD_PRELOAD for as long as it lives."""
+    """Folders for the library, best first.
+
+    The lasting ones lead, since a daemon keeps its LD_PRELOAD for as long as it lives.
+    """
     # Root's children may change user, so its copy is where all can read it.
     cache = "/var/cache" if os.geteuid() == 0 else os.path.expanduser("~/.cache")
     return [os.path.join(cache, "tachograph"), *map(_user_folder, _scratch_folders())]
@@ -29,7 +32,10 @@ def state_roots() -> list[str]:
 
 
 def usable_state_roots() -> list[str]:
-    """Disks first: what is in tmpfs counts against the job's memory limit and can't be evicted."""
+    """The state roots that are safe and have room.
+
+    Disks come first: what is in tmpfs counts against the job's memory limit and can't be evicted.
+    """
     kinds = {mount.point: mount.kind for mount in procfs.mounts()}
     shm = os.stat("/dev/shm").st_dev if os.path.exists("/dev/shm") else None
     disks: list[str] = []
@@ -43,7 +49,7 @@ def usable_state_roots() -> list[str]:
             space = os.statvfs(parent)
         except OSError:
             continue
-        if space.f_bavail * space.f_frsize >= _MIN_FREE:
+        if space.f_bavail * space.f_frsize >= _MIN_FREE_BYTES:
             is_chosen = root == f"{_user_folder(os.environ.get(SCRATCH_VARIABLE, ''))}-heap"
             (disks if kind in _DISKS or is_chosen else memory).append(root)
     return disks + memory

@@ -13,7 +13,7 @@ import time
 from tachograph.heap import layout, places
 
 FOLDER_VARIABLE = "TACHO_HEAP_DIR"
-_KEEP_SECONDS = 24 * 3600
+_KEEP_SECONDS = 24 * 3600  # a killed run's folder, for a post-mortem
 _LIBRARY_PREFIX = "libtacho-heap-"
 _SANITIZERS = ("libasan", "libtsan", "liblsan", "libhwasan", "libclang_rt.")
 # The library sets this default too, but a sanitized program's own defaults would replace it.

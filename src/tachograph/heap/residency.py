@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tachograph.heap.file import Block
 from tachograph.system.procfs import PAGE
 
-_RUN = 32  # pages in one read
-_GOLDEN = 0.6180339887498949
+_PAGES_PER_READ = 32
+_GOLDEN_RATIO = 0.6180339887498949
 _ADDRESS_MASK = (1 << 56) - 1  # aarch64 may tag the top byte
 _OWN, _SHARED = b"o", b"s"
 _PRESENT, _EXCLUSIVE = 0x80, 0x01
@@ -21,13 +21,15 @@ _PAGE_KINDS = b"".join(
 
 
 class Presence(NamedTuple):
-    """Fractions of a range."""
+    """The fractions of a range that are in RAM."""
 
     own: float
     shared: float  # with a forked relative; or it is the zero page, which looks alike and costs nothing
 
 
 class Pagemap:
+    """An open /proc/PID/pagemap."""
+
     def __init__(self, pid: int) -> None:
         self._fd = os.open(f"/proc/{pid}/pagemap", os.O_RDONLY)
 
@@ -50,13 +52,16 @@ class Pagemap:
 
     def _sample(self, block: Block, reads: int) -> bytes:
         first, pages = (block.address & _ADDRESS_MASK) // PAGE, -(-block.size // PAGE)
-        if pages <= reads * _RUN:
+        if pages <= reads * _PAGES_PER_READ:
             entries = os.pread(self._fd, pages * 8, first * 8)
         else:
             # One run in each stretch, at irregular places, so that no stride of the job's can hide from it.
             stretch = pages / reads
             starts = (
-                step * stretch + (stretch - _RUN) * ((first + step) * _GOLDEN % 1) for step in range(reads)
+                step * stretch + (stretch - _PAGES_PER_READ) * ((first + step) * _GOLDEN_RATIO % 1)
+                for step in range(reads)
             )
-            entries = b"".join(os.pread(self._fd, _RUN * 8, (first + int(start)) * 8) for start in starts)
+            entries = b"".join(
+                os.pread(self._fd, _PAGES_PER_READ * 8, (first + int(start)) * 8) for start in starts
+            )
         return entries[7::8].translate(_PAGE_KINDS)

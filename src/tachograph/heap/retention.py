@@ -9,8 +9,8 @@ from tachograph.heap import layout, proc
 from tachograph.heap.file import Block, Damaged, HeapFile, path_of
 from tachograph.heap.residency import Pagemap
 
-_THREAD_HEAP = 64 << 20  # the size and alignment of the heaps that glibc makes for threads
-_READS = 512
+_THREAD_HEAP_BYTES = 64 << 20  # the size and alignment of the heaps that glibc makes for threads
+_PAGEMAP_READS = 512
 
 
 def allocator_retention(folder: str, pid: int) -> int | None:
@@ -23,7 +23,7 @@ def allocator_retention(folder: str, pid: int) -> int | None:
             heaps = _glibc_heaps(pid, file.thread_heaps())
             size = sum(heap.size for heap in heaps)
             with Pagemap(pid) as pagemap:
-                found = [pagemap.presence([heap], _READS * heap.size // size) for heap in heaps]
+                found = [pagemap.presence([heap], _PAGEMAP_READS * heap.size // size) for heap in heaps]
             header, alive = file.header(), file.in_use()
     except (OSError, Damaged):
         return None
@@ -46,9 +46,11 @@ def _glibc_heaps(pid: int, thread_heaps: set[int]) -> list[Block]:
             if name:
                 heaps.append(Block(start, end - start, 1))
             # Adjacent full heaps show as one mapping. Whatever took a freed heap's place is rarely aligned.
-            elif not start % _THREAD_HEAP:
+            elif not start % _THREAD_HEAP_BYTES:
                 bases = (
-                    base for base in range(start, end, _THREAD_HEAP) if base // _THREAD_HEAP in thread_heaps
+                    base
+                    for base in range(start, end, _THREAD_HEAP_BYTES)
+                    if base // _THREAD_HEAP_BYTES in thread_heaps
                 )
-                heaps += [Block(base, min(_THREAD_HEAP, end - base), 1) for base in bases]
+                heaps += [Block(base, min(_THREAD_HEAP_BYTES, end - base), 1) for base in bases]
     return heaps

@@ -18,6 +18,8 @@ _RENEWAL_SECONDS = 0.25
 
 
 class Window(NamedTuple):
+    """What a process allocated while it was watched."""
+
     seconds: float  # less than was asked for if the process died
     alive: bool
     notes: tuple[Note, ...]
@@ -26,7 +28,7 @@ class Window(NamedTuple):
 
 
 def watch(folder: str, pid: int, seconds: float) -> Window:
-    """Raises OSError if the process can't be watched."""
+    """Samples the process finely for `seconds`. Raises OSError if it can't be watched."""
     try:
         file = HeapFile(path_of(folder, pid), os.O_RDWR)
     except FileNotFoundError:

@@ -11,8 +11,11 @@ from tachograph.common import log
 from tachograph.recorder.plan import START_FAILED, Plan
 from tachograph.system import linux
 
+_STARTED, _QUEUED = b".", b"q"
+
 
 def announce_run(name: str, run_id: str, is_queued: bool = False, has_log: bool = True) -> None:
+    """Tells the user that a detached run has begun or is queued, and prints its id."""
     state = "queued" if is_queued else "under way"
     logs = f"`tacho logs -f {name}` and " if has_log else ""
     log.warn(f"{name} is {state}. See {logs}`tacho why {name}`.")
@@ -20,16 +23,19 @@ def announce_run(name: str, run_id: str, is_queued: bool = False, has_log: bool 
 
 
 def detach(plan: Plan) -> Callable[..., None]:
-    """Returns in a new session. The caller's process exits once the returned function has been called."""
+    """Forks into a new session, and there returns a function to call once the job has started or is queued.
+
+    The original process waits for that call, and then exits.
+    """
     started, announce = os.pipe()
     if os.fork():
         os.close(announce)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        if not (news := os.read(started, 1)):
+        if not (state_byte := os.read(started, 1)):
             os._exit(START_FAILED)
         if not plan.is_followed:
             run_id = os.path.basename(plan.run_folder)
-            announce_run(plan.name, run_id, is_queued=news == b"q", has_log=plan.watch_pid is None)
+            announce_run(plan.name, run_id, is_queued=state_byte == _QUEUED, has_log=plan.watch_pid is None)
         os._exit(0)
     os.setsid()
     # Stderr stays ours until the job has started, for the reason why it could not.
@@ -50,7 +56,7 @@ def detach(plan: Plan) -> Callable[..., None]:
         log.redirect(2)
         os.close(stderr)
         with suppress(BrokenPipeError):  # the caller has left
-            os.write(announce, b"q" if is_queued else b".")
+            os.write(announce, _QUEUED if is_queued else _STARTED)
         os.close(announce)
 
     return on_started

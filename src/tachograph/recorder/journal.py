@@ -15,22 +15,23 @@ from tachograph.record.event_log import EventWriter
 from tachograph.record.events import Event, Warned
 from tachograph.record.output import Chunk, OutputWriter
 
-_QUEUE_BYTES = 512 * 1024
-_CHUNK_OVERHEAD = 200
-_LAST_WORDS_BYTES = 128 * 1024
-_STORE_PATIENCE_SECONDS = 0.25
+_MAX_QUEUED_BYTES = 512 * 1024
+_CHUNK_OVERHEAD_BYTES = 200
+_MAX_RETRIED_BYTES = 128 * 1024  # of output that the store refused
+_STORE_TIMEOUT_SECONDS = 0.25  # after which the oldest output is dropped from the queue
 _HEARTBEAT_SECONDS = 5
 _OUTPUT_BYTES, _STORE_FAILED = range(2)
 
 
 class Shared:
-    """What the supervisor and the sampler have in common. Made before the fork."""
+    """The clock and counters that the supervisor and the sampler share. Make it before the fork."""
 
     def __init__(self) -> None:
         self.origin = machine.uptime()
         self._numbers = memoryview(mmap.mmap(-1, 16)).cast("Q")
 
     def now(self) -> float:
+        """Seconds since the recorder began."""
         return machine.uptime() - self.origin
 
     @property
@@ -41,6 +42,7 @@ class Shared:
         self._numbers[_OUTPUT_BYTES] += size
 
     def warn_of_store(self, error: OSError) -> None:
+        """Warns that the record cannot be written, once for both processes."""
         if not self._numbers[_STORE_FAILED]:
             self._numbers[_STORE_FAILED] = 1
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
@@ -51,7 +53,10 @@ class Shared:
 
 
 class Journal:
-    """With no folder, it keeps nothing."""
+    """Queues the supervisor's events and the job's output for the record.
+
+    With no folder, it keeps nothing.
+    """
 
     def __init__(self, folder: str | None, shared: Shared) -> None:
         self._folder = folder
@@ -82,6 +87,7 @@ class Journal:
                 self._changed.notify_all()
 
     def warn(self, topic: str, text: str) -> None:
+        """Prints and records a warning, once for each topic."""
         if topic not in self._warned:
             self._warned.add(topic)
             warn(text)
@@ -92,17 +98,17 @@ class Journal:
             return
         with self._changed:
             if not self._is_behind:
-                has_room = self._changed.wait_for(self._has_room, _STORE_PATIENCE_SECONDS)
+                has_room = self._changed.wait_for(self._has_room, _STORE_TIMEOUT_SECONDS)
                 self._is_behind = not has_room
             while not self._has_room():
-                self._queued_bytes -= _weight(self._chunks.popleft())
+                self._queued_bytes -= _queued_size(self._chunks.popleft())
             self._chunks.append(Chunk(stream, uptime - self._shared.origin, self._shared.output_bytes, data))
-            self._queued_bytes += _weight(self._chunks[-1])
+            self._queued_bytes += _queued_size(self._chunks[-1])
             self._shared.count_output(len(data))
             self._changed.notify_all()
 
     def close(self, timeout: float) -> bool:
-        """Whether the store answered in time."""
+        """Writes what is queued, and returns whether the store answered in time."""
         with self._changed:
             self._is_closing = True
             self._changed.notify_all()
@@ -112,7 +118,7 @@ class Journal:
         return not (self._thread and self._thread.is_alive())
 
     def _has_room(self) -> bool:
-        return self._queued_bytes < _QUEUE_BYTES
+        return self._queued_bytes < _MAX_QUEUED_BYTES
 
     def _run(self, folder: str) -> None:
         try:
@@ -152,18 +158,18 @@ class Journal:
             self._is_behind = self._is_behind and bool(refused or self._chunks)
 
     def _write_output(self, writer: OutputWriter, chunks: deque[Chunk]) -> deque[Chunk]:
-        """Returns the newest of what the store refused, since a job's last words matter most."""
+        """Writes the chunks, and returns the newest of those refused, since the final output matters most."""
         try:
             while chunks:
                 writer.append(chunks[0])
                 chunks.popleft()
         except OSError as error:
             self._shared.warn_of_store(error)
-            excess = sum(map(_weight, chunks)) - _LAST_WORDS_BYTES
+            excess = sum(map(_queued_size, chunks)) - _MAX_RETRIED_BYTES
             while excess > 0:
-                excess -= _weight(chunks.popleft())
+                excess -= _queued_size(chunks.popleft())
         return chunks
 
 
-def _weight(chunk: Chunk) -> int:
-    return len(chunk.data) + _CHUNK_OVERHEAD
+def _queued_size(chunk: Chunk) -> int:
+    return len(chunk.data) + _CHUNK_OVERHEAD_BYTES

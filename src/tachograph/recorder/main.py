@@ -25,8 +25,8 @@ def main() -> None:
         share = JobShare(plan)
         share.ask_early()
     # Only now, so that a share is taken while they load.
-    from tachograph.recorder.session import Session
     from tachograph.recorder.supervisor.main import Supervisor
+    from tachograph.recorder.supervisor.session import Session
     from tachograph.recorder.supervisor.watcher import watch
 
     session = Session(plan, inheritance)

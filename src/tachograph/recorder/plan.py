@@ -10,6 +10,8 @@ SETUP_FAILED = "tacho: setup failed with code"
 
 
 class Plan(NamedTuple):
+    """The job, and how to run and record it. It reaches the recorder as JSON."""
+
     run_folder: str
     name: str
     command: list[str]
@@ -34,6 +36,7 @@ class Plan(NamedTuple):
 
     @property
     def launch_command(self) -> list[str]:
+        """The command, in a shell that runs `setup` first if there is any."""
         if not self.setup:
             return self.command
         # Bash where there is one, since `source` and conda's scripts expect it.

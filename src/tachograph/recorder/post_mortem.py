@@ -15,7 +15,9 @@ from tachograph.recorder.sampler.heap_writer import HeapWriter, totals_of
 from tachograph.system import procfs
 from tachograph.system.kernel_log import KernelLog
 
-_CLOCK_DRIFT = 0.001  # the log's clock is not kept in step with the others
+# A kill in the log is the job's if it came this close to the last sample.
+_SLACK_SECONDS, _SLACK_INTERVALS = 60, 2
+_CLOCK_DRIFT_SHARE = 0.001  # the log's clock is not kept in step with the others
 
 
 def examine(recording: Recording) -> Recording:
@@ -42,6 +44,7 @@ def examine(recording: Recording) -> Recording:
 
 
 def last_moment(recording: Recording) -> float:
+    """The time of the latest sample or event."""
     last = recording.samples.last()
     return max([last.time if last else 0.0, *(event.time for event in recording.events[-1:])])
 
@@ -67,7 +70,8 @@ def _logged_kills(recording: Recording, start: JobStarted) -> list[KernelOomKill
     alive.setdefault(start.pid, start.name)
     last = recording.samples.last()
     last_alive = recording.metadata["monotonic_origin"] + (last.time if last else 0)
-    slack = 60 + 2 * recording.metadata["interval"] + last_alive * _CLOCK_DRIFT
+    slack = _SLACK_SECONDS + _SLACK_INTERVALS * recording.metadata["interval"]
+    slack += last_alive * _CLOCK_DRIFT_SHARE
     kills = []
     with suppress(OSError), closing(KernelLog(from_start=True)) as log:
         for event, monotonic, _ in log.new_entries() if recording.place.sees_host_pids else ():

@@ -14,6 +14,9 @@ from tachograph.common.log import warn
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
 WATCHED_SIGNALS = signal.valid_signals() - _IGNORED_BY_PYTHON - {signal.SIGKILL, signal.SIGSTOP}
 
+_EXEC_FAILED = 127
+_MAX_ERRNO_DIGITS = 16
+
 _REMEDIES = {
     errno.ENOENT: "Check its spelling, your PATH, and the #! line of a script.",
     errno.EACCES: "Make it executable with chmod +x, or put its interpreter before it.",
@@ -66,9 +69,9 @@ class Inheritance:
             except OSError as error:
                 os.write(report, b"%d" % (error.errno or 0))
             finally:
-                os._exit(127)
+                os._exit(_EXEC_FAILED)
         os.close(report)
-        code = os.read(failure, 16)
+        code = os.read(failure, _MAX_ERRNO_DIGITS)
         os.close(failure)
         if code:
             os.waitpid(pid, 0)
@@ -86,11 +89,12 @@ class Inheritance:
 
 
 def _cannot_start(command: list[str], code: int) -> TachoError:
-    remedy = (code == errno.ENOENT and _likely_slip(command[0])) or _REMEDIES.get(code, "")
+    remedy = (code == errno.ENOENT and _usage_hint(command[0])) or _REMEDIES.get(code, "")
     return TachoError(f"cannot start {command[0]!r}: {os.strerror(code)}. {remedy}".strip())
 
 
-def _likely_slip(program: str) -> str | None:
+def _usage_hint(program: str) -> str | None:
+    """Advice for a program name that looks like a common mistake."""
     if program.endswith((".yaml", ".yml")):
         return f"For a job file, write `tacho run -f {program}`."
     if "/" not in program and os.path.isfile(program):
@@ -103,14 +107,17 @@ def _likely_slip(program: str) -> str | None:
 
 
 def raise_signal(number: int) -> None:
-    """One of those that we keep blocked."""
+    """Delivers to this process one of the signals that it keeps blocked."""
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.pthread_sigmask(signal.SIG_BLOCK, [number])
 
 
 def fork_helper(work: Callable[[], None]) -> int:
-    """A fork shares our pages and needs no start-up. Its signals stay blocked, like ours."""
+    """Runs `work` in a child, and returns its pid.
+
+    A fork shares our pages and needs no start-up. Its signals stay blocked, like ours.
+    """
     pid = os.fork()
     if pid == 0:
         try:

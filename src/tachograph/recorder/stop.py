@@ -18,11 +18,12 @@ from tachograph.system import procfs
 from tachograph.system.process_tree import ProcessTree
 
 _POLL_SECONDS = 0.05
-_FOLLOWING_SECONDS, _AFTER_KILL_SECONDS = 1, 30
+_FOLLOWING_SECONDS = 1  # for another user's process to end after one that we signalled
+_AFTER_KILL_SECONDS = 30
 
 
 def stop(recording: Recording, grace: float) -> None:
-    """SIGTERM to the top process, then to what it leaves behind. After `grace`, SIGKILL to all."""
+    """Stops the recording's job, or ends its watch or its wait for a GPU."""
     if not recording.is_here:
         raise TachoError(
             f"the job runs on {recording.place.node}, in another machine or container: run `tacho stop` there"
@@ -46,19 +47,22 @@ def stop(recording: Recording, grace: float) -> None:
 
 
 def terminate(start: JobStarted, alive: dict[int, int], grace: float, mps_pipe: str | None) -> None:
-    """`alive` has the start times of the processes already known to be the job's."""
+    """Sends SIGTERM to the top process, then to what it leaves behind, and after `grace` SIGKILL to all.
+
+    `alive` has the start times of the processes already known to be the job's.
+    """
     top = start.pid
     has_supervisor = procfs.is_alive(start.supervisor, start.supervisor_start_ticks)
     tree = ProcessTree(
         top, start.start_ticks or 0, start.supervisor if has_supervisor else None, start.helpers
     )
-    warned: set[int] = set()
+    signalled: set[int] = set()
     deadline = time.monotonic() + grace
     while alive := tree.living(alive):
         tree.adopter = None  # its next child will be the one that gives the verdict
         ours = {pid: ticks for pid, ticks in alive.items() if may_signal(pid)}
         # Another user's may yet follow one that we have signalled, as the command of `sudo` does.
-        if not ours and (not warned or time.monotonic() > deadline + _FOLLOWING_SECONDS):
+        if not ours and (not signalled or time.monotonic() > deadline + _FOLLOWING_SECONDS):
             raise TachoError(
                 "the job has processes of another user, which cannot be stopped from here: "
                 f"run `sudo kill {' '.join(map(str, sorted(alive)))}`"
@@ -66,12 +70,12 @@ def terminate(start: JobStarted, alive: dict[int, int], grace: float, mps_pipe: 
         if time.monotonic() > deadline + _AFTER_KILL_SECONDS:
             raise TachoError(f"pids {sorted(ours)} outlast SIGKILL: they are stuck in a driver or a mount")
         # Workers are spared at first, so that the job can still use them to save its work.
-        due = {pid: ours[pid] for pid in ({top} if top in ours else ours.keys()) - warned}
-        if mps_pipe and not warned:
+        due = {pid: ours[pid] for pid in ({top} if top in ours else ours.keys()) - signalled}
+        if mps_pipe and not signalled:
             mps.detach_clients(mps_pipe, [pid for pid in ours if not _handles_sigterm(pid)])
             deadline = time.monotonic() + grace
         send(due, signal.SIGTERM, signal.SIGCONT)
-        warned.update(due)
+        signalled.update(due)
         if time.monotonic() >= deadline:
             if mps_pipe:
                 mps.detach_clients(mps_pipe, ours)
@@ -90,12 +94,13 @@ def may_signal(pid: int) -> bool:
 
 
 def _handles_sigterm(pid: int) -> bool:
-    """Then it may yet need its GPU, to save its work."""
+    """Whether the process catches SIGTERM. If so, it may still need its GPU to save its work."""
     caught = (procfs.of_process(pid, "status").partition(b"\nSigCgt:")[2].split() or [b"0"])[0]
     return bool(int(caught, 16) >> signal.SIGTERM - 1 & 1)
 
 
 def send(processes: Mapping[int, int | None], *numbers: int) -> None:
+    """Signals each process that is still alive. `processes` has their start times by pid."""
     for pid, start_ticks in processes.items():
         with suppress(ProcessLookupError, PermissionError):  # it has just ended, or changed its user
             for number in numbers if procfs.is_alive(pid, start_ticks) else ():

@@ -10,7 +10,8 @@ from tachograph.record.tables import Cgroup
 from tachograph.system import cgroups
 from tachograph.system.procfs import KernelFile, field, stalled_usec
 
-_NO_LIMIT_V1 = 1 << 62
+_NO_LIMIT_V1 = 1 << 62  # v1 writes "no limit" as a number above this
+_DEFAULT_PERIOD_USEC = 100_000
 
 _STAT_V1 = {
     "memory_anon": b"total_rss ",
@@ -40,6 +41,8 @@ class _Level(dict[str, KernelFile]):
 
 
 class CgroupReader:
+    """Reads the memory, CPU, pids and pressure files of cgroup v1 or v2 into one row."""
+
     def __init__(self, located: cgroups.Cgroups) -> None:
         self._versions = {name: hierarchy.version for name, hierarchy in located.items()}
         self._levels = {name: [_Level(folder) for folder in found.levels] for name, found in located.items()}
@@ -137,7 +140,7 @@ def _only_v2(limiting: _Level, own: _Level) -> _Values:
 def _cpu_quota(level: _Level, version: int) -> tuple[int, int] | None:
     if version == 1:
         quota = level["cpu.cfs_quota_us"].number()
-        return (quota, level["cpu.cfs_period_us"].number() or 100_000) if quota else None
+        return (quota, level["cpu.cfs_period_us"].number() or _DEFAULT_PERIOD_USEC) if quota else None
     words = level["cpu.max"].read().split()
     return (int(words[0]), int(words[1])) if words and words[0].isdigit() else None
 

@@ -12,6 +12,8 @@ UNIFIED = "unified"
 
 
 class Hierarchy(NamedTuple):
+    """Where a process is in one controller's tree."""
+
     version: int
     path: str  # as the kernel names it
     levels: tuple[str, ...]  # folders: the process's own cgroup, then each visible ancestor
@@ -25,7 +27,10 @@ Cgroups = dict[str, Hierarchy]
 
 
 def locate(pid: int | str = "self", root: str = "") -> Cgroups:
-    """By controller, and `UNIFIED` for the v2 tree, which has pressure even on a hybrid host."""
+    """The process's cgroups by controller.
+
+    `UNIFIED` is the v2 tree, which has pressure on a hybrid host too.
+    """
     try:
         memberships = os.fsdecode(procfs.read(f"{root}/proc/{pid}/cgroup")).splitlines()
         mounts = procfs.mounts(f"{root}/proc/self")
@@ -50,7 +55,10 @@ def locate(pid: int | str = "self", root: str = "") -> Cgroups:
 
 
 def _levels(mount_point: str, mount_root: str, path: str) -> tuple[str, ...]:
-    """Empty if the mount, which may hold only a container's part of the tree, does not reach `path`."""
+    """The folders of a cgroup and its ancestors.
+
+    Empty if the mount, which may hold only a container's part of the tree, does not reach `path`.
+    """
     parts, mounted = ([part for part in text.split("/") if part] for text in (path, mount_root))
     if parts[: len(mounted)] != mounted or ".." in parts:
         return ()

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from tachograph.record.events import KernelCrash, KernelOomKill
 
+_MAX_RECORD_BYTES = 8192
+_MIN_USER_PRIORITY = 8  # from here up, a line was written by a program and not by the kernel
+
 _LIMIT = re.compile(r"memory: usage \d+kB, limit (\d+)kB")
 _CONTEXT = re.compile(r"oom-kill:constraint=.*?,task_memcg=(.*),task=.*,pid=(\d+),uid=")
 _KILL = re.compile(
@@ -22,13 +25,15 @@ _LIBRARY = re.compile(r" in ([^\s\[]+)\[")
 
 
 class KernelLogEntry(NamedTuple):
+    """A kill or crash, with its time and the victim's cgroup."""
+
     event: KernelOomKill | KernelCrash  # not yet known to be the job's
     monotonic: float
     cgroup: str | None
 
 
 class KernelLog:
-    """Raises OSError where the log is closed to this user. Its pids are the host's."""
+    """A reader of /dev/kmsg, whose pids are the host's. Raises OSError where it is closed to this user."""
 
     def __init__(self, from_start: bool = False) -> None:
         self._fd = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
@@ -39,7 +44,7 @@ class KernelLog:
     def new_entries(self) -> Iterator[KernelLogEntry]:
         while True:
             try:
-                record = os.read(self._fd, 8192)
+                record = os.read(self._fd, _MAX_RECORD_BYTES)
             except BrokenPipeError:  # some were overwritten before we came to them
                 continue
             except BlockingIOError:
@@ -54,7 +59,10 @@ class KernelLog:
 
 
 class KernelLogParser:
-    """A kill's limit and cgroup come in lines before it, which the kernel leaves out when kills are many."""
+    """Turns the log's records into entries.
+
+    A kill's limit and cgroup come in lines before it, which the kernel leaves out when kills are many.
+    """
 
     def __init__(self) -> None:
         self._limit: int | None = None
@@ -65,7 +73,7 @@ class KernelLogParser:
     def feed(self, record: str) -> KernelLogEntry | None:
         header, _, text = record.partition(";")
         priority, _, microseconds = map(int, header.split(",")[:3])
-        if priority >= 8:  # written by a program, and not by the kernel
+        if priority >= _MIN_USER_PRIORITY:
             return None
         if "invoked oom-killer" in text:
             self._limit, self._cgroup, self._chosen, self._is_group = None, None, 0, False

@@ -14,6 +14,7 @@ FLAGS = {"memory": "--memory", "cpu": "--cpus"}
 CPU_PERIOD_USEC = 100_000
 
 _OUR_FOLDERS = r"tacho-(job|recorder)-[0-9a-f]{8}"
+_MIN_ABANDONED_SECONDS = 60  # a newer one may be waiting for its job
 
 
 def controllers_for(memory: int | None, cpus: float | None) -> list[str]:
@@ -42,7 +43,7 @@ def remedy(controller: str) -> str:
     )
 
 
-def _refusal(controller: str, reason: str) -> TachoError:
+def _limit_error(controller: str, reason: str) -> TachoError:
     return TachoError(f"cannot set {FLAGS[controller]}: {reason}. {remedy(controller)}")
 
 
@@ -56,7 +57,7 @@ class Limits:
         wanted = controllers_for(memory, cpus)
         for controller in wanted:
             if reason := obstacle(own, controller):
-                raise _refusal(controller, reason)
+                raise _limit_error(controller, reason)
         suffix = os.urandom(4).hex()
         for controller in wanted:
             try:
@@ -67,9 +68,10 @@ class Limits:
                     _limit_cpu(folder, own[controller].version, cpus or 0)
             except OSError as error:
                 self.remove()
-                raise _refusal(controller, str(error)) from None
+                raise _limit_error(controller, str(error)) from None
 
     def enter(self) -> None:
+        """Moves the calling process into the job's cgroups."""
         for folder in self._folders:
             procfs.write(f"{folder}/cgroup.procs", str(os.getpid()))
 
@@ -104,7 +106,10 @@ def _sweep(parent: str) -> None:
     """Remove cgroups of ours that were left behind. The kernel refuses while one is in use."""
     for entry in os.scandir(parent):
         with suppress(OSError):
-            if re.fullmatch(_OUR_FOLDERS, entry.name) and time.time() - entry.stat().st_mtime > 60:
+            if (
+                re.fullmatch(_OUR_FOLDERS, entry.name)
+                and time.time() - entry.stat().st_mtime > _MIN_ABANDONED_SECONDS
+            ):
                 os.rmdir(entry.path)
 
 

@@ -28,6 +28,7 @@ def _checked(result: int) -> int:
 
 
 def adopt_orphans() -> None:
+    """Makes this process the parent of its orphaned descendants."""
     _checked(_libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))))
 
 
@@ -45,7 +46,7 @@ def eventfd() -> int:
 
 
 def memory_file(content: bytes) -> int:
-    """A descriptor that survives exec."""
+    """A descriptor of a file in memory with this content. It survives exec."""
     fd = _checked(_libc.syscall(_MEMFD_CREATE[os.uname().machine], b"plan", 0))
     with open(fd, "wb", closefd=False) as file:
         file.write(content)
@@ -54,7 +55,7 @@ def memory_file(content: bytes) -> int:
 
 
 def open_pidfd(pid: int) -> int | None:
-    """None before Linux 5.3."""
+    """A descriptor that refers to the process. None if it is gone, and before Linux 5.3."""
     fd: int = _libc.syscall(_PIDFD_OPEN, pid, 0)
     return fd if fd >= 0 else None
 
@@ -95,7 +96,10 @@ def set_title(title: str) -> None:
 
 
 def leave_the_session(title: str, *kept: int) -> None:
-    """Out of reach of Ctrl-Z, and of a kill aimed at the job's group. Only stderr and `kept` stay open."""
+    """Starts a new session under this title. Only stderr and `kept` stay open.
+
+    The process is then out of reach of Ctrl-Z, and of a kill aimed at the job's group.
+    """
     os.setsid()
     set_title(title)
     close_all_except(2, *kept)

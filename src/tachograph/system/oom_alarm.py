@@ -8,9 +8,11 @@ from contextlib import suppress
 
 from tachograph.system import cgroups, linux, procfs
 
+_MAX_EVENTS_BYTES = 512
+
 
 class OomAlarm:
-    """`fd` is None where the kernel offers us no such notice."""
+    """A descriptor to poll for the cgroup's OOM events. `fd` is None where the kernel offers us none."""
 
     def __init__(self, memory: cgroups.Hierarchy | None) -> None:
         self.fd: int | None = None
@@ -28,11 +30,17 @@ class OomAlarm:
                 self.fd = notices
 
     def has_rung(self) -> bool:
-        """Call when `fd` is ready. In v2 it is also ready after every harmless reclaim."""
+        """Whether the cgroup ran out of memory.
+
+        Call it when `fd` is ready, as in v2 it is after any reclaim.
+        """
         with suppress(OSError):
             if self.fd is not None and not self.is_v2:
                 return bool(os.read(self.fd, 8))
             if self.fd is not None:
-                before, self._counts = self._counts, os.pread(self.fd, 512, 0).partition(b"oom")[2]
+                before, self._counts = (
+                    self._counts,
+                    os.pread(self.fd, _MAX_EVENTS_BYTES, 0).partition(b"oom")[2],
+                )
                 return self._counts != before
         return False

@@ -14,7 +14,7 @@ REMEDY = (
 
 
 def mount(size: int) -> None:
-    """Must be called before any thread is started."""
+    """Mounts a new /dev/shm for this process and its children. Call it before any thread is started."""
     try:
         _enter_own_mounts()
         # As a slave it still gets the host's later mounts, such as automounted home folders.

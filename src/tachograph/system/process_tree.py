@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from tachograph.system import procfs
 from tachograph.system.procfs import Stat
 
-_MOST_PIDS_TO_TRY = 256
+_MAX_TRIED_PIDS = 256
 _FULL_SCAN_SECONDS = 10
 
 
@@ -25,21 +25,23 @@ class ProcessTree:
         self._load = procfs.KernelFile("/proc/loadavg")
         self._last_pid = 0
         self._next_full_scan = 0.0
-        self._strangers: dict[int, int] = {}
+        self._unrelated: dict[int, int] = {}
 
     def discover(self) -> dict[int, Stat]:
         """The new members, parents first. The caller removes from `members` those that end."""
         # Listing /proc is slow on a big host, so as a rule only the pids given out since last time are tried.
         previous, self._last_pid = self._last_pid, int((self._load.read().split() or [b"0"])[-1])
         is_scan_due = not previous or time.monotonic() >= self._next_full_scan
-        if not is_scan_due and 0 <= self._last_pid - previous <= _MOST_PIDS_TO_TRY:
-            return self._admit(range(previous + 1, self._last_pid + 1))
+        if not is_scan_due and 0 <= self._last_pid - previous <= _MAX_TRIED_PIDS:
+            return self._add_descendants(range(previous + 1, self._last_pid + 1))
         self._next_full_scan = time.monotonic() + _FULL_SCAN_SECONDS
         # A reused pid has a new inode.
         listed = {int(entry.name): entry.inode() for entry in os.scandir("/proc") if entry.name.isdigit()}
-        admitted = self._admit(pid for pid, inode in listed.items() if self._strangers.get(pid) != inode)
-        self._strangers = {pid: inode for pid, inode in listed.items() if pid not in self.members}
-        return admitted
+        added = self._add_descendants(
+            pid for pid, inode in listed.items() if self._unrelated.get(pid) != inode
+        )
+        self._unrelated = {pid: inode for pid, inode in listed.items() if pid not in self.members}
+        return added
 
     def living(self, known: dict[int, int]) -> dict[int, int]:
         """Start times by pid: of the `known` that are still alive, and of new members."""
@@ -50,7 +52,7 @@ class ProcessTree:
     def is_top(self, pid: int, stat: Stat) -> bool:
         return (pid, stat.start_ticks) == (self._top, self._top_start_ticks)
 
-    def _admit(self, pids: Iterable[int]) -> dict[int, Stat]:
+    def _add_descendants(self, pids: Iterable[int]) -> dict[int, Stat]:
         children: dict[int, list[tuple[int, Stat]]] = {}
         ready: list[tuple[int, Stat]] = []
         for pid in pids:

@@ -11,13 +11,17 @@ TICK_MS = 1000 // os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 _EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
-_OUR_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_READ_BYTES = 65536
+_MAX_SHORT_FILE_BYTES = 8192
+_MAX_FIELD_BYTES = 48  # a number, with the padding before it
+_MIN_STAT_FIELDS = 50  # after the name, from Linux 3.5
 
 
 def read(path: str) -> bytes:
     fd = os.open(path, os.O_RDONLY)
     try:
-        return b"".join(iter(lambda: os.read(fd, 65536), b""))
+        return b"".join(iter(lambda: os.read(fd, _READ_BYTES), b""))
     finally:
         os.close(fd)
 
@@ -45,12 +49,12 @@ class KernelFile:
         try:
             if self._fd is None:
                 self._fd = os.open(self._path, os.O_RDONLY)
-            return os.pread(self._fd, 8192, 0)
+            return os.pread(self._fd, _MAX_SHORT_FILE_BYTES, 0)
         except FileNotFoundError:
             self._is_absent = True
             return b""
         except OSError as error:
-            if error.errno in _OUR_OWN_SHORTAGE:
+            if error.errno in _OUT_OF_RESOURCES:
                 raise  # says nothing about the file, and must not read as a process that has ended
             return b""
         finally:
@@ -68,7 +72,7 @@ class KernelFile:
 
 
 def of_process(pid: int, name: str) -> bytes:
-    """One of its short files. Empty if the process is gone or hidden."""
+    """The content of a short file in /proc/PID. Empty if the process is gone or hidden."""
     return KernelFile(f"/proc/{pid}/{name}", keep_open=False).read()
 
 
@@ -78,7 +82,7 @@ def field(text: bytes, label: bytes, unit: int = 1) -> int | None:
     if start < 0:
         return None
     start += len(label)
-    return int(text[start : start + 48].split(None, 1)[0]) * unit
+    return int(text[start : start + _MAX_FIELD_BYTES].split(None, 1)[0]) * unit
 
 
 def stalled_usec(pressure: bytes) -> int | None:
@@ -88,6 +92,8 @@ def stalled_usec(pressure: bytes) -> int | None:
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that we use."""
+
     name: str
     state: int
     parent: int
@@ -112,13 +118,14 @@ class Stat(NamedTuple):
 
     @property
     def is_plain_fork(self) -> bool:
+        """Whether it was forked and has not called exec."""
         return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
 
 def parse_stat(text: bytes) -> Stat | None:
     head, _, tail = text.rpartition(b") ")
     fields = tail.split()
-    if len(fields) < 50:
+    if len(fields) < _MIN_STAT_FIELDS:
         return None
     return Stat(
         name=head.partition(b"(")[2].decode(errors="replace"),
@@ -142,12 +149,14 @@ def stat_of(pid: int) -> Stat | None:
 
 
 def is_alive(pid: int, start_ticks: int | None) -> bool:
-    """The start time tells a process from a later one with the same pid."""
+    """Whether the process is running. Its start time tells it from a later one with the same pid."""
     stat = stat_of(pid)
     return stat is not None and stat.start_ticks == start_ticks and not stat.has_ended
 
 
 class MountEntry(NamedTuple):
+    """One line of /proc/PID/mountinfo."""
+
     device: str
     root: str
     point: str

@@ -19,24 +19,28 @@ from tachograph.system import procfs
 Thread = dict[str, Any]
 
 MOST_MEMORY = 48 * MIB
-_MOST_OUTPUT = 2 * MIB
-_LONGEST_NAME = 300
-_REAPING_SECONDS = 0.2
+_MAX_OUTPUT_BYTES = 2 * MIB
+_MAX_NAME_CHARACTERS = 300
+_READ_BYTES = 65536
+_REAPING_SECONDS, _POLL_SECONDS = 0.2, 0.002
 
 
 class Unreadable(Exception):
-    """The message says why a process's stacks could not be read."""
+    """A process's stacks could not be read. The message says why."""
 
 
 def find(path: str) -> str | None:
-    """Beside this Python, or on `path`. Relative folders are left out, since the job may have changed its."""
+    """The path of py-spy, beside this Python or on `path`.
+
+    Relative folders are left out, since the job may have changed its working folder.
+    """
     folders = [os.path.dirname(sys.executable), *path.split(os.pathsep)]
     programs = (os.path.join(folder, "py-spy") for folder in folders if os.path.isabs(folder))
     return next((found for found in programs if os.path.isfile(found) and os.access(found, os.X_OK)), None)
 
 
 def runs_python(pid: int) -> bool:
-    """Raises OSError if the process has ended or may not be looked at."""
+    """Whether the process is a Python. Raises OSError if it has ended or may not be looked at."""
     if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python"):
         return True
     with open(f"/proc/{pid}/maps", "rb") as maps:
@@ -52,20 +56,24 @@ def dump(program: str, pid: int, seconds: float) -> list[Thread]:
         traces.sort(key=lambda trace: (trace["thread_name"] != "MainThread", trace["os_thread_id"] or 0))
         return [_thread(trace) for trace in traces if trace["frames"]]
     except (ValueError, KeyError, TypeError, AttributeError):
-        complaints = [line for line in output.decode(errors="replace").splitlines() if line.strip()]
-        raise Unreadable(complaints[0][:_LONGEST_NAME] if complaints else "py-spy said nothing") from None
+        errors = [line for line in output.decode(errors="replace").splitlines() if line.strip()]
+        raise Unreadable(errors[0][:_MAX_NAME_CHARACTERS] if errors else "py-spy said nothing") from None
 
 
 def _thread(trace: dict[str, Any]) -> Thread:
     frames = [
-        [frame["filename"][-_LONGEST_NAME:], frame["line"] or None, frame["name"][:_LONGEST_NAME]]
+        [
+            frame["filename"][-_MAX_NAME_CHARACTERS:],
+            frame["line"] or None,
+            frame["name"][:_MAX_NAME_CHARACTERS],
+        ]
         for frame in trace["frames"]
     ]
-    return {"name": trace["thread_name"] and trace["thread_name"][:_LONGEST_NAME], "frames": frames}
+    return {"name": trace["thread_name"] and trace["thread_name"][:_MAX_NAME_CHARACTERS], "frames": frames}
 
 
 def _output_of(command: list[str], seconds: float) -> bytes:
-    """Without the subprocess module, which would stay in the sampler's memory."""
+    """The command's stdout and stderr. It avoids `subprocess`, which would stay in the sampler's memory."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("LD_PRELOAD", "RUST_"))}
     source, sink = os.pipe()
     try:
@@ -77,7 +85,7 @@ def _output_of(command: list[str], seconds: float) -> bytes:
         finally:
             os.close(sink)
         try:
-            _restrain(child)
+            _limit_resources(child)
             return _read_all(source, time.monotonic() + seconds)
         finally:
             _end(child)
@@ -85,8 +93,8 @@ def _output_of(command: list[str], seconds: float) -> bytes:
         os.close(source)
 
 
-def _restrain(child: int) -> None:
-    """It may share the job's memory limit, so it cannot grow, and is the first to go."""
+def _limit_resources(child: int) -> None:
+    """Caps py-spy's memory and makes it the OOM killer's first choice, as it may share the job's limit."""
     with suppress(OSError, ValueError):
         procfs.write(f"/proc/{child}/oom_score_adj", "1000")
     with suppress(OSError, ValueError):
@@ -98,19 +106,19 @@ def _read_all(source: int, deadline: float) -> bytes:
     output, waiting = bytearray(), select.poll()
     waiting.register(source, select.POLLIN)
     while waiting.poll(max(0.0, deadline - time.monotonic()) * 1000):
-        chunk = os.read(source, 65536)
+        chunk = os.read(source, _READ_BYTES)
         if not chunk:
             return bytes(output)
         output += chunk
-        if len(output) > _MOST_OUTPUT:
+        if len(output) > _MAX_OUTPUT_BYTES:
             raise Unreadable("its stacks are too many or too deep")
     raise Unreadable("py-spy did not answer in time")
 
 
 def _end(child: int) -> None:
-    """Not waited for without end: it can be stuck on the same lock in the kernel as its subject."""
+    """Kills py-spy and waits briefly: it can be stuck on the same lock in the kernel as its subject."""
     deadline = time.monotonic() + _REAPING_SECONDS
     with suppress(OSError):
         os.kill(child, signal.SIGKILL)
         while not os.waitpid(child, os.WNOHANG)[0] and time.monotonic() < deadline:
-            time.sleep(0.002)
+            time.sleep(_POLL_SECONDS)

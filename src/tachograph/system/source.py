@@ -9,18 +9,21 @@ from itertools import islice
 
 from tachograph.record.frames import Frame, is_own_code, is_well_known, package_of
 
-_LONGEST_LINE = 200
-_LARGEST_FILE = 4 * 1024 * 1024
+_MAX_LINE_CHARACTERS = 200
+_MAX_FILE_BYTES = 4 * 1024 * 1024
 _BUILT_BY_CONDA = b"/conda-bld/", b"/feedstock_root/", b"/croot/"
 
 
 class Sources:
+    """Looks up frames in the job's source files."""
+
     def __init__(self, started_at: float) -> None:
         """`started_at` is when the job began, in Unix time."""
         self._started_at = started_at
         self._own_packages: dict[tuple[str, str], bool] = {}
 
     def describe(self, frame: Frame, pid: int) -> Frame:
+        """The frame with an absolute path, whether it is the user's own code, and its line of source."""
         file = frame.file
         if not file or file.startswith("<"):
             return frame._replace(own=is_own_code(file))
@@ -47,16 +50,19 @@ class Sources:
             # A file that was edited since no longer holds the code that is running.
             if (
                 stat.S_ISREG(found.st_mode)
-                and found.st_size <= _LARGEST_FILE
+                and found.st_size <= _MAX_FILE_BYTES
                 and found.st_mtime <= self._started_at
             ):
                 with open(file, encoding="utf-8-sig", errors="replace") as lines:
-                    return next(islice(lines, max(number, 1) - 1, None), "").strip()[:_LONGEST_LINE] or None
+                    return (
+                        next(islice(lines, max(number, 1) - 1, None), "").strip()[:_MAX_LINE_CHARACTERS]
+                        or None
+                    )
         return None
 
 
 def _as_path(file: str) -> str:
-    """The sampler's names are read as UTF-8, whatever the locale."""
+    """The name as this locale spells it. The sampler's names are read as UTF-8, whatever the locale."""
     try:
         os.fsencode(file)
     except UnicodeEncodeError:
@@ -65,7 +71,7 @@ def _as_path(file: str) -> str:
 
 
 def _came_from_an_index(site_packages: str, top_level: str) -> bool:
-    """As opposed to from a folder, a wheel file or a repository, or being copied there."""
+    """Whether a package was installed from an index, and not from a folder, wheel file or repository."""
     if site_packages == "/usr/lib/python3/dist-packages":
         return True
     name = top_level.removesuffix(".py").lower()

@@ -7,8 +7,8 @@ import pwd
 import re
 from glob import glob
 
-_ANSWER_SECONDS = 10
-_SYSTEM_USERS_END = 1000
+_TIMEOUT_SECONDS = 10
+_MIN_REGULAR_UID = 1000  # logind leaves system users' shared memory alone
 # From the lowest priority to the highest.
 _CONFIG_FOLDERS = ("/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd")
 
@@ -27,7 +27,7 @@ def scope_command() -> list[str] | None:
                 [*command, "true"],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_ANSWER_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
                 check=True,
             )
         except (OSError, subprocess.SubprocessError):
@@ -57,7 +57,7 @@ def logout_risks(user_id: int, has_own_shm: bool = False, root: str = "") -> lis
             "logind will end this job when you log out (KillUserProcesses). To keep it, run "
             f"{linger} and start it with `systemd-run --user --scope tacho run …`."
         )
-    removes_shm = _is_yes(settings.get("RemoveIPC", "yes")) and user_id >= _SYSTEM_USERS_END
+    removes_shm = _is_yes(settings.get("RemoveIPC", "yes")) and user_id >= _MIN_REGULAR_UID
     if removes_shm and not lingers and not has_own_shm:
         risks.append(
             "logind will delete the job's shared memory when you log out (RemoveIPC), which breaks "

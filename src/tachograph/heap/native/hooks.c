@@ -11,7 +11,7 @@
 
 enum { ANNOUNCED_SIZE = 16 << 20, REMAP_KEEPS_SOURCE = 4 /* MREMAP_DONTUNMAP */ };
 
-static inline bool due(size_t size) { return dice_due(&dice, size); }
+static inline bool due(size_t size) { return poisson_due(&poisson, size); }
 
 static inline bool maybe_sampled(void *block) { return __builtin_expect(*bucket_of((uintptr_t)block), 0); }
 
@@ -20,7 +20,7 @@ static inline bool maybe_sampled(void *block) { return __builtin_expect(*bucket_
 static void *placeholder(struct request *request) { return (char *)request + 1; }
 
 static void begin(struct request *request) {
-    request->weight = sampler_weigh(&dice, request->size);
+    request->weight = sampler_weigh(&poisson, request->size);
     if (request->weight && request->size >= ANNOUNCED_SIZE) sampler_record(placeholder(request), request);
 }
 
@@ -68,8 +68,8 @@ SLOW_PATH void *slow_realloc(void *block, size_t size, void *caller) {
 }
 
 EXPORT void *realloc(void *block, size_t size) {
-    if (maybe_sampled(block) || size > dice.countdown) return slow_realloc(block, size, CALLER);
-    dice.countdown -= size;
+    if (maybe_sampled(block) || size > poisson.countdown) return slow_realloc(block, size, CALLER);
+    poisson.countdown -= size;
     return next.realloc(block, size);
 }
 
@@ -147,7 +147,8 @@ EXPORT void *mremap(void *address, size_t old_size, size_t size, int flags, ...)
     if (flags & MREMAP_FIXED) sampler_unmap(moved, size);
     /* A large mapping that counted would have been sampled; a small one may have been missed by chance. */
     if ((tracked || old_size < LARGE_BLOCK) && due(size)) {
-        struct request request = {size, sampler_weigh(&dice, size), CALLER, .mapping = true, .maybe_file = !tracked};
+        struct request request = {size, sampler_weigh(&poisson, size), CALLER, .mapping = true,
+                                  .maybe_file = !tracked};
         if (request.weight) sampler_record(moved, &request);
     }
     return moved;

@@ -56,7 +56,7 @@ struct site {
     uint64_t total_bytes; /* freed or not */
     uint64_t total_count;
     uint64_t newest_time; /* of the latest large block, while it lives */
-    uint32_t serial;      /* tells a slot's successive tenants apart */
+    uint32_t serial;      /* tells a slot's successive sites apart */
     uint16_t newest_sample;
     uint16_t unused;
 };

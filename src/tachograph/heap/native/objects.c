@@ -11,9 +11,9 @@
 #include <dlfcn.h>
 #include <string.h>
 
-enum { LARGEST_OBJECT = 512, ALIGNMENT = 16 };
+enum { MAX_OBJECT_SIZE = 512, ALIGNMENT = 16 };
 enum { DOMAIN_MEM = 1, DOMAIN_OBJ = 2 };
-enum { FIRST_PATIENCE = 32 << 20, PATIENCE_GROWTH = 8, ARENA_SLACK = 4 };
+enum { FIRST_IDLE_BYTES = 32 << 20, IDLE_BYTES_GROWTH = 8, ARENA_SLACK = 4 };
 
 /* PyMemAllocatorEx and PyObjectArenaAllocator. */
 static struct allocator {
@@ -31,11 +31,11 @@ static struct arena_allocator {
 } arenas;
 
 /* Guarded by the GIL. Interpreters with one each may race, which only moves a sample. */
-struct dice object_dice;
+struct poisson object_poisson;
 THREAD_LOCAL bool mapping_arena;
-static int64_t arena_count, most_arenas;
-static uint64_t patience = FIRST_PATIENCE, bytes_since_growth;
-static bool resting;
+static int64_t arena_count, max_arenas;
+static uint64_t max_idle_bytes = FIRST_IDLE_BYTES, bytes_since_growth;
+static bool unhooked;
 
 /* Not while someone else's hooks, such as tracemalloc's, are on top. */
 static bool replace(struct allocator *expected, struct allocator *wanted) {
@@ -50,14 +50,14 @@ static bool replace(struct allocator *expected, struct allocator *wanted) {
 
 /* `countdown` is what malloc's was before the block was made. If that has moved, malloc has seen the block. */
 static void *sample(void *block, size_t size, uint64_t countdown) {
-    uint64_t weight = sampler_weigh(&object_dice, size);
+    uint64_t weight = sampler_weigh(&object_poisson, size);
     bytes_since_growth += weight;
-    if (bytes_since_growth > patience && !resting) resting = replace(&ours, &pymalloc);
-    if (!weight || !block || !size || size > LARGEST_OBJECT || dice.countdown != countdown) return block;
-    dice.countdown = UINT64_MAX;
-    void *moved = pymalloc.realloc(NULL, block, LARGEST_OBJECT + 1);
-    bool from_malloc = dice.countdown == UINT64_MAX - (LARGEST_OBJECT + 1);
-    dice.countdown = countdown;
+    if (bytes_since_growth > max_idle_bytes && !unhooked) unhooked = replace(&ours, &pymalloc);
+    if (!weight || !block || !size || size > MAX_OBJECT_SIZE || poisson.countdown != countdown) return block;
+    poisson.countdown = UINT64_MAX;
+    void *moved = pymalloc.realloc(NULL, block, MAX_OBJECT_SIZE + 1);
+    bool from_malloc = poisson.countdown == UINT64_MAX - (MAX_OBJECT_SIZE + 1);
+    poisson.countdown = countdown;
     if (!moved) return block;
     size_t aligned = (size + ALIGNMENT - 1) & -(size_t)ALIGNMENT;
     struct request request = {aligned, weight * aligned / size, interpreter_address, .object = true};
@@ -66,59 +66,60 @@ static void *sample(void *block, size_t size, uint64_t countdown) {
 }
 
 SLOW_PATH void *slow_malloc(void *context, size_t size) {
-    uint64_t countdown = dice.countdown;
+    uint64_t countdown = poisson.countdown;
     return sample(pymalloc.malloc(context, size), size, countdown);
 }
 
 static void *object_malloc(void *context, size_t size) {
-    return dice_due(&object_dice, size) ? slow_malloc(context, size) : pymalloc.malloc(context, size);
+    return poisson_due(&object_poisson, size) ? slow_malloc(context, size) : pymalloc.malloc(context, size);
 }
 
 SLOW_PATH void *slow_calloc(void *context, size_t count, size_t size) {
-    uint64_t countdown = dice.countdown;
+    uint64_t countdown = poisson.countdown;
     return sample(pymalloc.calloc(context, count, size), count * size, countdown);
 }
 
 static void *object_calloc(void *context, size_t count, size_t size) {
-    return dice_due(&object_dice, count * size) ? slow_calloc(context, count, size)
-                                                : pymalloc.calloc(context, count, size);
+    return poisson_due(&object_poisson, count * size) ? slow_calloc(context, count, size)
+                                                      : pymalloc.calloc(context, count, size);
 }
 
 SLOW_PATH void *slow_realloc(void *context, void *block, size_t size) {
-    uint64_t countdown = dice.countdown;
+    uint64_t countdown = poisson.countdown;
     return sample(pymalloc.realloc(context, block, size), size, countdown);
 }
 
 static void *object_realloc(void *context, void *block, size_t size) {
-    return dice_due(&object_dice, size) ? slow_realloc(context, block, size) : pymalloc.realloc(context, block, size);
+    return poisson_due(&object_poisson, size) ? slow_realloc(context, block, size)
+                                              : pymalloc.realloc(context, block, size);
 }
 
 static void note_growth(void) {
-    most_arenas = arena_count;
+    max_arenas = arena_count;
     bytes_since_growth = 0;
-    if (resting && replace(&pymalloc, &ours)) {
-        resting = false;
-        patience *= PATIENCE_GROWTH;
+    if (unhooked && replace(&pymalloc, &ours)) {
+        unhooked = false;
+        max_idle_bytes *= IDLE_BYTES_GROWTH;
     }
 }
 
 /* An arena is counted only when the objects in it are not. */
 static void *arena_alloc(void *context, size_t size) {
-    if (++arena_count > most_arenas) note_growth();
-    uint64_t countdown = dice.countdown;
+    if (++arena_count > max_arenas) note_growth();
+    uint64_t countdown = poisson.countdown;
     /* PYTHONMALLOC and -X dev replace the hooks before their first call. */
-    bool muted = object_dice.countdown && !resting;
-    if (muted) dice.countdown = UINT64_MAX;
+    bool muted = object_poisson.countdown && !unhooked;
+    if (muted) poisson.countdown = UINT64_MAX;
     mapping_arena = true;
     void *arena = arenas.alloc(context, size);
     mapping_arena = false;
-    if (muted) dice.countdown = countdown;
+    if (muted) poisson.countdown = countdown;
     return arena;
 }
 
 /* The high follows them down, or a leak after an early peak would go unseen. */
 static void arena_free(void *context, void *arena, size_t size) {
-    if (--arena_count + ARENA_SLACK < most_arenas) most_arenas = arena_count + ARENA_SLACK;
+    if (--arena_count + ARENA_SLACK < max_arenas) max_arenas = arena_count + ARENA_SLACK;
     arenas.free(context, arena, size);
 }
 

@@ -4,18 +4,18 @@
 /* A block this many intervals long is always sampled, and weighs exactly its size. */
 enum { CERTAIN = 4, ONE = 1 << 16 };
 
-THREAD_LOCAL struct dice dice;
+THREAD_LOCAL struct poisson poisson;
 static uint64_t state;
 
-void dice_seed(uint64_t seed) { state = mix(seed, 1); }
+void poisson_seed(uint64_t seed) { state = mix(seed, 1); }
 
-uint64_t dice_random(void) {
+uint64_t poisson_random(void) {
     return mix(mix(__atomic_add_fetch(&state, 0x632be59bd9b4e019, __ATOMIC_RELAXED), 0), 1);
 }
 
 /* -ln(uniform) * mean, by a cubic for log2 that is good to 0.001. */
 static uint64_t exponential(uint64_t mean) {
-    uint64_t uniform = dice_random() | 1;
+    uint64_t uniform = poisson_random() | 1;
     int zeros = __builtin_clzll(uniform);
     uint64_t fraction = uniform << zeros >> 47 & (ONE - 1);
     uint64_t log2 = fraction * (93290 - fraction * (38519 - fraction * 10765 / ONE) / ONE) / ONE;
@@ -31,14 +31,14 @@ static uint64_t weight_of(uint64_t size, uint64_t interval) {
 }
 
 /* The countdown is capped so that no certain block can slip under it. */
-static void wind(struct dice *own, uint64_t distance) {
+static void set_countdown(struct poisson *own, uint64_t distance) {
     uint64_t cap = CERTAIN * own->interval - 1;
     own->countdown = distance < cap ? distance : cap;
     own->reserve = distance - own->countdown;
 }
 
 /* Called when `size` took the countdown below zero. Gives the block's weight, or 0 if it is not sampled. */
-uint64_t dice_roll(struct dice *own, size_t size, uint64_t interval) {
+uint64_t poisson_draw(struct poisson *own, size_t size, uint64_t interval) {
     uint64_t overshoot = -own->countdown;
     if (!own->interval) {
         own->interval = interval;
@@ -48,6 +48,6 @@ uint64_t dice_roll(struct dice *own, size_t size, uint64_t interval) {
     uint64_t weight = sampled ? weight_of(size, own->interval) : 0;
     uint64_t distance = sampled || interval != own->interval ? exponential(interval) : own->reserve - overshoot;
     own->interval = interval;
-    wind(own, distance);
+    set_countdown(own, distance);
     return weight;
 }

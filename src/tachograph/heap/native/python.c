@@ -84,15 +84,15 @@ void python_reset(void) {
 
 /* Whether the block is of a kind that the interpreter keeps a free list of, and so reuses unseen. */
 bool python_reuses(const void *block, size_t size) {
-    enum { GC_HEADER = 16, KEYS_SIZE = 8, FEWEST_KEYS = 8, LOG_FEWEST_KEYS = 3 };
+    enum { GC_HEADER = 16, KEYS_SIZE = 8, MIN_KEYS = 8, LOG_MIN_KEYS = 3 };
     if (size < GC_HEADER + OBJECT_TYPE + sizeof(void *)) return false;
     for (size_t at = 0; at < LENGTH(reused_types) && reused_types[at]; at++)
         if (AT(void *, block, OBJECT_TYPE) == reused_types[at] ||
             AT(void *, block, GC_HEADER + OBJECT_TYPE) == reused_types[at])
             return true;
     /* The table of a small dict has its size where an object has its type. */
-    return version.minor == 10 ? AT(int64_t, block, KEYS_SIZE) == FEWEST_KEYS
-                               : AT(uint8_t, block, KEYS_SIZE) == LOG_FEWEST_KEYS;
+    return version.minor == 10 ? AT(int64_t, block, KEYS_SIZE) == MIN_KEYS
+                               : AT(uint8_t, block, KEYS_SIZE) == LOG_MIN_KEYS;
 }
 
 static size_t put_utf8(char *out, uint32_t point) {

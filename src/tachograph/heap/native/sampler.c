@@ -140,12 +140,12 @@ static void sort_previous_object(void *address) {
 }
 
 /* A test build's sanitizer allocates before it can check an address. */
-__attribute__((no_sanitize("address"))) uint64_t sampler_weigh(struct dice *own, size_t size) {
+__attribute__((no_sanitize("address"))) uint64_t sampler_weigh(struct poisson *own, size_t size) {
     if (LOAD(state) != ON) {
         own->countdown = LOAD(state) == OFF ? UINT64_MAX : 0;
         return 0;
     }
-    uint64_t weight = dice_roll(own, size, wanted_interval());
+    uint64_t weight = poisson_draw(own, size, wanted_interval());
     bool beyond_any_address_space = size >> 48;
     return beyond_any_address_space ? 0 : weight;
 }
@@ -217,8 +217,8 @@ static void after_fork_in_child(void) {
     forked = true;
     samples_reset();
     owner = syscall(SYS_getpid);
-    if (!seeded) dice_seed(dice_random() ^ (uint64_t)owner);
-    dice = object_dice = (struct dice){0};
+    if (!seeded) poisson_seed(poisson_random() ^ (uint64_t)owner);
+    poisson = object_poisson = (struct poisson){0};
 }
 
 static bool under_sanitizer(void) {
@@ -233,10 +233,10 @@ static bool under_sanitizer(void) {
 static bool bypassed(void) {
     void *(*job_malloc)(size_t) = dlsym(RTLD_DEFAULT, "malloc");
     void (*job_free)(void *) = dlsym(RTLD_DEFAULT, "free");
-    dice.countdown = UINT64_MAX;
+    poisson.countdown = UINT64_MAX;
     job_free(job_malloc(1));
-    bool unseen = dice.countdown == UINT64_MAX;
-    dice.countdown = 0;
+    bool unseen = poisson.countdown == UINT64_MAX;
+    poisson.countdown = 0;
     return unseen;
 }
 
@@ -259,7 +259,7 @@ static bool start(void) {
     owner = syscall(SYS_getpid);
     const char *seed = getenv("TACHO_HEAP_SEED");
     seeded = seed;
-    dice_seed(seed ? (uint64_t)atol(seed) : boot_time() ^ (uint64_t)owner << 40);
+    poisson_seed(seed ? (uint64_t)atol(seed) : boot_time() ^ (uint64_t)owner << 40);
     if (register_atfork(NULL, NULL, after_fork_in_child, NULL)) return false;
     if (interpreter == KNOWN_PYTHON && !(notes & NOTE_BYPASSED)) objects_hook();
     return true;

@@ -46,17 +46,17 @@ extern struct next {
 void next_resolve(void);
 
 /* poisson.c: which allocations are sampled. */
-struct dice {
-    uint64_t countdown; /* bytes that may be allocated before dice_roll is called */
+struct poisson {
+    uint64_t countdown; /* bytes that may be allocated before poisson_draw is called */
     uint64_t reserve;   /* bytes from there to the next sample */
     uint64_t interval;
 };
-extern THREAD_LOCAL struct dice dice;
-void dice_seed(uint64_t seed);
-uint64_t dice_random(void);
-uint64_t dice_roll(struct dice *own, size_t size, uint64_t interval);
+extern THREAD_LOCAL struct poisson poisson;
+void poisson_seed(uint64_t seed);
+uint64_t poisson_random(void);
+uint64_t poisson_draw(struct poisson *own, size_t size, uint64_t interval);
 
-static inline bool dice_due(struct dice *own, size_t size) {
+static inline bool poisson_due(struct poisson *own, size_t size) {
 #ifdef __x86_64__
     /* Compilers make a load, a subtraction and a store of this. */
     bool borrowed;
@@ -77,7 +77,7 @@ struct request {
     bool maybe_file; /* a mapping whose making we did not see */
 };
 extern bool walking_stack;
-uint64_t sampler_weigh(struct dice *own, size_t size);
+uint64_t sampler_weigh(struct poisson *own, size_t size);
 void sampler_record(void *address, const struct request *request);
 struct held {
     struct sample sample;
@@ -90,7 +90,7 @@ void sampler_unmap(void *address, size_t size);
 bool sampler_tracks_mapping(void *address, size_t size);
 
 /* objects.c: the interpreter's small objects. */
-extern struct dice object_dice;
+extern struct poisson object_poisson;
 extern THREAD_LOCAL bool mapping_arena;
 void objects_hook(void);
 

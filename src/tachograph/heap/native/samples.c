@@ -112,7 +112,7 @@ static void thin(void) {
         for (uint32_t index = 1; index < MAX_SAMPLES; index++) {
             struct sample *sample = &heap->samples[index];
             if (!heap->sample_sites[index] || sample->weight >= bar) continue;
-            if (dice_random() % bar >= sample->weight) {
+            if (poisson_random() % bar >= sample->weight) {
                 samples_remove((uint16_t)index);
                 continue;
             }

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
-from tachograph.gpus import faults, inventory, mps, nesting, pids
+from tachograph.gpus import faults, inventory, ledger, mps, pids
 from tachograph.gpus.grant import Grant
 from tachograph.gpus.nvml import Device, NoGpus, Nvml
 from tachograph.gpus.watchdog import Breach, Watchdog, memory_of
@@ -18,10 +18,32 @@ from tachograph.system import procfs
 from tachograph.system.process_tree import ProcessTree
 
 _TERM_TO_KILL_SECONDS = 10
-_LOOKS_BEFORE_BELIEF = 3  # a process that is starting or ending is in one list and not the other
+_CHECKS_PER_GRACE = 4
+_MIN_PERIOD_SECONDS, _MAX_PERIOD_SECONDS = 0.05, 1.0
+_CONFIRMING_CHECKS = 3  # a process that is starting or ending is in one list and not the other
+
+
+class _Debouncer:
+    """A condition that counts only once it has held at several checks in a row."""
+
+    def __init__(self) -> None:
+        self._checks = 0
+
+    @property
+    def has_fired(self) -> bool:
+        return self._checks >= _CONFIRMING_CHECKS
+
+    def fires(self, holds: bool) -> bool:
+        """True only once, at the check that confirms the condition."""
+        if self.has_fired:
+            return False
+        self._checks = self._checks + 1 if holds else 0
+        return self.has_fired
 
 
 class GpuShareGuard:
+    """Watches a job's GPU memory, warns when it is over its share, and stops it if that lasts."""
+
     def __init__(
         self,
         grant: Grant,
@@ -29,18 +51,21 @@ class GpuShareGuard:
         start: JobStarted,
         nvml: Nvml | None,
         event: Callable[[Event], None],
-        stop_anothers: Callable[[], None] | None = None,
+        stop_other_users_job: Callable[[], None] | None = None,
     ) -> None:
-        """`stop_anothers` is a way to stop a job that we may not signal."""
-        self.period = max(0.05, min(1.0, grace / 4))
+        """`stop_other_users_job` is a way to stop a job that we may not signal."""
+        self.period = max(_MIN_PERIOD_SECONDS, min(_MAX_PERIOD_SECONDS, grace / _CHECKS_PER_GRACE))
         self._grant = grant
         self._start = start
         self._event = event
-        self._stop_anothers = stop_anothers
+        self._stop_other_users_job = stop_other_users_job
         self._watchdog = Watchdog(grant, grace)
         self._tree = ProcessTree(start.pid, start.start_ticks or 0, start.supervisor, start.helpers)
         self._job: dict[int, int] = {}
-        self._doubts: dict[str, int] = {}
+        self._unstoppable = _Debouncer()
+        self._unattributed = _Debouncer()
+        self._strayed = _Debouncer()
+        self._outside_mps = _Debouncer()
         self._joined: set[int] = set()
         self._nvml = nvml
         self._devices: dict[str, Device] = {}
@@ -53,6 +78,7 @@ class GpuShareGuard:
                 self._warn("gpu_unwatched", f"cannot watch the GPU share from here ({reason})")
 
     def look(self, on_stopping: Callable[[], None] = lambda: None) -> None:
+        """Checks the job once. Call it every `period` seconds."""
         if not self._nvml or not self._devices:
             return
         for device, xid in self._nvml.new_xids():
@@ -61,7 +87,7 @@ class GpuShareGuard:
         listed = {uuid: device.memory_by_pid() for uuid, device in self._devices.items()}
         job = self._find_job()
         used = {uuid: self._use_of(uuid, job, by_pid) for uuid, by_pid in listed.items()}
-        self._check_sight(used)
+        self._check_attribution(used)
         for breach in self._watchdog.check(time.monotonic(), used):
             if not breach.must_stop:
                 self._warn("gpu_share", breach.text)
@@ -77,8 +103,8 @@ class GpuShareGuard:
         top = self._start.pid
         if not procfs.is_alive(top, self._start.start_ticks):
             return False
-        is_barred = not self._stop_anothers and not stop.may_signal(top)
-        if self._is_now_sure("barred", is_barred):
+        is_barred = not self._stop_other_users_job and not stop.may_signal(top)
+        if self._unstoppable.fires(is_barred):
             self._warn(
                 "gpu_unstoppable",
                 "the job stays over its GPU share, but runs as another user and cannot be stopped from here: "
@@ -98,8 +124,8 @@ class GpuShareGuard:
         )
         warn(breach.text)
         try:
-            if self._stop_anothers and not stop.may_signal(self._start.pid):
-                self._stop_anothers()
+            if self._stop_other_users_job and not stop.may_signal(self._start.pid):
+                self._stop_other_users_job()
             else:
                 stop.terminate(self._start, self._job, _TERM_TO_KILL_SECONDS, self._grant.mps_pipe)
         except TachoError as error:
@@ -109,7 +135,7 @@ class GpuShareGuard:
         used = memory_of(job, by_pid)
         if by_pid and self._watchdog.is_over(uuid, used):  # only then is the ledger worth reading
             with suppress(OSError):
-                inner = nesting.in_inner_shares(by_pid, uuid, job, self._start.pid)
+                inner = ledger.in_inner_shares(by_pid, uuid, job, self._start.pid)
                 return memory_of(job.keys() - inner, by_pid)
         return used
 
@@ -119,8 +145,9 @@ class GpuShareGuard:
         self._job = self._tree.living(self._job)
         return self._job
 
-    def _check_sight(self, used: dict[str, int | None]) -> None:
-        if self._is_now_sure("blind", any(used.get(part.uuid) is None for part in self._grant.parts)):
+    def _check_attribution(self, used: dict[str, int | None]) -> None:
+        """Warns if the job's use cannot be told from others', or is on a GPU that it has no share of."""
+        if self._unattributed.fires(any(used.get(part.uuid) is None for part in self._grant.parts)):
             unconfirmed = ", and its joining MPS is unconfirmed" if self._grant.mps_pipe else ""
             self._warn(
                 "gpu_unwatched",
@@ -129,15 +156,15 @@ class GpuShareGuard:
             )
         granted = {portion.uuid for portion in self._grant.gpus}
         strayed = [uuid for uuid, size in used.items() if size and uuid not in granted]
-        if self._is_now_sure("strayed", bool(strayed)):
+        if self._strayed.fires(bool(strayed)):
             self._warn(
                 "gpu_strayed",
                 f"the job is using {strayed[0]}, of which it has no share: does it set CUDA_VISIBLE_DEVICES?",
             )
 
     def _check_mps(self, on_gpu: set[int]) -> None:
-        """CUDA says nothing when it cannot reach the daemon, and runs without limits."""
-        if self._doubts.get("mps", 0) >= _LOOKS_BEFORE_BELIEF:
+        """Confirms that the job has joined MPS. CUDA silently runs without limits if it cannot."""
+        if self._outside_mps.has_fired:
             return
         if on_gpu - self._joined:
             clients = on_gpu.intersection(mps.clients(self._grant.mps_pipe or "") or ())
@@ -146,18 +173,12 @@ class GpuShareGuard:
                 warn("the job has joined MPS")
             self._joined = clients
         outside = sorted(on_gpu - self._joined)
-        if self._is_now_sure("mps", bool(outside)):
+        if self._outside_mps.fires(bool(outside)):
             self._warn(
                 "mps",
                 f"pid {outside[0]} uses the GPU but has not joined MPS, whose limits therefore do not apply "
                 f"to it: read the log of the daemon at {self._grant.mps_pipe}",
             )
-
-    def _is_now_sure(self, doubt: str, seems_so: bool) -> bool:
-        """True once, when it has seemed so at several looks in a row."""
-        looks = self._doubts.get(doubt, 0)
-        self._doubts[doubt] = looks + 1 if seems_so or looks >= _LOOKS_BEFORE_BELIEF else 0
-        return self._doubts[doubt] == _LOOKS_BEFORE_BELIEF
 
     def _warn(self, topic: str, text: str) -> None:
         self._event(Warned(topic=topic, text=text))

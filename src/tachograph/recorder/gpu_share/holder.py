@@ -20,93 +20,96 @@ from tachograph.gpus.nvml import Nvml, import_bindings_quickly
 from tachograph.gpus.variables import users_own, variables
 from tachograph.gpus.watchdog import grace_in
 from tachograph.record.events import JobStarted
-from tachograph.recorder.gpu_share.job_share import note
+from tachograph.recorder.gpu_share.job_share import write_share_event
 from tachograph.recorder.plan import Plan
 from tachograph.system import linux, procfs
 
 
 class GpuShareHolder:
-    """`orders` gives one line about the job once it has started, and an empty one when it has ended."""
+    """The `tacho-gpu-share` process.
 
-    def __init__(self, plan: Plan, claim: Booking | None, orders: int, answers: int) -> None:
+    The supervisor writes one line to `control` when the job has started, and an empty one when it has ended.
+    Each line written to `replies` is a JSON object.
+    """
+
+    def __init__(self, plan: Plan, booking: Booking | None, control: int, replies: int) -> None:
         self._plan = plan
-        self._claim = claim
-        self._orders = orders
-        self._answers = answers
+        self._booking = booking
+        self._control = control
+        self._replies = replies
         self._supervisor = os.getppid()
         self._nvml: Nvml | None = None
         self._enclosing = Grant(())
 
     def run(self) -> None:
-        held = self._claim.descriptors() if self._claim else ()
-        linux.leave_the_session("tacho-gpu-share", self._orders, self._answers, *held)
+        held = self._booking.descriptors() if self._booking else ()
+        linux.leave_the_session("tacho-gpu-share", self._control, self._replies, *held)
         redirect(2)
         try:
             grace = grace_in(self._plan.env)
             grant = self._take()
         except TachoError as error:
-            self._answer(refusal=str(error), no_room=isinstance(error, GpusBusy))
+            self._reply(refusal=str(error), no_room=isinstance(error, GpusBusy))
             return
         except EOFError:
             return
         added = variables(grant, users_own(self._plan.env, self._enclosing))
-        self._answer(grant=grant.as_json(), variables=added, notice=notice(grant, added, grace))
-        with open(self._orders, "rb", buffering=0, closefd=False) as lines:
+        self._reply(grant=grant.as_json(), variables=added, notice=notice(grant, added, grace))
+        with open(self._control, "rb", buffering=0, closefd=False) as lines:
             start = lines.readline()
         if start.strip():
-            self._keep(grant, grace, json.loads(start))
-        # With no word at all, the supervisor died, and a job that it had just started may have the lock.
-        if start and self._claim:
-            self._claim.release()
-        if self._claim and grant.mps_pipe and os.getppid() != self._supervisor:
+            self._guard(grant, grace, json.loads(start))
+        # With no line at all, the supervisor died, and a job that it had just started may have the lock.
+        if start and self._booking:
+            self._booking.release()
+        if self._booking and grant.mps_pipe and os.getppid() != self._supervisor:
             mps.stop_if_unused()
 
     def _take(self) -> Grant:
         plan = self._plan
-        if not self._claim:
+        if not self._booking:
             return Grant.from_json(plan.granted or {})
-        self._claim.follow(self._supervisor)
+        self._booking.follow(self._supervisor)
         import_bindings_quickly()
         request = Request(**plan.gpus or {})
         share = shares.take(
-            request, plan.name, "", plan.env, self._on_queued, self._pause, self._claim, not plan.detach
+            request, plan.name, "", plan.env, self._on_queued, self._pause, self._booking, not plan.detach
         )
         self._nvml, self._enclosing = share.nvml, share.enclosing
         return share.grant
 
     def _on_queued(self, why: str) -> None:
-        self._answer(queued=why)
+        self._reply(queued=why)
 
     def _pause(self, seconds: float) -> None:
-        if select.select([self._orders], [], [], seconds)[0]:
+        if select.select([self._control], [], [], seconds)[0]:
             raise EOFError
         gc.enable()
-        self._answer(awake=True)
+        self._reply(awake=True)
 
-    def _keep(self, grant: Grant, grace: float, order: dict[str, Any]) -> None:
-        start = JobStarted(**order["start"])
-        if self._claim:
+    def _guard(self, grant: Grant, grace: float, message: dict[str, Any]) -> None:
+        start = JobStarted(**message["start"])
+        if self._booking:
             with suppress(TachoError):  # the disk has just filled: the lock will have to do
-                self._claim.follow(start.pid)
-        from tachograph.recorder.gpu_share.guard import (
-            GpuShareGuard,  # here, so that the job does not wait for it
-        )
+                self._booking.follow(start.pid)
+        # Imported here, so that the job does not wait for it.
+        from tachograph.recorder.gpu_share.guard import GpuShareGuard
 
         gc.enable()
         guard = GpuShareGuard(
-            grant, grace, start, self._nvml, partial(note, order["folder"], order["origin"])
+            grant, grace, start, self._nvml, partial(write_share_event, message["folder"], message["origin"])
         )
-        listening = [self._orders]
+        listening = [self._control]
         while listening or procfs.is_alive(start.pid, start.start_ticks):
             if select.select(listening, [], [], guard.period)[0]:
-                if os.read(self._orders, 1):
+                if os.read(self._control, 1):
                     return
                 listening = []
-            if self._claim:
+            if self._booking:
                 with suppress(TachoError):
-                    self._claim.refresh()
-            guard.look(lambda: self._answer(stopping=True))
+                    self._booking.refresh()
+            guard.look(lambda: self._reply(stopping=True))
 
-    def _answer(self, **message: Any) -> None:
-        with suppress(OSError), open(self._answers, "wb", closefd=False) as answers:
-            answers.write(json.dumps(message).encode() + b"\n")
+    def _reply(self, **message: Any) -> None:
+        with suppress(OSError), open(self._replies, "wb", closefd=False) as replies:
+            replies.write(json.dumps(message).encode() + b"\n")

@@ -1,7 +1,7 @@
 """The supervisor's side of a GPU share.
 
-A helper, the keeper, takes the share and then guards it. So the supervisor never calls the driver, which
-can hang, and the guard needs neither the sampler nor the store.
+A helper, `GpuShareHolder`, takes the share and then guards it. So the supervisor never calls the driver,
+which can hang, and the guard needs neither the sampler nor the store.
 """
 
 from __future__ import annotations
@@ -27,44 +27,49 @@ from tachograph.recorder.spawn import Interrupted, fork_helper, raise_signal
 from tachograph.system import procfs
 
 if TYPE_CHECKING:
-    from tachograph.recorder.session import Session
+    from tachograph.recorder.supervisor.session import Session
 
-_ENDING_A_WAIT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_INTERRUPTING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SIGNAL_POLL_SECONDS = 0.05
-_DRIVER_SECONDS = 90  # eight GPUs without persistence mode are slow to wake
-_KEEPER_EXIT_SECONDS = 2
-_STOPPING_SECONDS = 60
+_DRIVER_TIMEOUT_SECONDS = 90  # eight GPUs without persistence mode are slow to wake
+_HOLDER_EXIT_SECONDS = 2
+_STOPPING_SECONDS = 60  # for the guard to finish stopping the job
+_READ_BYTES = 65536
 
 
 class JobShare:
+    """Starts the process that holds the job's share, waits for the grant, and releases it at the end."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._claim: Booking | None = None
+        self._booking: Booking | None = None
         self._unread = b""
         self._may_have_mps = False
         self.found_no_room = False
-        self.keeper_pid = 0
+        self.holder_pid = 0
         self.variables: dict[str, str] = {}
 
     def ask_early(self) -> None:
-        """Not before limits are set, since on cgroup v2 we must be alone to set them."""
+        """Starts taking the share now, unless limits are to be set: on cgroup v2 we must be alone then."""
         if not self._plan.memory and not self._plan.cpus:
             with suppress(TachoError):  # it comes again at `ask`, when it can be recorded
                 self.ask()
 
     def ask(self) -> None:
+        """Starts taking the share, if that has not begun."""
         plan = self._plan
-        if self.keeper_pid:
+        if self.holder_pid:
             return
-        if plan.gpus and not plan.granted and not self._claim:
+        if plan.gpus and not plan.granted and not self._booking:
             request = Request(**plan.gpus)
             if request.mps and plan.shm:
                 raise TachoError("--shm would hide the /dev/shm through which MPS is reached: leave out one")
             self._may_have_mps = request.mps
-            self._claim = Booking(request, plan.name, os.path.basename(plan.run_folder))
-        self._start_keeper()
+            self._booking = Booking(request, plan.name, os.path.basename(plan.run_folder))
+        self._start_holder()
 
     def await_grant(self, session: Session, on_queued: Callable[[], None]) -> None:
+        """Waits for the share, and sets `variables`. Raises TachoError if it is refused or a signal comes."""
         while "grant" not in (message := self._await_message()):
             if "refusal" in message:
                 self.found_no_room = message["no_room"]
@@ -76,62 +81,65 @@ class JobShare:
                 queued = GpuQueued(
                     text=message["queued"], supervisor=os.getpid(), supervisor_start_ticks=ticks
                 )
-                note(session.folder, session.shared.origin, queued)
+                write_share_event(session.folder, session.shared.origin, queued)
                 warn(message["queued"])
                 on_queued()
         self.variables = message["variables"]
-        self._may_have_mps = bool(self._claim and message["grant"]["mps_pipe"])
+        self._may_have_mps = bool(self._booking and message["grant"]["mps_pipe"])
         session.journal.event(
             GpuGranted(**message["grant"], variables=sorted(self.variables), text=message["notice"])
         )
         warn(message["notice"])
 
-    def pass_on(self) -> None:
-        """In the job's process: with the lock, its share outlives every process of ours."""
-        if self._claim:
-            os.set_inheritable(self._claim.lock, True)
+    def inherit_lock(self) -> None:
+        """Call in the job's process, before exec. With the lock, its share outlives every process of ours."""
+        if self._booking:
+            os.set_inheritable(self._booking.lock, True)
 
     def follow(self, session: Session, start: JobStarted) -> None:
+        """Tells the holder which job to guard."""
         record = {"folder": session.folder, "origin": session.shared.origin}
-        self._order(json.dumps({"start": vars(start), **record}).encode() + b"\n")
+        self._send(json.dumps({"start": vars(start), **record}).encode() + b"\n")
 
     def release(self) -> None:
         try:
-            if self.keeper_pid:
-                self._end_keeper()
+            if self.holder_pid:
+                self._end_holder()
         finally:
-            if self._claim:
-                self._claim.release()
+            if self._booking:
+                self._booking.release()
         if self._may_have_mps:
             from tachograph.gpus import mps
 
             mps.stop_if_unused()
 
-    def _start_keeper(self) -> None:
-        def keep() -> None:
+    def _start_holder(self) -> None:
+        def hold() -> None:
             gc.disable()  # while the job is waiting on us
             from tachograph.recorder.gpu_share.holder import GpuShareHolder
 
-            GpuShareHolder(self._plan, self._claim, orders, answers).run()
+            GpuShareHolder(self._plan, self._booking, control, replies).run()
 
         try:
-            orders, self._orders = os.pipe()
-            self._answers, answers = os.pipe()
-            self.keeper_pid = fork_helper(keep)
+            control, self._control = os.pipe()
+            self._replies, replies = os.pipe()
+            self.holder_pid = fork_helper(hold)
         except OSError as error:
             raise TachoError(f"cannot take a GPU share ({error.strerror}): see `ulimit -a`") from None
-        os.close(orders)
-        os.close(answers)
+        os.close(control)
+        os.close(replies)
 
     def _await_message(self) -> dict[str, Any]:
-        for _ in range(round(_DRIVER_SECONDS / _SIGNAL_POLL_SECONDS)):  # counted, as we may be suspended
-            received = signal.sigtimedwait([*_ENDING_A_WAIT, signal.SIGTSTP], 0)
+        for _ in range(
+            round(_DRIVER_TIMEOUT_SECONDS / _SIGNAL_POLL_SECONDS)
+        ):  # counted, as we may be suspended
+            received = signal.sigtimedwait([*_INTERRUPTING_SIGNALS, signal.SIGTSTP], 0)
             if received and received.si_signo == signal.SIGTSTP:
-                os.kill(self.keeper_pid, signal.SIGSTOP)  # or it would take a share that nobody uses
+                os.kill(self.holder_pid, signal.SIGSTOP)  # or it would take a share that nobody uses
                 raise_signal(signal.SIGTSTP)
-                os.kill(self.keeper_pid, signal.SIGCONT)
+                os.kill(self.holder_pid, signal.SIGCONT)
                 signal.sigtimedwait([signal.SIGCONT], 0)
-            elif received and not _is_spared_by_nohup(received.si_signo):
+            elif received and not _is_ignored_hangup(received.si_signo):
                 raise Interrupted(received)
             try:
                 if message := self._receive(_SIGNAL_POLL_SECONDS):
@@ -142,38 +150,39 @@ class JobShare:
 
     def _receive(self, seconds: float) -> dict[str, Any] | None:
         while b"\n" not in self._unread:
-            if not select.select([self._answers], [], [], seconds)[0]:
+            if not select.select([self._replies], [], [], seconds)[0]:
                 return None
-            if not (data := os.read(self._answers, 65536)):
+            if not (data := os.read(self._replies, _READ_BYTES)):
                 raise EOFError
             self._unread += data
         line, _, self._unread = self._unread.partition(b"\n")
         return dict(json.loads(line))
 
-    def _end_keeper(self) -> None:
-        """If it is stopping the job, the share lasts until the last worker has gone."""
-        self._order(b"\n")
-        os.kill(self.keeper_pid, signal.SIGCONT)
-        deadline = time.monotonic() + _KEEPER_EXIT_SECONDS
+    def _end_holder(self) -> None:
+        """Ends the holder. If it is stopping the job, the share lasts until the last worker has gone."""
+        self._send(b"\n")
+        os.kill(self.holder_pid, signal.SIGCONT)
+        deadline = time.monotonic() + _HOLDER_EXIT_SECONDS
         try:
             while message := self._receive(max(0, deadline - time.monotonic())):
-                deadline += _STOPPING_SECONDS * ("stopping" in message)
-            os.kill(self.keeper_pid, signal.SIGKILL)  # not waited for: it may be stuck in the driver
+                if "stopping" in message:
+                    deadline += _STOPPING_SECONDS
+            os.kill(self.holder_pid, signal.SIGKILL)  # not waited for: it may be stuck in the driver
         except EOFError:
-            os.waitpid(self.keeper_pid, 0)
+            os.waitpid(self.holder_pid, 0)
 
-    def _order(self, line: bytes) -> None:
+    def _send(self, line: bytes) -> None:
         with suppress(OSError):
-            os.write(self._orders, line)
+            os.write(self._control, line)
 
 
-def _is_spared_by_nohup(number: int) -> bool:
-    """A signal that is blocked is kept for us even though it is ignored."""
+def _is_ignored_hangup(number: int) -> bool:
+    """Whether it is a SIGHUP under nohup. A blocked signal is delivered to us even though it is ignored."""
     return number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
 
 
-def note(folder: str | None, origin: float, event: Event) -> None:
-    """Writes an event of the share's, where the store will take it."""
+def write_share_event(folder: str | None, origin: float, event: Event) -> None:
+    """Appends an event about the share to the record, if the store will take it."""
     if folder:
         with suppress(OSError):
             append_event(folder, "share", event.at(now() - origin))

@@ -1,4 +1,4 @@
-"""The way from the job's stdout or stderr to where it would have gone without us."""
+"""The pipes or pseudo-terminals between the job's stdout and stderr and their destinations."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ class _Arrivals:
 
 
 class Channel:
+    """One pipe or pseudo-terminal that the job writes to, and the descriptor that its output belongs on."""
+
     def __init__(self, streams: tuple[int, ...], arrivals: _Arrivals) -> None:
         self.streams = streams  # the job's descriptors that it serves; the first is ours to write to
         self.terminal = OutputTerminal(streams[0]) if os.isatty(streams[0]) else None
@@ -48,7 +50,10 @@ class Channel:
         arrivals.sources.register(self.source, select.POLLIN)
 
     def receive(self) -> bytes | None:
-        """None while there is nothing to read; empty once every writer has gone."""
+        """The next chunk of output.
+
+        None while there is nothing to read, and empty once every writer has gone.
+        """
         try:
             with self._arrivals.lock:
                 self.arrived_at = self._arrivals.take(self.source)
@@ -59,7 +64,10 @@ class Channel:
             return b""
 
     def deliver(self, data: bytes, on_error: Callable[[OSError], None]) -> bool:
-        """Whether anyone is still reading. Output that a full disk refuses is dropped."""
+        """Writes to the destination, and returns whether anyone still reads it.
+
+        Output that a full disk refuses is dropped.
+        """
         while data:
             try:
                 data = data[os.write(self.streams[0], data) :]
@@ -73,14 +81,14 @@ class Channel:
         return True
 
     def close(self) -> None:
-        """Once the standby has closed its copy too, the job's writes fail as they would without us."""
+        """Closes our end. Once the standby has too, the job's writes fail as they would without us."""
         if self.is_open:
             self.is_open = False
             os.close(self.source)
 
 
 def open_channels(streams: list[int], keep_apart: bool = False) -> list[Channel]:
-    """One channel where both streams lead to the same place, since only that keeps their order."""
+    """A channel for each stream, or one for both if they lead to the same place, to keep their order."""
     arrivals = _Arrivals()
     if len(streams) == 2 and os.path.sameopenfile(1, 2) and not keep_apart:
         return [Channel((1, 2), arrivals)]

@@ -12,10 +12,13 @@ import select
 import termios
 from contextlib import suppress
 
-_OUTPUT_FLAGS = 1
+_OUTPUT_FLAGS = 1  # an index into the list of modes
+_KEY_READ_BYTES = 256
 
 
 class OutputTerminal:
+    """A pseudo-terminal that keeps its size and modes in step with the real terminal."""
+
     def __init__(self, real: int) -> None:
         self._real = real
         self.master, self.slave = os.openpty()
@@ -32,7 +35,7 @@ class OutputTerminal:
         return self._modes != self._first_modes
 
     def copy_size(self) -> bool:
-        """Whether the size had changed."""
+        """Takes the real terminal's size, and returns whether it had changed."""
         with suppress(OSError):
             size, known = (fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8)) for fd in (self._real, self.master))
             fcntl.ioctl(self.master, termios.TIOCSWINSZ, size)
@@ -60,7 +63,7 @@ class OutputTerminal:
                 # A descriptor of our own, because O_NONBLOCK would be shared with the shell's.
                 keyboard = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
                 try:
-                    os.write(self.master, os.read(keyboard, 256))
+                    os.write(self.master, os.read(keyboard, _KEY_READ_BYTES))
                 finally:
                     os.close(keyboard)
 
@@ -68,7 +71,7 @@ class OutputTerminal:
         return os.tcgetpgrp(self._real) == os.getpgrp()
 
     def _has_reader(self) -> bool:
-        """A read of no bytes takes nothing, and would block only behind another reader."""
+        """Whether a process is blocked in a read. A read of no bytes would block only behind one."""
         slave = os.open(self._name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
             os.read(slave, 0)

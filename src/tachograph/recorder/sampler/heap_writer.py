@@ -14,14 +14,18 @@ from tachograph.record.sample_writer import SampleWriter
 from tachograph.record.tables import HEAP_TABLES, HeapSite, HeapTotals, Row
 from tachograph.system.source import Sources
 
-SMALLEST_SITE = MIB // 2
-MOST_SITES = 128  # for each process
+MIN_SITE_BYTES = MIB // 2
+MAX_LISTED_SITES = 128  # for each process
 
 # Forgetting these costs only their being written again.
-_MOST_REMEMBERED = 4000
+_MAX_CACHED_KEYS = 4000
+_ROUNDING_BYTES = 4096  # whole pages are stored in fewer bytes
+_MAX_UNSTORED_CHANGE_SHARE = 0.01  # within the sampler's own error
 
 
 class HeapWriter:
+    """Appends heap snapshots to one stream of the record, and defines each site and frame once."""
+
     def __init__(self, folder: str, stream: str, uptime_origin: float, started_at: float) -> None:
         path = os.path.join(folder, stream)
         self._samples = SampleWriter(path, HEAP_TABLES)
@@ -34,17 +38,17 @@ class HeapWriter:
         self._next_key = 0
 
     def append(self, time: float, heaps: Sequence[model.ProcessHeap], totals: dict[int, HeapTotals]) -> int:
-        """Returns the number of bytes that it took."""
+        """Writes one snapshot, and returns the number of bytes that it took."""
         rows: dict[int, HeapSite] = {}
         for heap in heaps:
-            for site in heap.sites[:MOST_SITES]:
-                if site.bytes >= SMALLEST_SITE:
+            for site in heap.sites[:MAX_LISTED_SITES]:
+                if site.bytes >= MIN_SITE_BYTES:
                     key = self._site_key(heap, site)
                     rows[key] = self._row(site, self._rows.get(key), heap.alive)
         self._rows = rows
-        if len(self._sites) > len(rows) + _MOST_REMEMBERED:
+        if len(self._sites) > len(rows) + _MAX_CACHED_KEYS:
             self._sites = {origin: key for origin, key in self._sites.items() if key in rows}
-        if len(self._frames) > _MOST_REMEMBERED:
+        if len(self._frames) > _MAX_CACHED_KEYS:
             self._frames.clear()
         size = self._definitions.flush()
         tables: dict[type[Row], dict[int, Row]] = {HeapSite: dict(rows), HeapTotals: dict(totals)}
@@ -52,12 +56,12 @@ class HeapWriter:
 
     def _row(self, site: model.Site, before: HeapSite | None, is_alive: bool) -> HeapSite:
         size, resident = (
-            None if value is None else value - value % 4096 for value in (site.bytes, site.resident)
+            None if value is None else value - value % _ROUNDING_BYTES
+            for value in (site.bytes, site.resident)
         )
         small_objects = site.small_objects or None
         if not is_alive and site.newest:
             return HeapSite(size, resident, round((site.newest.time - self._origin) * 1000), small_objects)
-        # A change within the sampler's own error is not worth storing.
         if before and _is_close(before.bytes, size) and _is_close(before.resident, resident):
             return before
         return HeapSite(size, resident, None, small_objects)
@@ -91,10 +95,10 @@ class HeapWriter:
 
 
 def totals_of(heap: model.ProcessHeap, memory: int | None) -> HeapTotals:
-    listed = sum(site.bytes for site in heap.sites[:MOST_SITES] if site.bytes >= SMALLEST_SITE)
+    listed = sum(site.bytes for site in heap.sites[:MAX_LISTED_SITES] if site.bytes >= MIN_SITE_BYTES)
     unlisted = None if heap.bytes is None else max(0, heap.bytes - listed)
     return HeapTotals(memory=memory, unlisted=unlisted, has_died=int(not heap.alive))
 
 
 def _is_close(old: int | None, new: int | None) -> bool:
-    return old == new if old is None or new is None else abs(new - old) <= old / 100
+    return old == new if old is None or new is None else abs(new - old) <= old * _MAX_UNSTORED_CHANGE_SHARE

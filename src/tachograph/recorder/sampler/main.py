@@ -19,8 +19,7 @@ from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.forecast import Forecast
 from tachograph.recorder.sampler.pace import Pace
-from tachograph.recorder.sampler.probe_list import make_probes
-from tachograph.recorder.sampler.probe_runner import ProbeRunner
+from tachograph.recorder.sampler.probe_runner import ProbeRunner, make_probes
 from tachograph.recorder.sampler.probes.base import EventQueue
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
 from tachograph.system import procfs
@@ -31,12 +30,15 @@ from tachograph.system.process_tree import ProcessTree
 _AFTER_OOM_SECONDS = 0.1
 
 
-def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, orders: int) -> None:
-    """`orders` gives one line about the job once it has started, and an empty one when it has ended."""
-    with open(orders, "rb", buffering=0) as lines:
+def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, control: int) -> None:
+    """Samples the job from its start to its end.
+
+    The supervisor writes one line to `control` when the job has started, and an empty one when it has ended.
+    """
+    with open(control, "rb", buffering=0) as lines:
         if start := lines.readline().strip():
             try:
-                Sampler(plan, folder, located, shared, JobStarted(**json.loads(start))).run(orders)
+                Sampler(plan, folder, located, shared, JobStarted(**json.loads(start))).run(control)
             except OSError as error:
                 shared.warn_of_store(error)
     # A thread that is stuck on a mount outlives our exit, and whoever reads stderr would wait for it.
@@ -45,6 +47,8 @@ def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, orders: int) 
 
 
 class Sampler:
+    """The loop that reads the probes, appends a sample, and sleeps."""
+
     def __init__(self, plan: Plan, folder: str, located: Cgroups, shared: Shared, start: JobStarted) -> None:
         self._folder = folder
         self._shared = shared
@@ -64,7 +68,7 @@ class Sampler:
         self._oom_kills: int | None = None
         self._is_orphaned = self._should_end = False
 
-    def run(self, orders: int) -> None:
+    def run(self, control: int) -> None:
         was_alarmed = False
         while not self._should_end:
             began = time.process_time()
@@ -72,7 +76,7 @@ class Sampler:
             wait = self._pace.after(sample, time.process_time() - began)
             if was_alarmed:  # the kill comes just after the notice
                 wait = min(wait, _AFTER_OOM_SECONDS)
-            was_alarmed = self._sleep(orders, sample.time + wait, listen=not was_alarmed)
+            was_alarmed = self._sleep(control, sample.time + wait, listen=not was_alarmed)
             if self._is_orphaned and not procfs.is_alive(self._start.pid, self._start.start_ticks):
                 break
         create.release_space(self._folder)
@@ -86,7 +90,7 @@ class Sampler:
     def _sample(self, is_last: bool = False) -> Sample:
         now = self._shared.now()
         sample = Sample(now, self._runner.read(is_last))
-        self._peaks = _raised(self._peaks, sample)
+        self._peaks = _updated_peaks(self._peaks, sample)
         sample.tables[Peaks] = {0: self._peaks}
         self._note_oom_kills(sample)
         warning = None if is_last else self._forecast.warning(sample)
@@ -102,7 +106,7 @@ class Sampler:
         return sample
 
     def _note_oom_kills(self, sample: Sample) -> None:
-        """So that a reader of a long run knows which samples to look at."""
+        """Adds an event when the count rises, so that a reader of a long run can find those samples."""
         count = sample.row(Cgroup).oom_kill
         if count is not None:
             if self._oom_kills is not None and count > self._oom_kills:
@@ -117,19 +121,19 @@ class Sampler:
         except OSError as error:
             self._shared.warn_of_store(error)
 
-    def _sleep(self, orders: int, until: float, listen: bool) -> bool:
-        """Whether the OOM alarm cut it short."""
+    def _sleep(self, control: int, until: float, listen: bool) -> bool:
+        """Sleeps, and returns whether the OOM alarm cut it short."""
         quiet_until = 0.0 if listen else until
         while True:
             now, waiting = self._shared.now(), select.poll()
             if not self._is_orphaned:
-                waiting.register(orders, select.POLLIN)
+                waiting.register(control, select.POLLIN)
             if self._alarm.fd is not None and now >= quiet_until:
                 waiting.register(self._alarm.fd, self._alarm.poll_mask)
             wake = min(until, quiet_until) if now < quiet_until else until
             ready = dict(waiting.poll(max(0.0, wake - now) * 1000))
-            if orders in ready:
-                self._should_end = bool(os.read(orders, 1))
+            if control in ready:
+                self._should_end = bool(os.read(control, 1))
                 self._is_orphaned = not self._should_end
                 if self._is_orphaned:
                     self._events.add(SupervisorLost())
@@ -142,7 +146,7 @@ class Sampler:
                 quiet_until = now + _AFTER_OOM_SECONDS
 
 
-def _raised(peaks: Peaks, sample: Sample) -> Peaks:
+def _updated_peaks(peaks: Peaks, sample: Sample) -> Peaks:
     gpu_memory = [gpu.job_memory for gpu in sample.rows(Gpu).values() if gpu.job_memory is not None]
     latest = Peaks(
         job_memory=sample.row(JobTotals).memory,

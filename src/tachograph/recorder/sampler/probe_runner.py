@@ -1,8 +1,9 @@
-"""Runs the probes so that one which raises or hangs costs only its own data."""
+"""Lists the probes, and runs them so that one which raises or hangs costs only its own data."""
 
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections import deque
@@ -10,18 +11,68 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tachograph.common.log import warn
-from tachograph.record.events import Unobserved
+from tachograph.record.events import JobStarted, Unobserved
 from tachograph.record.tables import Tables
+from tachograph.recorder.journal import Shared
+from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe, Unavailable
+from tachograph.recorder.sampler.probes.cgroup import CgroupProbe, NeighboursProbe
+from tachograph.recorder.sampler.probes.disks import DisksProbe, paths_among
+from tachograph.recorder.sampler.probes.gpus import GpusProbe
+from tachograph.recorder.sampler.probes.heap import HeapProbe
+from tachograph.recorder.sampler.probes.host import HostProbe
+from tachograph.recorder.sampler.probes.kernel import KernelProbe
+from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+from tachograph.recorder.sampler.probes.pss import PssProbe
+from tachograph.recorder.sampler.probes.roles import RolesProbe
+from tachograph.recorder.sampler.probes.shm import ShmProbe
+from tachograph.recorder.sampler.probes.stacks import StacksProbe
+from tachograph.system.cgroups import Cgroups
 
-_PATIENCE_SECONDS = 0.1
-_LAST_PATIENCE_SECONDS = 0.7
-_STALE_SECONDS = 2
+_TIMEOUT_SECONDS = 0.1  # after which another thread takes over the remaining probes
+_LAST_TIMEOUT_SECONDS = 0.7
+_STALE_SECONDS = 2  # after which a busy probe's earlier rows are left out
 _HUNG_SECONDS = 10  # NVML can take several to start
-_LONGEST_RETRY_SECONDS = 60
+_MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.1, 60
+_POLL_SECONDS = 0.005
+
+
+def make_probes(
+    plan: Plan,
+    folder: str,
+    located: Cgroups,
+    start: JobStarted,
+    processes: ProcessesProbe,
+    events: EventQueue,
+    shared: Shared,
+) -> list[Probe]:
+    """The probes in the order of reading: what changes fastest first, and what may be slow last."""
+    proc = "/proc/self" if plan.watch_pid is None else f"/proc/{plan.watch_pid}"
+    root = "" if plan.watch_pid is None else f"{proc}/root"
+    memory, heap_folder = located.get("memory"), start.heap_folder
+    probes: list[Probe] = [
+        CgroupProbe(located),
+        HostProbe(),
+        processes,
+        ShmProbe(root),
+        NeighboursProbe(located, processes, [start.supervisor, *start.helpers]),
+        KernelProbe(processes, events, start.pid, memory and memory.path),
+        RolesProbe(processes, events),
+    ]
+    if heap_folder:
+        probes.append(HeapProbe(processes, events, shared, folder, heap_folder))
+    return [
+        *probes,
+        DisksProbe(processes, events, proc, root, paths_among([*plan.command, *plan.env.values()])),
+        PssProbe(processes, events),
+        GpusProbe(processes, events),
+        StacksProbe(processes, events, plan.env.get("PATH") or os.environ.get("PATH", "")),
+    ]
 
 
 class _ProbeState:
+    """A probe, its latest rows, and when to read it next."""
+
     def __init__(self, probe: Probe, events: EventQueue) -> None:
         self.probe = probe
         self.tables: Tables = {}
@@ -30,7 +81,7 @@ class _ProbeState:
         self.is_last = False
         self._events = events
         self._retry_seconds = 0.0
-        self._has_complained = False
+        self._has_reported = False
 
     def read(self) -> None:
         self.busy_since = began = self._events.now()
@@ -39,23 +90,25 @@ class _ProbeState:
             self.due, self._retry_seconds = began + self.probe.period, 0
         except Unavailable as reason:
             self.tables, self.due = {}, math.inf
-            self.complain(str(reason), aloud=not self.probe.is_often_absent)
+            self.report_failure(str(reason), should_warn=not self.probe.is_often_absent)
         except Exception as error:
             self.tables, self.due = {}, began + self._retry_seconds
-            self._retry_seconds = min(2 * self._retry_seconds + 0.1, _LONGEST_RETRY_SECONDS)
-            self.complain(str(error) if isinstance(error, OSError) else repr(error))
+            self._retry_seconds = min(2 * self._retry_seconds + _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+            self.report_failure(str(error) if isinstance(error, OSError) else repr(error))
         finally:
             self.busy_since = None
 
-    def complain(self, reason: str, aloud: bool = True) -> None:
-        if not self._has_complained:
-            self._has_complained = True
-            self._events.add(Unobserved(subject=self.probe.subject, reason=reason, warned=aloud))
-            if aloud:
+    def report_failure(self, reason: str, should_warn: bool = True) -> None:
+        if not self._has_reported:
+            self._has_reported = True
+            self._events.add(Unobserved(subject=self.probe.subject, reason=reason, warned=should_warn))
+            if should_warn:
                 warn(f"cannot read {self.probe.subject} ({reason}); the job goes on")
 
 
 class _Worker:
+    """A thread that reads a batch of probes in turn."""
+
     def __init__(self) -> None:
         self.batch: deque[_ProbeState] = deque()
         self.is_free = True
@@ -64,13 +117,13 @@ class _Worker:
         self._go.acquire()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def take(self, slots: list[_ProbeState], patience: float) -> list[_ProbeState]:
-        """Returns the slots that it had not reached in time. It keeps the one that it is stuck in."""
-        self.batch, self.is_free, self.taken_at = deque(slots), False, time.monotonic()
+    def take(self, states: list[_ProbeState], timeout: float) -> list[_ProbeState]:
+        """Reads the probes, and returns those not reached in time. It keeps the one that it is stuck in."""
+        self.batch, self.is_free, self.taken_at = deque(states), False, time.monotonic()
         self._done = done = threading.Lock()
         done.acquire()
         self._go.release()
-        done.acquire(timeout=patience)
+        done.acquire(timeout=timeout)
         unreached = []
         with suppress(IndexError):
             while True:
@@ -88,10 +141,13 @@ class _Worker:
 
 
 class ProbeRunner:
-    """One thread reads them all in turn, as that is cheapest. Another takes over when it is held up."""
+    """Reads the probes that are due.
+
+    One thread reads them all in turn, as that is cheapest. Another takes over when it is held up.
+    """
 
     def __init__(self, probes: list[Probe], events: EventQueue) -> None:
-        self._slots = [_ProbeState(probe, events) for probe in probes]
+        self._states = [_ProbeState(probe, events) for probe in probes]
         self._events = events
         self._workers = [_Worker()]
 
@@ -99,46 +155,46 @@ class ProbeRunner:
         if is_last:
             return self._read_last()
         now = self._events.now()
-        unreached = self._hand_out(lambda slot: slot.due <= now, _PATIENCE_SECONDS)
+        unreached = self._dispatch(lambda state: state.due <= now, _TIMEOUT_SECONDS)
         tables: Tables = {}
-        for slot in self._slots:
-            waited = now - (slot.busy_since or now)
+        for state in self._states:
+            waited = now - (state.busy_since or now)
             if waited > _HUNG_SECONDS:
-                slot.complain("it does not answer")
-            if waited <= _STALE_SECONDS and slot not in unreached:
-                tables.update(slot.tables)
+                state.report_failure("it does not answer")
+            if waited <= _STALE_SECONDS and state not in unreached:
+                tables.update(state.tables)
         return tables
 
     def _read_last(self) -> Tables:
-        """It holds the evidence of how the job ended, so a probe that is merely slow is waited for."""
-        for slot in self._slots:
-            slot.is_last = True
-        self._await_stragglers()
-        unreached = self._hand_out(lambda slot: slot.due < math.inf, _LAST_PATIENCE_SECONDS)
-        self._await_stragglers()
+        """The final sample. It shows how the job ended, so a probe that is merely slow is waited for."""
+        for state in self._states:
+            state.is_last = True
+        self._await_busy_workers()
+        unreached = self._dispatch(lambda state: state.due < math.inf, _LAST_TIMEOUT_SECONDS)
+        self._await_busy_workers()
         tables: Tables = {}
-        for slot in self._slots:
-            if slot.busy_since is not None:
-                slot.complain("it does not answer")
-            elif slot not in unreached:
-                tables.update(slot.tables)
+        for state in self._states:
+            if state.busy_since is not None:
+                state.report_failure("it does not answer")
+            elif state not in unreached:
+                tables.update(state.tables)
         return tables
 
-    def _hand_out(self, is_due: Callable[[_ProbeState], bool], patience: float) -> list[_ProbeState]:
-        """Returns the slots for which no thread could be had."""
-        pending = [slot for slot in self._slots if slot.busy_since is None and is_due(slot)]
+    def _dispatch(self, is_due: Callable[[_ProbeState], bool], timeout: float) -> list[_ProbeState]:
+        """Gives the due probes to threads, and returns those for which no thread could be had."""
+        pending = [state for state in self._states if state.busy_since is None and is_due(state)]
         while pending and (worker := self._free_worker()):
-            pending = worker.take(pending, patience)
+            pending = worker.take(pending, timeout)
         return pending
 
-    def _await_stragglers(self) -> None:
+    def _await_busy_workers(self) -> None:
         for worker in self._workers:
             while not worker.is_free and time.monotonic() < worker.taken_at + _STALE_SECONDS:
-                time.sleep(0.005)
+                time.sleep(_POLL_SECONDS)
 
     def _free_worker(self) -> _Worker | None:
         worker = next((worker for worker in self._workers if worker.is_free), None)
-        if worker is None and len(self._workers) < len(self._slots):
+        if worker is None and len(self._workers) < len(self._states):
             with suppress(RuntimeError):  # the job has used up the limit on threads
                 worker = _Worker()
                 self._workers.append(worker)

@@ -11,8 +11,8 @@ from tachograph.system import procfs
 HOST_WRITER = "target"  # of the events that are added from outside the container
 
 
-def see_out(folder: str | None, now: float) -> None:
-    """After `tacho stop`, it gets SIGTERM and the rest of the grace, as it would outside a container."""
+def terminate(folder: str | None, now: float) -> None:
+    """After `tacho stop`, gives those processes SIGTERM and the rest of the grace, as outside a container."""
     if os.getpid() != 1 or folder is None:
         return
     hosts_events = os.path.join(folder, HOST_WRITER + layout.EVENTS_SUFFIX)

@@ -16,9 +16,9 @@ from tachograph.record.tables import Cgroup
 from tachograph.recorder.output.job_output import JobOutput
 from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.sampler.probes.shm import read_shm
-from tachograph.recorder.session import Session
 from tachograph.recorder.spawn import WATCHED_SIGNALS, Interrupted, raise_signal
 from tachograph.recorder.supervisor import leftovers
+from tachograph.recorder.supervisor.session import Session
 from tachograph.recorder.supervisor.signals import Signals
 from tachograph.recorder.supervisor.standby import Standby
 from tachograph.system import linux, private_shm, procfs
@@ -28,10 +28,13 @@ from tachograph.system.limits import Limits
 if TYPE_CHECKING:
     from tachograph.recorder.gpu_share.job_share import JobShare
 
-_TASKS_NEEDED = 10  # our own threads and processes, and a few for the job
+_MIN_SPARE_PIDS = 10  # our own threads and processes, and a few for the job
+_SIGNAL_EXIT_BASE = 128  # a shell's exit code for a death by signal, less the signal's number
 
 
 class Supervisor:
+    """Runs one job, from setting its limits to its verdict."""
+
     def __init__(self, session: Session, on_started: Callable[..., None], share: JobShare | None) -> None:
         self._session = session
         self._journal = session.journal
@@ -59,14 +62,14 @@ class Supervisor:
             ending: Event = self._fail_to_start(error)
         else:
             ending = JobExited(status=self._wait())
-            with self._harmlessly():
-                leftovers.see_out(self._session.folder, self._session.shared.now())
-        with self._harmlessly():
+            with self._suppress_errors():
+                leftovers.terminate(self._session.folder, self._session.shared.now())
+        with self._suppress_errors():
             if self._share:
                 self._share.release()
-        with self._harmlessly():
+        with self._suppress_errors():
             self._session.stop_sampler()
-        with self._harmlessly():
+        with self._suppress_errors():
             if self._output.end() and self._standby:
                 self._standby.end()
             if limits:
@@ -75,8 +78,11 @@ class Supervisor:
         return self._exit_code()
 
     @contextmanager
-    def _harmlessly(self) -> Iterator[None]:
-        """Whatever goes wrong in our own work, such as want of memory, the caller gets the job's status."""
+    def _suppress_errors(self) -> Iterator[None]:
+        """Turns an error of ours, such as running out of memory, into a warning.
+
+        The caller must get the job's status whatever goes wrong.
+        """
         try:
             yield
         except Exception as error:
@@ -97,7 +103,7 @@ class Supervisor:
     def _start(self, limits: Limits) -> None:
         session = self._session
         cgroup = self._cgroup_now()
-        if cgroup.pids_max and cgroup.pids_max - (cgroup.pids_current or 0) < _TASKS_NEEDED:
+        if cgroup.pids_max and cgroup.pids_max - (cgroup.pids_current or 0) < _MIN_SPARE_PIDS:
             self._journal.warn("helpers", "the pids limit leaves no room to record; the job goes on")
         else:
             self._start_helpers(limits)
@@ -107,13 +113,13 @@ class Supervisor:
         def prepare() -> None:
             limits.enter()
             if share:
-                share.pass_on()
+                share.inherit_lock()
 
         try:
             if share:
                 share.await_grant(session, on_queued=lambda: self._on_started(is_queued=True))
                 cgroup = self._cgroup_now()
-            with self._harmlessly():
+            with self._suppress_errors():
                 linux.adopt_orphans()  # only now, or we would adopt an MPS daemon
             readings = self._readings(cgroup)
             env = session.job_environment() | (share.variables if share else {})
@@ -121,18 +127,18 @@ class Supervisor:
             self._job = session.inheritance.spawn(session.plan.launch_command, env, streams, prepare)
         finally:
             self._output.close_job_ends()
-        ours = (session.sampler_pid, self._standby and self._standby.pid, share and share.keeper_pid)
-        with self._harmlessly():
+        ours = (session.sampler_pid, self._standby and self._standby.pid, share and share.holder_pid)
+        with self._suppress_errors():
             start = session.follow(self._job, [pid for pid in ours if pid], **readings)
             if share:
                 share.follow(session, start)
         self._on_started()
 
     def _start_helpers(self, limits: Limits) -> None:
-        """Forks come before threads. Whatever cannot be had, the job runs without."""
+        """Starts the standby and the sampler, and then the threads. The job runs without any that fail."""
         session = self._session
         if session.folder:
-            with self._harmlessly():
+            with self._suppress_errors():
                 self._output.open(session.inheritance.closed_streams, keep_apart=session.plan.detach)
         try:
             self._standby = Standby(self._output.channels)
@@ -167,7 +173,7 @@ class Supervisor:
     def _wait(self) -> int:
         while self._status is None:
             received = signal.sigwaitinfo(WATCHED_SIGNALS)
-            with self._harmlessly():
+            with self._suppress_errors():
                 if received.si_signo != signal.SIGCHLD:
                     self._signals.pass_on(received, self._job, self._standby)
                 self._reap()  # after any signal, since word that the job was continued can come late
@@ -193,8 +199,8 @@ class Supervisor:
                     self._session.sampler_died()
                 elif self._standby and pid == self._standby.pid:
                     self._standby.pid = 0
-                elif self._share and pid == self._share.keeper_pid:
-                    self._share.keeper_pid = 0
+                elif self._share and pid == self._share.holder_pid:
+                    self._share.holder_pid = 0
                     self._journal.warn(
                         "gpu_keeper", "nothing watches the GPU share any more; the job goes on"
                     )
@@ -206,4 +212,4 @@ class Supervisor:
             raise_signal(signal.SIGINT)
         if self._status is None:
             return START_FAILED
-        return self._status if self._status >= 0 else 128 - self._status
+        return self._status if self._status >= 0 else _SIGNAL_EXIT_BASE - self._status

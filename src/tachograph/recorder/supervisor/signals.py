@@ -14,14 +14,16 @@ from tachograph.recorder.spawn import WATCHED_SIGNALS, raise_signal
 from tachograph.recorder.supervisor.standby import Standby
 from tachograph.system import procfs
 
-_SENT_BY_KERNEL = 0x80
+_SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_UNREMARKABLE = (signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, *_SUSPENDING)
-_MOST_RECORDED = 1000
-_SUSPEND_SECONDS = 10
+_UNRECORDED = (signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, *_SUSPENDING)
+_MAX_RECORDED_SIGNALS = 1000
+_MAX_SUSPEND_DELAY_SECONDS = 10
 
 
 class Signals:
+    """Records the supervisor's signals, and forwards those that the job has not had too."""
+
     def __init__(self, journal: Journal, output: JobOutput, is_followed: bool) -> None:
         self.had_ctrl_c = False
         self._journal = journal
@@ -48,7 +50,7 @@ class Signals:
                 signal.sigtimedwait([number], 0)  # `timeout` sends to us and then to the group
             elif went_to_group:
                 os.killpg(os.getpgid(job), number)
-            elif self._is_ctrl_c_from_afar(number):
+            elif self._is_remote_ctrl_c(number):
                 os.killpg(os.getpgid(job), number)
                 signal.sigtimedwait([number], 0)  # our own copy
             else:
@@ -58,7 +60,7 @@ class Signals:
         number, from_terminal = received.si_signo, received.si_code == _SENT_BY_KERNEL
         self.had_ctrl_c |= number == signal.SIGINT and from_terminal
         is_ending = number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        if number not in _UNREMARKABLE and (is_ending or self._recorded < _MOST_RECORDED):
+        if number not in _UNRECORDED and (is_ending or self._recorded < _MAX_RECORDED_SIGNALS):
             self._recorded += 1
             sender = None
             with suppress(OSError):
@@ -66,7 +68,7 @@ class Signals:
             self._journal.event(
                 SignalReceived(
                     number=number,
-                    from_terminal=from_terminal or self._is_ctrl_c_from_afar(number),
+                    from_terminal=from_terminal or self._is_remote_ctrl_c(number),
                     sender_pid=received.si_pid or None,
                     sender_name=sender.name if sender else None,
                 )
@@ -80,18 +82,21 @@ class Signals:
         """Stop as the job has, because the shell is watching us and not it."""
         # A job that a debugger stops will be continued without us, so we follow only a recent Ctrl-Z.
         number = self._suspend_with
-        if number and time.monotonic() - self._asked_to_suspend_at < _SUSPEND_SECONDS:
+        if number and time.monotonic() - self._asked_to_suspend_at < _MAX_SUSPEND_DELAY_SECONDS:
             self._suspend_with = None
             self._output.catch_up()
             if signal.SIGCONT not in signal.sigpending():
                 raise_signal(number)
 
-    def _is_ctrl_c_from_afar(self, number: int) -> bool:
+    def _is_remote_ctrl_c(self, number: int) -> bool:
         return number == signal.SIGINT and self._is_followed
 
 
 def _is_overtaken(number: int) -> bool:
-    """A stop and a SIGCONT cancel each other while pending, so the standby may have lost the first."""
+    """Whether a later signal cancels this one.
+
+    A stop and a SIGCONT cancel each other while pending, so the standby may have lost the first.
+    """
     if number == signal.SIGCONT:
         return not signal.sigpending().isdisjoint(_SUSPENDING)
     return number in _SUSPENDING and signal.SIGCONT in signal.sigpending()

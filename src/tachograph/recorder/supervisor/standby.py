@@ -23,10 +23,12 @@ _REQUEST = struct.Struct("Bii")
 _DID_YOU_GET, _CLOSE = range(2)
 # Slurm and systemd signal a cgroup's processes one after another.
 _SAME_BROADCAST_SECONDS = 0.03
-_ANSWER_SECONDS = 3
+_ANSWER_TIMEOUT_SECONDS = 3
 
 
 class Standby:
+    """Starts the standby process, and is the supervisor's handle on it."""
+
     def __init__(self, channels: list[Channel]) -> None:
         requests, self._requests = os.pipe()
         self._answers, answers = os.pipe()
@@ -37,11 +39,14 @@ class Standby:
         os.set_blocking(self._requests, False)
 
     def also_got(self, number: int, sender: int) -> bool:
-        """False also when the standby is dead or frozen: a signal twice is better than never."""
+        """Whether the standby got the same signal from the same sender.
+
+        False if it is dead or frozen, since a signal twice is better than never.
+        """
         with suppress(OSError):
             os.write(self._requests, _REQUEST.pack(_DID_YOU_GET, number, sender))
             self._unanswered += 1
-            while select.select([self._answers], [], [], _ANSWER_SECONDS)[0]:
+            while select.select([self._answers], [], [], _ANSWER_TIMEOUT_SECONDS)[0]:
                 answer = os.read(self._answers, 1)
                 self._unanswered -= 1
                 if not answer or not self._unanswered:
@@ -49,6 +54,7 @@ class Standby:
         return False
 
     def release(self, channel: Channel) -> None:
+        """Has the standby close its copy of a channel."""
         with suppress(OSError):
             os.write(self._requests, _REQUEST.pack(_CLOSE, channel.source, 0))
 

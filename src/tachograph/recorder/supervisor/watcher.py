@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable
 
 from tachograph.record.events import Event, JobExited, WatchEnded
-from tachograph.recorder.session import Session
+from tachograph.recorder.supervisor.session import Session
 from tachograph.system import cgroups, linux, procfs
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -16,6 +16,7 @@ _POLL_SECONDS = 0.2
 
 
 def watch(session: Session, pid: int, on_started: Callable[[], None]) -> int:
+    """Records the process until it ends or we are told to stop, and returns our exit code."""
     stat, pidfd = procfs.stat_of(pid), linux.open_pidfd(pid)
     session.start_sampler(cgroups.locate(pid))
     session.journal.start()

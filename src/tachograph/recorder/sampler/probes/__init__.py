@@ -1,1 +1,1 @@
-"""One source of data a file. `recorder.probe_list` lists them."""
+"""The sources of data. `probe_runner.make_probes` lists them."""

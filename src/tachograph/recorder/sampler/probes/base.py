@@ -25,7 +25,10 @@ class EventQueue:
 
 
 class Probe:
-    """`read` may raise or hang, so anything that can fail belongs there and not in `__init__`."""
+    """One source of data.
+
+    `read` may raise or hang, so anything that can fail belongs there and not in `__init__`.
+    """
 
     subject: str  # completes "cannot read …"
     period = 0.0  # the shortest useful time between reads
@@ -36,5 +39,5 @@ class Probe:
         raise NotImplementedError
 
     def read_last(self) -> Tables:
-        """Once the job has ended."""
+        """The rows for the final sample, once the job has ended."""
         return self.read()

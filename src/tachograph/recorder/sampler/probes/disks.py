@@ -16,11 +16,14 @@ from tachograph.system import procfs
 # A checkpoint is open too briefly to be seen, so local disks are watched unasked.
 _LOCAL_KINDS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _SYSTEM_FOLDERS = ("/boot/", "/dev/", "/etc/", "/proc/", "/run/", "/snap/", "/sys/", "/var/lib/")
-_MOST_UNASKED = 16
-_SEARCH_SECONDS = 5
+_MAX_UNASKED_DISKS = 16
+_MAX_SEARCH_GAP_SECONDS = 5
+_SEARCHES_PER_MOUNT_LISTING = 12  # an automounter may have added some
 
 
 class DisksProbe(Probe):
+    """Reads the free space of local disks, and of those that the job names or has files open on."""
+
     subject = "free disk space"
     period = 0.2
 
@@ -42,7 +45,7 @@ class DisksProbe(Probe):
         if not self._mounts:
             self._watch_likely_places()
         if self._events.now() >= self._next_search:
-            self._next_search = self._events.now() + min(self._searches, _SEARCH_SECONDS)
+            self._next_search = self._events.now() + min(self._searches, _MAX_SEARCH_GAP_SECONDS)
             self._search_open_files()
         rows: dict[int, Row] = {}
         for key, point in self._watched.values():
@@ -63,15 +66,15 @@ class DisksProbe(Probe):
             self._watch(path)
         for mount in self._mounts:
             is_system = (mount.point + "/").startswith(_SYSTEM_FOLDERS)
-            if mount.kind in _LOCAL_KINDS and not is_system and len(self._watched) < _MOST_UNASKED:
+            if mount.kind in _LOCAL_KINDS and not is_system and len(self._watched) < _MAX_UNASKED_DISKS:
                 self._watch(mount.point)
 
     def _search_open_files(self) -> None:
-        """Looks at the top process and, in turn, one other."""
+        """Watches the disks that the top process and, in turn, one other are writing to."""
         members = list(self._processes.members.values())
         self._searches += 1
         with suppress(OSError):
-            if self._searches % 12 == 0:  # an automounter may have added some
+            if self._searches % _SEARCHES_PER_MOUNT_LISTING == 0:
                 self._mounts = procfs.mounts(self._proc)
         for member in {members[0], members[self._searches % len(members)]} if members else ():
             for link, path in member.open_paths().items():

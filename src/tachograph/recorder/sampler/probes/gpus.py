@@ -14,6 +14,8 @@ _REPEATED_XID_SECONDS = 10
 
 
 class GpusProbe(Probe):
+    """Reads every GPU through NVML, and records Xid errors and lost devices as events."""
+
     subject = "GPUs"
     period = 0.45  # the driver averages utilization over a sixth of a second or more
     is_often_absent = True

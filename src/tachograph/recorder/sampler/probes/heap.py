@@ -15,17 +15,28 @@ from tachograph.record.events import HeapNoted
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals, Tables
 from tachograph.recorder.journal import Shared
-from tachograph.recorder.sampler.heap_writer import MOST_SITES, SMALLEST_SITE, HeapWriter, totals_of
+from tachograph.recorder.sampler.heap_writer import MAX_LISTED_SITES, MIN_SITE_BYTES, HeapWriter, totals_of
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
 
 _CORE_SHARE, _BURST_SECONDS = 0.001, 0.15
 _BYTES_PER_SECOND, _BURST_BYTES = 30, 2 * MIB
-_LONGEST_GAP = 60
-_WORTH_A_LOOK = 16 * MIB
+_MIN_SIGNIFICANT_BYTES = 16 * MIB
+# A change calls for a snapshot if it exceeds both the size and the share.
+_NEW_HIGH_BYTES, _NEW_HIGH_SHARE = 4 * MIB, 1 / 50
+_LARGE_RISE_BYTES, _LARGE_RISE_SHARE = 16 * MIB, 1 / 10
+_JUMP_BYTES, _JUMP_SHARE = 64 * MIB, 1 / 3
+# Otherwise the gap between snapshots is a share of the run so far.
+_GAP_SHARE = 1 / 5
+_MIN_GAP_SECONDS, _MAX_GAP_SECONDS = 1, 60
+# Retention is measured when this much is unexplained, and again when that has changed by a share.
+_MIN_UNEXPLAINED_BYTES, _MIN_UNEXPLAINED_SHARE = 64 * MIB, 1 / 8
+_REMEASURE_SHARE = 1 / 4
 
 
 class HeapProbe(Probe):
+    """Polls the heap sampler's files, and writes snapshots to a stream of their own."""
+
     subject = "the heap"
 
     def __init__(
@@ -36,14 +47,14 @@ class HeapProbe(Probe):
         self._shared = shared
         self._folder = folder
         self._heap_folder = heap_folder
-        self._watcher = HeapWatcher(heap_folder, min_bytes=SMALLEST_SITE, max_sites=MOST_SITES)
+        self._watcher = HeapWatcher(heap_folder, min_bytes=MIN_SITE_BYTES, max_sites=MAX_LISTED_SITES)
         self._writer: HeapWriter | None = None
         self._cpu, self._space = (
             TokenBucket(_CORE_SHARE, _BURST_SECONDS),
             TokenBucket(_BYTES_PER_SECOND, _BURST_BYTES),
         )
         self._retention: dict[int, tuple[int, int | None]] = {}
-        self._told: set[str] = set()
+        self._recorded_notes: set[str] = set()
         self._last = HeapTotals()
         self._last_time, self._last_cpu_ms = 0.0, -1
         self._peak = 0
@@ -53,13 +64,15 @@ class HeapProbe(Probe):
     def read(self) -> Tables:
         now = self._events.now()
         was_killed = self._processes.killed != self._kills_seen
-        # Memory can rise by a tenth only so many times, so those snapshots need no ration.
-        has_soared = (self._processes.totals.memory or 0) > self._peak + max(16 * MIB, self._peak / 10)
+        # Memory can rise by such a share only so many times, so those snapshots need no rate limit.
+        rise = (self._processes.totals.memory or 0) - self._peak
+        is_large_rise = rise > max(_LARGE_RISE_BYTES, self._peak * _LARGE_RISE_SHARE)
         is_urgent = was_killed or self._has_unmeasured
-        if has_soared or ((is_urgent or self._is_due(now)) and self._can_afford(now, overdraw=is_urgent)):
+        if is_large_rise or ((is_urgent or self._is_due(now)) and self._can_afford(now, overdraw=is_urgent)):
             began = time.thread_time()
             self._snapshot(now)
-            self._cpu.spend(0 if has_soared else time.thread_time() - began)
+            if not is_large_rise:
+                self._cpu.spend(time.thread_time() - began)
         return {}
 
     def read_last(self) -> Tables:
@@ -68,24 +81,24 @@ class HeapProbe(Probe):
         return {}
 
     def _can_afford(self, now: float, overdraw: bool) -> bool:
-        return (
-            self._cpu.left(now) > -_BURST_SECONDS * overdraw
-            and self._space.left(now) > -_BURST_BYTES * overdraw
-        )
+        min_seconds, min_bytes = (-_BURST_SECONDS, -_BURST_BYTES) if overdraw else (0, 0)
+        return self._cpu.left(now) > min_seconds and self._space.left(now) > min_bytes
 
     def _is_due(self, now: float) -> bool:
         job, before = self._processes.totals, self._last.memory or 0
         memory, waited = job.memory or 0, now - self._last_time
-        is_new_high = memory > self._peak + max(4 * MIB, self._peak / 50)
-        has_jumped = abs(memory - before) > max(64 * MIB, before / 3) and waited >= 1
-        is_stale = waited >= min(max(1, now / 5), _LONGEST_GAP) and job.cpu_ms != self._last_cpu_ms
-        return is_new_high or has_jumped or is_stale
+        is_new_high = memory > self._peak + max(_NEW_HIGH_BYTES, self._peak * _NEW_HIGH_SHARE)
+        has_jumped = abs(memory - before) > max(_JUMP_BYTES, before * _JUMP_SHARE)
+        is_stale = waited >= min(now * _GAP_SHARE, _MAX_GAP_SECONDS) and job.cpu_ms != self._last_cpu_ms
+        return is_new_high or (waited >= _MIN_GAP_SECONDS and (has_jumped or is_stale))
 
     def _snapshot(self, now: float) -> None:
         job, members = self._processes.totals, self._processes.members
         self._kills_seen = self._processes.killed
         # A process that died small explains nothing, and there may be thousands of them.
-        heaps = [heap for heap in self._watcher.poll() if heap.alive or (heap.bytes or 0) >= _WORTH_A_LOOK]
+        heaps = [
+            heap for heap in self._watcher.poll() if heap.alive or (heap.bytes or 0) >= _MIN_SIGNIFICANT_BYTES
+        ]
         is_peak = (job.memory or 0) >= self._peak
         self._peak = max(self._peak, job.memory or 0)
         self._last = HeapTotals(
@@ -93,7 +106,7 @@ class HeapProbe(Probe):
         )
         self._last_time, self._last_cpu_ms = now, job.cpu_ms or 0
         self._has_unmeasured = not self._has_unmeasured and any(
-            site.resident is None and site.bytes >= _WORTH_A_LOOK
+            site.resident is None and site.bytes >= _MIN_SIGNIFICANT_BYTES
             for heap in heaps
             if heap.alive
             for site in heap.sites
@@ -103,7 +116,7 @@ class HeapProbe(Probe):
         for heap in heaps:
             memory = members[heap.pid].row.memory if heap.alive and heap.pid in members else None
             totals[heap.pid] = totals_of(heap, memory)._replace(retained=self._retained(heap, memory))
-            self._tell_notes(heap)
+            self._record_notes(heap)
         try:
             started_at = time.time() - now
             self._writer = self._writer or HeapWriter(
@@ -114,20 +127,23 @@ class HeapProbe(Probe):
             self._shared.warn_of_store(error)
 
     def _retained(self, heap: ProcessHeap, memory: int | None) -> int | None:
-        """It takes milliseconds, so it is measured only when much is unexplained, and that has changed."""
+        """The bytes that glibc keeps after they were freed.
+
+        Measuring takes milliseconds, so it is done only when much is unexplained, and that has changed.
+        """
         unexplained = (memory or 0) - sum(site.resident or 0 for site in heap.sites)
-        if heap.forked or unexplained < max(64 * MIB, (memory or 0) / 8):
+        if heap.forked or unexplained < max(_MIN_UNEXPLAINED_BYTES, (memory or 0) * _MIN_UNEXPLAINED_SHARE):
             self._retention.pop(heap.pid, None)
             return None
         unexplained_then, retained = self._retention.get(heap.pid, (0, None))
-        if abs(unexplained - unexplained_then) > unexplained_then / 4:
+        if abs(unexplained - unexplained_then) > unexplained_then * _REMEASURE_SHARE:
             measured = allocator_retention(self._heap_folder, heap.pid)
             retained = retained if measured is None else measured  # a dying process gives none
             self._retention[heap.pid] = unexplained, retained
         return retained and min(retained, unexplained)
 
-    def _tell_notes(self, heap: ProcessHeap) -> None:
+    def _record_notes(self, heap: ProcessHeap) -> None:
         for note in heap.notes:
-            if note.kind not in self._told:
-                self._told.add(note.kind)
+            if note.kind not in self._recorded_notes:
+                self._recorded_notes.add(note.kind)
                 self._events.add(HeapNoted(topic=note.kind, pid=heap.pid, text=note.text))

@@ -10,10 +10,12 @@ from tachograph.record.tables import Host, Tables
 from tachograph.recorder.sampler.probes.base import Probe
 from tachograph.system.procfs import TICK_MS, KernelFile, field, read, stalled_usec
 
-_SECTOR = 512
+_SECTOR_BYTES = 512
 
 
 class HostProbe(Probe):
+    """Reads the host's memory, CPU, pressure, and disk and network traffic."""
+
     subject = "the host"
     period = 0.2
 
@@ -23,7 +25,7 @@ class HostProbe(Probe):
 
     @cached_property
     def _disks(self) -> list[KernelFile]:
-        """Only real devices: RAID and LVM would count the same bytes again."""
+        """The counters of real devices only: RAID and LVM would count the same bytes again."""
         return [KernelFile(f"{os.path.dirname(device)}/stat") for device in glob("/sys/block/*/device")]
 
     @cached_property
@@ -45,8 +47,8 @@ class HostProbe(Probe):
             cpu_total_ms=sum(ticks) * TICK_MS,
             cpu_busy_ms=(sum(ticks) - idle - iowait) * TICK_MS,
             cpu_iowait_ms=iowait * TICK_MS,
-            disk_read=_total(disks, 2, _SECTOR),
-            disk_written=_total(disks, 6, _SECTOR),
+            disk_read=_total(disks, 2, _SECTOR_BYTES),
+            disk_written=_total(disks, 6, _SECTOR_BYTES),
             network_received=_total(links, 0),
             network_sent=_total(links, 8),
             **{f"pressure_{name}_usec": stalled_usec(file.read()) for name, file in self._pressure.items()},
@@ -54,7 +56,7 @@ class HostProbe(Probe):
         return {Host: {0: host}}
 
     def _links(self) -> list[list[bytes]]:
-        """Real interfaces where there are any. A container has only virtual ones."""
+        """The counters of real interfaces, or of virtual ones if there are no others, as in a container."""
         rows = (line.partition(b":") for line in read("/proc/net/dev").splitlines()[2:])
         links = {name.strip(): counters for name, _, counters in rows if name.strip() != b"lo"}
         return [links[name].split() for name in links.keys() & self._real_interfaces or links]

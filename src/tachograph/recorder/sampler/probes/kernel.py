@@ -11,8 +11,12 @@ from tachograph.recorder.sampler.probes.base import EventQueue, Probe, Unavailab
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
 from tachograph.system.kernel_log import KernelLog
 
+_REMEMBERED_SAMPLES = 3  # the log may name a process that has just left the job
+
 
 class KernelProbe(Probe):
+    """Records the OOM kills and crashes that the kernel logs for the job and its cgroup."""
+
     subject = "the kernel log"
     is_often_absent = True
 
@@ -22,7 +26,7 @@ class KernelProbe(Probe):
         self._top = top
         self._cgroup = cgroup
         self._log: KernelLog | None = None
-        self._recent_pids: deque[set[int]] = deque(maxlen=3)
+        self._recent_pids: deque[set[int]] = deque(maxlen=_REMEMBERED_SAMPLES)
 
     def read(self) -> Tables:
         if self._log is None:

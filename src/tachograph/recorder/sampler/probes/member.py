@@ -1,4 +1,4 @@
-"""One process of the job. Its files stay open, and are parsed only when they have changed."""
+"""Reads one process of the job. Its files stay open, and are parsed only when they have changed."""
 
 from __future__ import annotations
 
@@ -14,13 +14,17 @@ DESCRIPTORS_HELD = 5
 
 # A process can read, write and open files without using a whole tick of CPU.
 _IDLE_REFRESH_SECONDS, _IO_SECONDS, _YOUNG_SECONDS = 15, 2.5, 30
+_STAGGER_STEPS = 8  # or a crowd of idle workers would all fall due in one sample
 _LIMITS_REFRESH_SECONDS = 60
-_MOST_FDS_TO_INSPECT = 2000
+_NEAR_FD_LIMIT_SHARE = 1 / 2  # above it, the limit is read at every refresh
+_MAX_INSPECTED_FDS = 2000
 # Where a client sleeps, by what the compiler has inlined. A server waits for requests in fuse_dev_*.
 _IN_FUSE = re.compile(rb"request_wait_answer|_*fuse_(?!dev)")
 
 
 class Member:
+    """One process of the job, and its latest row. The top process has the key 0."""
+
     def __init__(self, key: int, pid: int, stat: Stat, parent: Member | None, keep_open: bool) -> None:
         self.key = key
         self.pid = pid
@@ -44,7 +48,7 @@ class Member:
         self._next_refresh = self._next_io = self._next_limits = 0.0
 
     def refresh(self, now: float, detailed: bool) -> bool:
-        """Whether the process is still alive."""
+        """Brings `row` up to date, and returns whether the process is still alive."""
         text = self._stat_file.read()
         if text != self._stat_text or now >= self._next_refresh or self._has_done_io_unseen(now):
             stat = procfs.parse_stat(text)
@@ -53,8 +57,7 @@ class Member:
             if self.stat.is_plain_fork and not stat.is_plain_fork:
                 self.anon_elsewhere, self.anon_pooled = 0, 0
             self.stat, self._stat_text = stat, text
-            # Staggered, or a crowd of idle workers would all fall due in one sample.
-            stagger = 1 + self.key % 8 / 8 if self.key else 0
+            stagger = 1 + self.key % _STAGGER_STEPS / _STAGGER_STEPS if self.key else 0
             self._next_refresh = now + _IDLE_REFRESH_SECONDS * stagger
             self._read_details(now, detailed)
         self.last_seen = now
@@ -76,6 +79,7 @@ class Member:
             self._next_io = now + (_IO_SECONDS if self.key and now > _YOUNG_SECONDS else 0)
 
     def expire(self) -> None:
+        """Makes the next refresh read everything again."""
         self._next_refresh = 0
 
     def end(self) -> int | None:
@@ -96,7 +100,7 @@ class Member:
         """What its descriptors refer to, by their path in /proc."""
         paths = {}
         with suppress(OSError):
-            for fd in os.listdir(f"/proc/{self.pid}/fd")[:_MOST_FDS_TO_INSPECT]:
+            for fd in os.listdir(f"/proc/{self.pid}/fd")[:_MAX_INSPECTED_FDS]:
                 with suppress(OSError):
                     paths[f"/proc/{self.pid}/fd/{fd}"] = os.readlink(f"/proc/{self.pid}/fd/{fd}")
         return paths
@@ -120,11 +124,11 @@ class Member:
         if (
             now >= self._next_limits
             or (not self.key and now < _YOUNG_SECONDS)
-            or (fds and fd_limit and fds > fd_limit / 2)
+            or (fds and fd_limit and fds > fd_limit * _NEAR_FD_LIMIT_SHARE)
         ):
             self._next_limits = now + _LIMITS_REFRESH_SECONDS
             fd_limit = field(procfs.of_process(self.pid, "limits"), b"Max open files")
-        if detailed and fds is not None and fds <= _MOST_FDS_TO_INSPECT:
+        if detailed and fds is not None and fds <= _MAX_INSPECTED_FDS:
             fds_shm = sum(path.startswith("/dev/shm/") for path in self.open_paths().values())
         elif detailed:
             fds_shm = None

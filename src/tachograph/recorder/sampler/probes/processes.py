@@ -16,12 +16,18 @@ from tachograph.recorder.sampler.probes.member import DESCRIPTORS_HELD, Member
 from tachograph.system import procfs
 from tachograph.system.process_tree import ProcessTree
 
-_SPARE_DESCRIPTORS = 150
-_SPARE_ZOMBIES = 500
+_SPARE_DESCRIPTORS = 150  # for the other probes and the record
+_SPARE_ZOMBIES = 500  # remembered before those that were reaped are forgotten
+_LARGE_PROCESS_SHARE = 1 / 4  # of the job's memory
+# The gap between looks for a FUSE mount is a share of the run so far.
+_FUSE_GAP_SHARE = 1 / 2
+_MIN_FUSE_GAP_SECONDS, _MAX_FUSE_GAP_SECONDS = 1, MINUTE
 _FUSE_MOUNT = re.compile(rb" - (?:fuse|fuseblk|virtiofs)[ .]")
 
 
 class ProcessesProbe(Probe):
+    """Finds and reads the job's processes, and records their starts and ends. Other probes use its list."""
+
     subject = "the job's processes"
 
     def __init__(
@@ -42,7 +48,7 @@ class ProcessesProbe(Probe):
         self._next_key = 1
         self._sees_fuse, self._next_look_for_fuse = False, 0.0
         self._zombies: dict[int, int] = {}  # their start times, or a scan would find them anew
-        self._most_zombies = _SPARE_ZOMBIES
+        self._max_zombies = _SPARE_ZOMBIES
         self._adopter = procfs.KernelFile(f"/proc/{tree.adopter}/stat")
         self._cpu, self._io = _RisingTotal(), _RisingTotal()
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -57,7 +63,7 @@ class ProcessesProbe(Probe):
         new: dict[int, Member] = {}
         for pid, stat in self._tree.discover().items():
             if self._zombies.get(pid) != stat.start_ticks:
-                new[pid] = self._admit(pid, stat, members.get(stat.parent) or new.get(stat.parent))
+                new[pid] = self._add(pid, stat, members.get(stat.parent) or new.get(stat.parent))
         self.pids = self.members.keys() | new.keys()
         members |= {pid: member for pid, member in new.items() if self._refresh(member, now)}
         self.members, self._tree.members = members, set(members)
@@ -69,18 +75,21 @@ class ProcessesProbe(Probe):
         return {Process: dict(rows), JobTotals: {0: self.totals}}
 
     def _has_fuse_mount(self, now: float) -> bool:
-        """The job may mount one itself, most likely at its start."""
+        """Whether the job sees a FUSE mount. It may mount one itself, most likely at its start."""
         if not self._sees_fuse and now >= self._next_look_for_fuse:
-            self._next_look_for_fuse = now + min(max(1, now / 2), MINUTE)
+            gap = min(max(_MIN_FUSE_GAP_SECONDS, now * _FUSE_GAP_SHARE), _MAX_FUSE_GAP_SECONDS)
+            self._next_look_for_fuse = now + gap
             with suppress(OSError):
                 self._sees_fuse = bool(_FUSE_MOUNT.search(procfs.read(f"/proc/{self._top}/mountinfo")))
         return self._sees_fuse
 
-    def _admit(self, pid: int, stat: procfs.Stat, parent: Member | None) -> Member:
+    def _add(self, pid: int, stat: procfs.Stat, parent: Member | None) -> Member:
         is_top = self._tree.is_top(pid, stat)
         member = Member(0 if is_top else self._next_key, pid, stat, parent, self._open_slots > 0)
-        self._next_key += not is_top
-        self._open_slots -= member.keep_open
+        if not is_top:
+            self._next_key += 1
+        if member.keep_open:
+            self._open_slots -= 1
         self._events.add(
             ProcessStarted(
                 id=member.key,
@@ -97,9 +106,11 @@ class ProcessesProbe(Probe):
         if member.refresh(now, self._detailed and member.key == 0):
             return True
         status = member.end()
-        self._open_slots += member.keep_open
-        was_large = member.row.resident >= (self.totals.memory or 0) / 4
-        self.killed += status == -signal.SIGKILL or (status is None and was_large)
+        if member.keep_open:
+            self._open_slots += 1
+        was_large = member.row.resident >= (self.totals.memory or 0) * _LARGE_PROCESS_SHARE
+        if status == -signal.SIGKILL or (status is None and was_large):
+            self.killed += 1
         self._remember_zombie(member)
         if member.key == 0:
             self.top_status = status
@@ -109,9 +120,9 @@ class ProcessesProbe(Probe):
 
     def _remember_zombie(self, member: Member) -> None:
         self._zombies[member.pid] = member.stat.start_ticks
-        if len(self._zombies) > self._most_zombies:
+        if len(self._zombies) > self._max_zombies:
             self._zombies = {pid: ticks for pid, ticks in self._zombies.items() if procfs.stat_of(pid)}
-            self._most_zombies = 2 * len(self._zombies) + _SPARE_ZOMBIES
+            self._max_zombies = 2 * len(self._zombies) + _SPARE_ZOMBIES
 
     def _add_up(self, members: list[Member]) -> JobTotals:
         # The kernel adds a child's CPU and I/O to those of whoever reaps it.

@@ -16,6 +16,8 @@ def read_shm(root: str = "") -> Shm:
 
 
 class ShmProbe(Probe):
+    """Reads the size and use of /dev/shm, as seen from `root`."""
+
     subject = "/dev/shm"
 
     def __init__(self, root: str) -> None:

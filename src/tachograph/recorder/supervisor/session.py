@@ -21,10 +21,12 @@ from tachograph.recorder.spawn import Inheritance, fork_helper
 from tachograph.system import cgroups, linux, procfs
 
 _LAST_SAMPLE_SECONDS, _SAMPLER_EXIT_SECONDS = 10, 1
-_STORE_SECONDS = 10
+_STORE_TIMEOUT_SECONDS = 10
 
 
 class Session:
+    """One recorder's folder, journal and sampler process."""
+
     def __init__(self, plan: Plan, inheritance: Inheritance) -> None:
         self.plan = plan
         self.inheritance = inheritance
@@ -58,27 +60,27 @@ class Session:
     def start_sampler(self, located: cgroups.Cgroups) -> None:
         if not (folder := self.folder) or not self.plan.record:
             return
-        orders, self._orders = os.pipe()
-        self._sampler_news, still_here = os.pipe()
+        control, self._control = os.pipe()
+        self._sampler_status, status = os.pipe()
 
         def sample() -> None:
-            linux.leave_the_session("tacho-sampler", orders, still_here, self._alive_lock)
+            linux.leave_the_session("tacho-sampler", control, status, self._alive_lock)
             redirect(2)
             from tachograph.recorder.sampler import main  # here, so that the job does not wait for it
 
-            main.run(self.plan, folder, located, self.shared, orders)
+            main.run(self.plan, folder, located, self.shared, control)
             with suppress(BrokenPipeError):  # the supervisor has died
-                os.write(still_here, b".")
+                os.write(status, b".")
 
         try:
             self.sampler_pid = fork_helper(sample)
         except OSError as error:
             self.journal.warn("sampler", f"cannot start sampling ({error.strerror}); the job goes on")
-        os.close(orders)
-        os.close(still_here)
+        os.close(control)
+        os.close(status)
 
     def job_environment(self) -> dict[str, str]:
-        """With the heap sampler in it, if that is wanted and there is a sampler to read it."""
+        """The job's environment, with the heap sampler if it is wanted and there is a sampler to read it."""
         env = dict(self.plan.env)
         if self.folder and self.plan.record:
             env["TACHO_MARKS"] = os.path.join(self.folder, layout.MARKS)
@@ -93,7 +95,7 @@ class Session:
         return env
 
     def follow(self, pid: int, helpers: list[int], **readings: Any) -> JobStarted:
-        """Announce the job's top process."""
+        """Records that the job has started, and tells the sampler."""
         top, own = procfs.stat_of(pid), procfs.stat_of(os.getpid())
         start = JobStarted(
             pid=pid,
@@ -106,7 +108,7 @@ class Session:
             **readings,
         )
         self.journal.event(start)
-        self._order(json.dumps(vars(start)).encode() + b"\n")
+        self._send(json.dumps(vars(start)).encode() + b"\n")
         return start
 
     def sampler_died(self) -> None:
@@ -115,9 +117,9 @@ class Session:
 
     def stop_sampler(self) -> None:
         if self.sampler_pid:
-            self._order(b"\n")
+            self._send(b"\n")
             os.kill(self.sampler_pid, signal.SIGCONT)
-            if self._hears_sampler(_LAST_SAMPLE_SECONDS) and self._hears_sampler(_SAMPLER_EXIT_SECONDS):
+            if self._await_sampler(_LAST_SAMPLE_SECONDS) and self._await_sampler(_SAMPLER_EXIT_SECONDS):
                 os.waitpid(self.sampler_pid, 0)
             else:
                 os.kill(self.sampler_pid, signal.SIGKILL)  # not waited for: it may be stuck in the kernel
@@ -127,7 +129,7 @@ class Session:
     def conclude(self, ending: Event) -> None:
         """Close the record, and have the verdict given by a process whose failure cannot touch ours."""
         ended_at = self.shared.now()
-        is_readable = self.journal.close(_STORE_SECONDS)
+        is_readable = self.journal.close(_STORE_TIMEOUT_SECONDS)
         if not is_readable:
             warn("the store does not answer, so the record may be incomplete")
         goes_elsewhere = self.plan.is_one_of_several and isinstance(ending, StartFailed)
@@ -155,16 +157,19 @@ class Session:
             if received.si_signo != signal.SIGCHLD:
                 os.kill(pid, received.si_signo)
 
-    def _hears_sampler(self, seconds: float) -> bool:
-        """It writes a byte when it has finished the record, and the pipe closes when it has gone."""
-        if has_news := bool(select.select([self._sampler_news], [], [], seconds)[0]):
-            os.read(self._sampler_news, 1)
-        return has_news
+    def _await_sampler(self, seconds: float) -> bool:
+        """Whether the sampler signalled in time.
 
-    def _order(self, line: bytes) -> None:
+        It writes a byte when it has finished the record, and the pipe closes when it has exited.
+        """
+        if is_ready := bool(select.select([self._sampler_status], [], [], seconds)[0]):
+            os.read(self._sampler_status, 1)
+        return is_ready
+
+    def _send(self, line: bytes) -> None:
         if self.sampler_pid:
             with suppress(OSError):
-                os.write(self._orders, line)
+                os.write(self._control, line)
 
 
 def _slurm_seconds_left(env: dict[str, str]) -> float | None:
