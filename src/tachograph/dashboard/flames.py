@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from tachograph.analysis.kills import fatal_kill
+from tachograph.analysis.node import NodeModel
 from tachograph.common.errors import TachoError
 from tachograph.dashboard.nodes import find_node
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.gpus import seconds_queued
-from tachograph.diagnosis.kills import fatal_kill
 from tachograph.profiling.flame_graph import FlameGraph, flame_graph
 from tachograph.profiling.recorded import Moment, recorded_profile, require_heap
-from tachograph.profiling.selection import Chosen, Selection
+from tachograph.profiling.selection import ProcessGroup, Selection
 from tachograph.record.run import Recording, StoredRun
 
 HeldAt = Literal["peak", "end"]
@@ -28,11 +27,11 @@ def growth(
     """By default, from the middle of the job's time on the node to its end."""
     recording, offset = find_node(recordings, node)
     selection = _whole_job(run, recording)
-    evidence, heap = selection.groups[0].evidence, recording.heap
-    since = (seconds_queued(evidence) + evidence.end) / 2 if start is None else max(0, start - offset)
+    model, heap = selection.groups[0].node, recording.heap
+    since = (model.seconds_queued + model.end) / 2 if start is None else max(0, start - offset)
     until = math.inf if end is None else end - offset
     # A hand overshoots, and past the job's end all that grew has been freed.
-    kill = fatal_kill(evidence)
+    kill = fatal_kill(model)
     last = kill.time if kill else heap.last().time
     at: Moment = "end" if until >= last else until
     if since >= last or heap.at(since).time >= (last if until >= last else heap.at(until).time):
@@ -41,7 +40,7 @@ def growth(
 
 
 def _whole_job(run: StoredRun, recording: Recording) -> Selection:
-    evidence = Evidence(recording)
-    selection = Selection(run, [Chosen(evidence, list(evidence.processes.values()))], is_whole_job=True)
+    model = NodeModel(recording)
+    selection = Selection(run, [ProcessGroup(model, list(model.processes.values()))], is_whole_job=True)
     require_heap(selection)
     return selection

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.analysis.kills import hides_a_kill
+from tachograph.analysis.node import NodeModel
 from tachograph.dashboard.nodes import NodeName
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.kills import hides_a_kill
 from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.verdict import Peak, Verdict
-from tachograph.profiling.selection import is_waiting
 from tachograph.record.events import OutOfReach
 from tachograph.record.run import Recording, StoredRun
 
 
 @dataclass(frozen=True)
 class RunRow:
+    """A run's row in a list of runs."""
+
     id: str
     name: str
     folder: str
@@ -35,6 +36,8 @@ class RunRow:
 
 @dataclass(frozen=True)
 class Overview:
+    """What heads a run's page."""
+
     run: RunRow
     summary: str  # the verdict's, which is known long before all of a large run's evidence
     nodes: list[NodeName]  # one for each recorder, with the one that the verdict is about first
@@ -42,6 +45,8 @@ class Overview:
 
 @dataclass(frozen=True)
 class Explained:
+    """A verdict, and its text in the order of reading."""
+
     verdict: Verdict
     sections: list[Section]
 
@@ -56,9 +61,9 @@ def overview(run: StoredRun, recordings: list[Recording]) -> Overview:
         started_at=run.created_at,
         duration=verdict.duration,
         cause=verdict.cause,
-        queued=any(is_waiting(Evidence(it)) for it in recordings if it.place.node == verdict.node),
+        queued=any(NodeModel(it).is_queued for it in recordings if it.place.node == verdict.node),
         out_of_reach=any(found.first(OutOfReach) for found in recordings),
-        hides_a_kill=verdict.cause == "ok" and any(hides_a_kill(Evidence(it)) for it in recordings),
+        hides_a_kill=verdict.cause == "ok" and any(hides_a_kill(NodeModel(it)) for it in recordings),
         exit_code=verdict.exit_code,
         peak=verdict.peak,
         nodes=sorted({recording.place.node for recording in recordings}),

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.analysis.node import NodeModel
 from tachograph.dashboard.nodes import find_node
-from tachograph.diagnosis.evidence import Evidence, signal_name
+from tachograph.diagnosis.wording import signal_name
 from tachograph.record.run import ProcessInfo, Recording
 from tachograph.record.tables import Process, Sample
 
-_MOST_ROWS = 500
-_CPU_SECONDS = 3
+_MAX_ROWS = 500
+_CPU_SECONDS = 3  # over which the use of CPU is averaged
 
 
 @dataclass(frozen=True)
 class ProcessRow:
+    """One process, with its latest readings while it lives."""
+
     pid: int
     name: str
     script: str | None
@@ -32,6 +35,8 @@ class ProcessRow:
 
 @dataclass(frozen=True)
 class ProcessTable:
+    """The processes of one node."""
+
     is_running: bool
     count: int
     rows: list[ProcessRow]  # the live first, and then the largest
@@ -39,21 +44,21 @@ class ProcessTable:
 
 def process_table(recordings: list[Recording], node: str | None) -> ProcessTable:
     recording, offset = find_node(recordings, node)
-    evidence = Evidence(recording)
+    model = NodeModel(recording)
     highest: dict[int, int] = {}
-    for sample in evidence.samples:
+    for sample in model.samples:
         for key, reading in sample.rows(Process).items():
             if (memory := reading.memory) is not None:
                 highest[key] = max(memory, highest.get(key, 0))
-    rows = [_row(evidence, found, offset, highest.get(found.id)) for found in evidence.processes.values()]
+    rows = [_row(model, found, offset, highest.get(found.id)) for found in model.processes.values()]
     # Live rows keep their order, so that a button does not move from under the pointer.
     rows.sort(key=lambda row: (0, row.started) if row.is_live else (1, -(row.highest_memory or 0)))
-    return ProcessTable(evidence.is_running, len(rows), rows[:_MOST_ROWS])
+    return ProcessTable(model.is_running, len(rows), rows[:_MAX_ROWS])
 
 
-def _row(evidence: Evidence, process: ProcessInfo, offset: float, highest: int | None) -> ProcessRow:
-    is_live = evidence.is_running and process.ended is None
-    latest = evidence.last_sample if is_live else Sample(0, {})
+def _row(model: NodeModel, process: ProcessInfo, offset: float, highest: int | None) -> ProcessRow:
+    is_live = model.is_running and process.ended is None
+    latest = model.last_sample if is_live else Sample(0, {})
     now = latest.row(Process, process.id)
     return ProcessRow(
         pid=process.pid,
@@ -66,7 +71,7 @@ def _row(evidence: Evidence, process: ProcessInfo, offset: float, highest: int |
         ended=None if process.ended is None else process.ended + offset,
         highest_memory=highest,
         memory=now.memory,
-        cpu_percent=_cpu_percent(process, evidence.at(latest.time - _CPU_SECONDS), latest),
+        cpu_percent=_cpu_percent(process, model.at(latest.time - _CPU_SECONDS), latest),
         threads=now.threads,
         open_files=now.fds,
     )

@@ -1,1 +1,1 @@
-"""A pure function from a record to a verdict, one rule a file."""
+"""The rules, which turn the analysis of a record into a verdict. Sentences are written last."""

@@ -1,149 +1,157 @@
-"""Puts the rules' answers together."""
+"""Asks the rules about every node, and puts their answers together."""
 
 from __future__ import annotations
 
 import time
-from dataclasses import replace
+from dataclasses import astuple, dataclass, field, replace
 
+from tachograph.analysis.kills import fatal_kill
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.messages import Quote
+from tachograph.analysis.profile import heap
+from tachograph.analysis.run import RunModel
+from tachograph.analysis.series import highest
 from tachograph.common.units import format_duration
-from tachograph.diagnosis import causes, findings, gpus
+from tachograph.diagnosis import causes, findings
 from tachograph.diagnosis.blame import blame
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.findings.memory_growth import ended_by_a_spike
-from tachograph.diagnosis.kills import fatal_kill, kernel_kills
-from tachograph.diagnosis.nodes import Node, describe_failure, in_order_of_blame
-from tachograph.diagnosis.suggest import suggest
-from tachograph.diagnosis.verdict import WATCHED_OUTPUT, Cause, Facts, Finding, Peak, Suggested, Verdict
+from tachograph.diagnosis.blame_facts import blame_facts
+from tachograph.diagnosis.causes import oom_kill
+from tachograph.diagnosis.first_failure import Outcome, failure_facts, in_order_of_blame
+from tachograph.diagnosis.rules import Cause, CauseKind, FindingKind, Observation
+from tachograph.diagnosis.suggestions import suggest
+from tachograph.diagnosis.unseen import Gap, gaps_in
+from tachograph.diagnosis.verdict import Facts, Finding, Peak, Suggested, Verdict, Victim, line_of
+from tachograph.record.events import PodPending
 from tachograph.record.run import Recording, StoredRun
 from tachograph.record.tables import Cgroup
 
-_OPENINGS = {
+_MAX_LINES = 10  # of holders, and of each node's culprits
+_OPENINGS: dict[CauseKind, str] = {
     "running": "Running for {}",
     "ok": "Finished in {}",
     "start_failed": "Did not start",
     "stopped": "Stopped after {}",
     "lost": "Recorded for {}",
     "crash": "Crashed after {}",
-    **dict.fromkeys(("evicted", "gpu_share_exceeded", "oom_kill", "signal", "time_limit"), "Killed after {}"),
 }
-_ABOUT_MEMORY = ("memory_growth", "cow_growth", "allocator_retention", "child_oom_kill")
+_KILLS: tuple[CauseKind, ...] = ("evicted", "gpu_share_exceeded", "oom_kill", "signal", "time_limit")
+_ABOUT_MEMORY: tuple[FindingKind, ...] = (
+    "memory_growth",
+    "cow_growth",
+    "allocator_retention",
+    "child_oom_kill",
+)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A verdict, with what a view needs to lay it out and its JSON does not hold."""
+
+    verdict: Verdict
+    told_with_cause: list[Finding] = field(default_factory=list)  # the cause's own rows say all of these
+    gaps: list[Gap] = field(default_factory=list)
 
 
 def diagnose(run: StoredRun, recordings: list[Recording], brief: bool = False) -> Verdict:
-    """`brief` leaves out findings and suggestions, and so reads little of a healthy run."""
+    """The run's verdict. `brief` leaves out findings and suggestions, and reads little of a healthy run."""
+    return diagnosis_of(run, recordings, brief).verdict
+
+
+def diagnosis_of(
+    run: StoredRun, recordings: list[Recording], brief: bool = False, with_quotes: bool = True
+) -> Diagnosis:
+    """The verdict for a view. Without quotes, it has nothing from the job's output or command."""
     if not recordings and run.is_starting:
-        return Verdict(run.id, run.name, None, "running", None, 0, "Starting: nothing is recorded yet.")
+        return Diagnosis(
+            Verdict(run.id, run.name, None, "running", None, 0, "Starting: nothing is recorded yet.")
+        )
     if not recordings:
-        return Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded.")
-    nodes = [Node(evidence, _cause(evidence)) for evidence in map(Evidence, recordings)]
-    ordered = in_order_of_blame(nodes)
-    evidence, cause = speaker = ordered[0]
-    duration = max(
-        node.evidence.recording.started_at - recordings[0].started_at + node.evidence.end for node in nodes
-    ) - min(gpus.seconds_queued(node.evidence) for node in nodes)
-    facts = describe_failure(ordered) | cause.evidence
-    opening = _OPENINGS.get(cause.kind, "Failed after {}").format(format_duration(duration))
-    if gpus.is_queued(evidence) or (cause.kind == "running" and evidence.events("pending")):
-        duration = max(duration, time.time() - evidence.recording.started_at)  # nothing is written meanwhile
-        opening = f"Queued for {format_duration(duration)}"
+        return Diagnosis(Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded."))
+    model = RunModel(recordings)
+    outcomes = [Outcome(node, _cause(node, model)) for node in model.nodes]
+    ordered = in_order_of_blame(model, outcomes)
+    first = ordered[0]
+    node, cause = first.node, first.cause
+    duration, opening = _duration_and_opening(model, first)
+    has_reason = cause.reason and (with_quotes or not isinstance(cause.reason, Quote))
     verdict = Verdict(
         run=run.id,
         name=run.name,
-        node=evidence.node,
+        node=node.name,
         cause=cause.kind,
-        exit_code=None if cause.kind == "running" else evidence.exit_code,
+        exit_code=None if cause.kind == "running" else node.exit_code,
         duration=round(duration, 3),
-        summary=(f"{opening}: {cause.reason}" if cause.reason else opening).removesuffix(".") + ".",
-        evidence=facts,
-        advice=cause.advice,
-        victim=cause.victim,
+        summary=f"{opening}: {cause.reason.removesuffix('.')}." if has_reason else f"{opening}.",
+        victim=Victim(node.name, cause.victim.pid, cause.victim.name) if cause.victim else None,
         killer=cause.killer,
-        rank=None if cause.kind in ("ok", "running") else speaker.rank,
-        peak=Peak(*map(_highest, zip(*(_peak(node.evidence) for node in nodes)))),
+        rank=None if cause.kind in ("ok", "running") else first.rank,
+        peak=Peak(*map(highest, zip(*(astuple(_peak(each)) for each in model.nodes)))),
     )
-    return verdict if brief else _with_details(verdict, speaker, nodes)
+    among_nodes = failure_facts(model, ordered, with_quotes)
+    diagnosis = Diagnosis(verdict)
+    if not brief:
+        diagnosis, cause = _with_details(verdict, model, [first, *(it for it in outcomes if it is not first)])
+    evidence = among_nodes | _plain(cause.facts, with_quotes)
+    return replace(diagnosis, verdict=replace(diagnosis.verdict, evidence=evidence, advice=cause.advice))
 
 
-def _cause(evidence: Evidence) -> Cause:
-    return next(cause for rule in causes.RULES if (cause := rule(evidence)))
+def _cause(node: NodeModel, run: RunModel) -> Cause:
+    return next(cause for rule in causes.RULES if (cause := rule(node, run)))
 
 
-def _with_details(verdict: Verdict, speaker: Node, nodes: list[Node]) -> Verdict:
-    found: list[Finding] = []
-    unseen: list[str] = []
-    suggestions, blames = [], []
-    for node in sorted(nodes, key=lambda node: node is not speaker):
-        evidence, cause = node
-        own = [finding for rule in findings.RULES if (finding := rule(evidence, cause))]
-        suggestions.append(vars(suggest(evidence, cause, own)).values())
-        blames.append(blame(evidence, cause, own))
-        about_memory = [finding for finding in own if finding.kind in _ABOUT_MEMORY]
-        if node is speaker and cause.kind == "oom_kill":
-            reasons = [] if ended_by_a_spike(evidence) else about_memory
-            verdict = _with_reason_for_kill(verdict, reasons, blames[-1].facts)
+def _duration_and_opening(run: RunModel, outcome: Outcome) -> tuple[float, str]:
+    node, kind = outcome.node, outcome.cause.kind
+    if node.is_queued_for_gpus or (kind == "running" and node.has(PodPending)):
+        duration = max(run.duration, time.time() - node.recording.started_at)  # nothing is written meanwhile
+        return duration, f"Queued for {format_duration(duration)}"
+    opening = _OPENINGS.get(kind, "Killed after {}" if kind in _KILLS else "Failed after {}")
+    return run.duration, opening.format(format_duration(run.duration))
+
+
+def _with_details(verdict: Verdict, run: RunModel, outcomes: list[Outcome]) -> tuple[Diagnosis, Cause]:
+    """The verdict with every node's findings, lines and suggestions, and the first node's cause in full."""
+    first, told, gaps = outcomes[0], [], []
+    found, culprits, suggestions, cause = [], [], [], first.cause
+    for outcome in outcomes:
+        node = outcome.node
+        observed = [it for rule in findings.RULES if (it := rule(node, run, outcome.cause))]
+        kinds = [observation.kind for observation in observed]
+        peak = heap.at_peak(node)
+        blamed = blame(node, outcome.cause, kinds) if peak.entries else None
+        about_memory = [observation for observation in observed if observation.kind in _ABOUT_MEMORY]
+        if outcome is first and peak.entries:
+            holders = [line_of(line, node.name) for line in peak.lines[:_MAX_LINES]]
+            verdict = replace(verdict, holders=holders, unexplained=peak.unexplained)
+        if outcome is first and cause.kind == "oom_kill":
+            cause, covered = oom_kill.in_full(node, about_memory, blamed)
+            told = [_finding(observation, node, run) for observation in covered]
         elif about_memory:
-            told = about_memory[0]
-            own[own.index(told)] = replace(told, evidence=told.evidence | blames[-1].facts)
-        offset = evidence.recording.started_at - nodes[0].evidence.recording.started_at
-        found += [_later(finding, offset) for finding in own]
-        unseen += _unseen(evidence)
-        evidence.forget_samples()
-    return replace(
-        verdict,
-        findings=found,
-        holders=blames[0].holders,
-        unexplained=blames[0].unexplained,
-        culprits=[line for each in blames for line in each.culprits],
-        suggested=Suggested(*map(_highest, zip(*suggestions))),
-        unseen=list(dict.fromkeys(unseen)),
-    )
+            chosen = about_memory[0]
+            observed[observed.index(chosen)] = replace(chosen, facts=chosen.facts | blame_facts(blamed))
+        found += [_finding(observation, node, run) for observation in observed]
+        culprits += [line_of(line, node.name) for line in blamed.culprits[:_MAX_LINES]] if blamed else []
+        suggestions.append(astuple(suggest(node, outcome.cause, kinds)))
+        gaps += gaps_in(node)
+        node.drop_caches()
+    gaps = list(dict.fromkeys(gaps))
+    suggested = Suggested(*map(highest, zip(*suggestions)))
+    unseen = [gap.text for gap in gaps]
+    verdict = replace(verdict, findings=found, culprits=culprits, suggested=suggested, unseen=unseen)
+    return Diagnosis(verdict, told, gaps), cause
 
 
-def _later(finding: Finding, seconds: float) -> Finding:
-    """Rules count from their own recorder's start."""
-    if finding.start is None or finding.end is None:
-        return finding
-    return replace(finding, start=round(finding.start + seconds, 3), end=round(finding.end + seconds, 3))
+def _finding(observation: Observation, node: NodeModel, run: RunModel) -> Finding:
+    it, offset = observation, run.offset(node)
+    times = (round(it.episode.start + offset, 3), round(it.episode.end + offset, 3)) if it.episode else ()
+    return Finding(it.kind, it.summary, it.facts, it.advice, node.name, it.possible, *times)
 
 
-def _with_reason_for_kill(verdict: Verdict, about_memory: list[Finding], lines: Facts) -> Verdict:
-    reasons = {finding.kind: finding for finding in about_memory if finding.kind != "child_oom_kill"}
-    # Growth that the allocator's keeping explains is no leak.
-    reason = reasons.get("allocator_retention") if "line" not in lines else None
-    reason = reason or reasons.get("memory_growth") or reasons.get("cow_growth")
-    facts = dict(verdict.evidence)
-    if "cow_growth" in reasons:  # copies show only at each sweep, and so look sudden
-        facts.pop("spike", None)
-    source = {"source": facts.pop("source")} if "source" in facts else {}
-    facts |= (reason.evidence if reason else {}) | lines | source
-    return replace(verdict, evidence=facts, advice=reason.advice if reason else verdict.advice)
+def _plain(facts: Facts, with_quotes: bool) -> Facts:
+    return {label: str(text) for label, text in facts.items() if with_quotes or not isinstance(text, Quote)}
 
 
-def _peak(evidence: Evidence) -> tuple[int | None, ...]:
-    peaks, kill = evidence.peaks, fatal_kill(evidence) if evidence.status != 0 else None
-    memory = _highest((peaks.job_memory or None, kill.final_size or None if kill else None))
-    at_exit = (evidence.ending or {}).get("cgroup", {})
-    limit = evidence.last_sample.row(Cgroup).memory_max or at_exit.get("memory_max")
-    return memory, limit, peaks.shm_used, peaks.gpu_memory
-
-
-def _highest(values: tuple[int | None, ...]) -> int | None:
-    return max((value for value in values if value is not None), default=None)
-
-
-def _unseen(evidence: Evidence) -> list[str]:
-    gaps = [f"{event['subject']} ({event['reason']})" for event in evidence.events("blind")]
-    gaps += [f"part of the heap (pid {note['pid']}: {note['text']})" for note in evidence.events("heap_note")]
-    has_no_sampler = any(warning["topic"] == "sampler" for warning in evidence.events("warning"))
-    unsampled = evidence.end - evidence.last_sample.time if evidence.top else 0
-    if evidence.metadata["watching"]:
-        gaps.append(WATCHED_OUTPUT)
-    if not evidence.metadata["record"]:
-        gaps.append("anything but the output and the exit status (--no-record)")
-    elif has_no_sampler or (not evidence.is_running and unsampled > 2 + 2 * evidence.metadata["interval"]):
-        gaps.append(f"anything after {format_duration(evidence.last_sample.time)} (sampling had ended)")
-    if any(not kill.is_job and not kill.is_logged for kill in kernel_kills(evidence)):
-        gaps.append(
-            "whose process an OOM kill in the job's cgroup ended (nothing shows that it was the job's)"
-        )
-    return gaps
+def _peak(node: NodeModel) -> Peak:
+    kill = fatal_kill(node) if node.status != 0 else None
+    memory = max(node.sampled_peak, kill.final_size if kill else 0) or None
+    limit = node.last_sample.row(Cgroup).memory_max or node.cgroup_at_exit.memory_max
+    return Peak(memory, limit, node.peaks.shm_used, node.peaks.gpu_memory)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from tachograph.analysis.node import NodeModel
 from tachograph.common.errors import TachoError
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.suggest import gpu_memory
+from tachograph.diagnosis.suggestions import gpu_memory
 from tachograph.record import store
 
-_RUNS_CONSULTED = 5
+_RUNS_CONSULTED = 5  # older ones may be of other code
 
 
 def needed_by(name: str) -> int:
@@ -20,7 +20,7 @@ def needed_by(name: str) -> int:
         with suppress(TachoError, OSError):  # a damaged run shows nothing
             recordings = run.recordings()
             cause = diagnose(run, recordings, brief=True).cause
-            shown = [need for each in recordings if (need := gpu_memory(Evidence(each), cause))]
+            shown = [need for each in recordings if (need := gpu_memory(NodeModel(each), cause))]
             if shown and cause != "running":
                 needs.append(max(shown))
         if len(needs) == _RUNS_CONSULTED:

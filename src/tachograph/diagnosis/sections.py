@@ -5,14 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tachograph.common.units import MIB, format_size, size_flag
-from tachograph.diagnosis.lines import place_of
 from tachograph.diagnosis.verdict import Facts, Finding, Verdict
+from tachograph.diagnosis.wording import place
+from tachograph.record.frames import Frame
 
-_WORTH_NAMING = 64 * MIB
+_MIN_HOLDER_BYTES = 64 * MIB  # less is what any Python holds
 
 
 @dataclass(frozen=True)
 class Section:
+    """A heading and its rows."""
+
     heading: str  # empty for the last, which is about the whole run
     facts: Facts
 
@@ -54,12 +57,13 @@ def peak_text(verdict: Verdict) -> str:
 
 
 def _largest_holder(verdict: Verdict) -> str:
-    if not verdict.holders or verdict.holders[0].bytes < _WORTH_NAMING:
+    if verdict.unexplained is None or not verdict.holders or verdict.holders[0].bytes < _MIN_HOLDER_BYTES:
         return ""
     line = verdict.holders[0]
+    frame = Frame(line.file, line.line, line.function) if line.file and line.function else None
     return (
-        f"\n{format_size(line.bytes)} of it was allocated {'at' if line.file else 'by'} {place_of(line)}, "
-        f"and {format_size(verdict.unexplained or 0)} is unexplained"
+        f"\n{format_size(line.bytes)} of it was allocated {'at' if frame else 'by'} "
+        f"{place(frame, line.library)}, and {format_size(verdict.unexplained)} is unexplained"
     )
 
 

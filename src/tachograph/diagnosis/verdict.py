@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from tachograph.analysis.profile.model import LineTotal
+
 # Each piece of evidence is a sentence under a one-word label.
 Facts = dict[str, str]
 
@@ -13,23 +15,17 @@ WATCHED_OUTPUT = "its output (it was only watched)"
 
 @dataclass(frozen=True)
 class Victim:
+    """The process whose end was the job's."""
+
     node: str
     pid: int
     name: str
 
 
 @dataclass(frozen=True)
-class Cause:
-    kind: str
-    reason: str  # completes "Failed after 3 min: …"
-    evidence: Facts = field(default_factory=dict)
-    advice: str | None = None
-    victim: Victim | None = None
-    killer: str | None = None
-
-
-@dataclass(frozen=True)
 class Finding:
+    """Something that the user should know, whatever the cause."""
+
     kind: str
     summary: str
     evidence: Facts
@@ -61,6 +57,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Peak:
+    """The most that the job was seen to use, and its limit, in bytes."""
+
     memory: int | None = None
     memory_limit: int | None = None
     shm: int | None = None
@@ -69,6 +67,8 @@ class Peak:
 
 @dataclass(frozen=True)
 class Suggested:
+    """What to ask for next time, for each node. Sizes are bytes."""
+
     memory: int | None = None
     cpus: float | None = None
     shm: int | None = None
@@ -77,6 +77,8 @@ class Suggested:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Why a run ended, and what else the record shows about it."""
+
     run: str
     name: str
     node: str | None
@@ -96,3 +98,13 @@ class Verdict:
     peak: Peak = Peak()
     suggested: Suggested = Suggested()
     unseen: list[str] = field(default_factory=list)
+
+
+def line_of(total: LineTotal, node: str) -> Line:
+    """A line of a memory profile, in its public form."""
+    file, number, function, source = total.frame[:4] if total.frame else (None, None, None, None)
+    amounts = total.amount, total.requested, total.small_objects
+    stack = [frame._asdict() for frame in total.stack]
+    return Line(
+        file, number, function, source, *amounts, total.pid, total.processes, node, total.library, stack
+    )

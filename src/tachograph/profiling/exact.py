@@ -14,23 +14,26 @@ from contextlib import contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
+from tachograph.analysis.profile.model import Profile
 from tachograph.common.errors import TachoError
 from tachograph.common.units import GIB, MINUTE, format_duration, format_size
 from tachograph.profiling import tracing
 from tachograph.profiling.frames import LiveFrames
 from tachograph.profiling.memray_attach import Memray
-from tachograph.profiling.model import Part, Profile
+from tachograph.profiling.report import ProfileReport, ReportPart
 from tachograph.profiling.selection import Selection, listing, running_python
 from tachograph.record import machine
 from tachograph.record.frames import Frame
-from tachograph.record.heap import Holding
+from tachograph.record.heap import StackTotal
 from tachograph.record.run import ProcessInfo
 from tachograph.system import procfs
 
 _CAPTURE_NAME = "tacho-exact.memray"
-_DISK_NEEDED = GIB
-_CLOSING_SECONDS = 15
-_LONGEST_SECONDS = 5 * MINUTE
+_MIN_FREE_BYTES = GIB  # tracing stops before it takes the job's last space
+_FREE_BYTES_TO_START = 2 * _MIN_FREE_BYTES
+_POLL_SECONDS = 0.05
+_CLOSING_SECONDS = 15  # after the window, for the process to close its capture
+_MAX_SECONDS = 5 * MINUTE
 
 
 def exact_profile(
@@ -39,11 +42,11 @@ def exact_profile(
     leaks: bool,
     native: bool,
     on_attached: Callable[[ProcessInfo], None],
-) -> Profile:
-    if seconds > _LONGEST_SECONDS:
+) -> ProfileReport:
+    if seconds > _MAX_SECONDS:
         raise TachoError(
             "a process cannot exit while memray traces it, so --exact takes a --duration of at most "
-            f"{format_duration(_LONGEST_SECONDS)}: shorten it, or leave out --exact"
+            f"{format_duration(_MAX_SECONDS)}: shorten it, or leave out --exact"
         )
     process = _only_process(selection)
     memray = Memray(process.pid)
@@ -64,9 +67,9 @@ def exact_profile(
                     memray.detach()
             raise
         elapsed = min(whole_seconds, time.monotonic() - began) if notes else whole_seconds
-        holdings = _read(memray, process, capture, leaks)
-    part = Part(machine.here().node, holdings, {process.pid: process.label})
-    return Profile(selection.name, "leaks" if leaks else "allocated", [part], elapsed, True, notes)
+        entries = _read(memray, process, capture, leaks)
+    part = ReportPart(Profile(machine.here().node, entries), {process.pid: process.label})
+    return ProfileReport(selection.name, "leaks" if leaks else "allocated", [part], elapsed, True, notes)
 
 
 def _only_process(selection: Selection) -> ProcessInfo:
@@ -79,7 +82,7 @@ def _only_process(selection: Selection) -> ProcessInfo:
 
 @contextmanager
 def _capture_folder(pid: int) -> Iterator[Path]:
-    """On a disk, since the process writes the capture, and on tmpfs that would count as its memory."""
+    """A folder for the capture, on a disk: the process writes it, and tmpfs counts as its memory."""
     in_memory = {mount.device for mount in procfs.mounts() if mount.kind in ("tmpfs", "ramfs")}
     for parent in (tempfile.gettempdir(), "/var/tmp", os.getcwd()):
         try:
@@ -87,7 +90,7 @@ def _capture_folder(pid: int) -> Iterator[Path]:
             is_fit = (
                 f"{os.major(device)}:{os.minor(device)}" not in in_memory
                 and os.access(parent, os.W_OK)
-                and shutil.disk_usage(parent).free >= 2 * _DISK_NEEDED
+                and shutil.disk_usage(parent).free >= _FREE_BYTES_TO_START
                 and os.path.samefile(parent, f"/proc/{pid}/root{parent}")
             )
         except OSError:
@@ -99,8 +102,8 @@ def _capture_folder(pid: int) -> Iterator[Path]:
                 yield Path(folder)
             return
     raise TachoError(
-        f"--exact needs a folder on a disk with {format_size(2 * _DISK_NEEDED)} free, which process {pid} "
-        "sees at the same path: name one in TMPDIR"
+        f"--exact needs a folder on a disk with {format_size(_FREE_BYTES_TO_START)} free, which process "
+        f"{pid} sees at the same path: name one in TMPDIR"
     )
 
 
@@ -114,9 +117,9 @@ def _is_tracing(pid: int) -> bool:
 
 
 def _wait(memray: Memray, process: ProcessInfo, folder: Path, earliest: float, latest: float) -> list[str]:
-    """Until the process closes the capture. Returns the notes on how that came about."""
+    """Waits until the process closes the capture, and returns the notes on how that came about."""
     while _is_tracing(process.pid):
-        if shutil.disk_usage(folder).free < _DISK_NEEDED:
+        if shutil.disk_usage(folder).free < _MIN_FREE_BYTES:
             memray.detach()
             return ["Tracing was stopped early, because the capture was filling the disk."]
         if time.monotonic() > latest + _CLOSING_SECONDS:
@@ -124,13 +127,13 @@ def _wait(memray: Memray, process: ProcessInfo, folder: Path, earliest: float, l
                 f"The process was still being traced {format_duration(_CLOSING_SECONDS)} after the window. "
                 "It stops once it lets another Python thread run."
             ]
-        time.sleep(0.05)
+        time.sleep(_POLL_SECONDS)
     is_whole = procfs.is_alive(process.pid, process.start_ticks) and time.monotonic() >= earliest
     return [] if is_whole else ["The process ended or stopped tracing early."]
 
 
-def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> list[Holding]:
-    """With the memray that wrote it, because the format changes between releases."""
+def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> list[StackTotal]:
+    """Reads a capture with the memray that wrote it, because the format changes between releases."""
     reader = resources.files("tachograph.profiling").joinpath("memray_reader.py").read_text("utf-8")
     command = [memray.python.path, "-c", reader, str(capture), "leaks" if leaks else "allocated"]
     done = subprocess.run(command, env=memray.python.env, cwd="/", capture_output=True)
@@ -144,7 +147,7 @@ def _read(memray: Memray, process: ProcessInfo, capture: Path, leaks: bool) -> l
         return raw if is_native else frames.describe(raw)
 
     return [
-        Holding(process.pid, tuple(frame(*raw) for raw in stack), None, False, size, size)
+        StackTotal(process.pid, tuple(frame(*raw) for raw in stack), None, False, size, size)
         for stack, size in json.loads(done.stdout.splitlines()[-1])
         if size
     ]

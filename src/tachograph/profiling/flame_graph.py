@@ -5,16 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tachograph.profiling.html_page import html_page
-from tachograph.profiling.model import Profile, native_name
-from tachograph.profiling.table import place_of
+from tachograph.profiling.report import ProfileReport, native_name
+from tachograph.profiling.table import short_place
 from tachograph.record.frames import Frame
-from tachograph.record.heap import Holding
+from tachograph.record.heap import StackTotal
 
-_MOST_LINES = 100
+_MAX_LINES = 100
 
 
 @dataclass(frozen=True)
 class FlameFrame:
+    """One bar's frame."""
+
     file: str
     line: int | None
     name: str
@@ -24,6 +26,8 @@ class FlameFrame:
 
 @dataclass(frozen=True)
 class FlameStack:
+    """One stack and its memory."""
+
     process: int
     frames: list[int]  # by their place in the graph's `frames`, outermost first
     bytes: int
@@ -31,6 +35,8 @@ class FlameStack:
 
 @dataclass(frozen=True)
 class FlameLine:
+    """A row of the table beside the graph."""
+
     bytes: int
     place: str
     source: str | None
@@ -39,6 +45,8 @@ class FlameLine:
 
 @dataclass(frozen=True)
 class FlameGraph:
+    """What the page's script draws."""
+
     title: str
     summary: str
     remarks: list[str]
@@ -47,40 +55,40 @@ class FlameGraph:
     lines: list[FlameLine]
 
 
-def as_html(profile: Profile) -> str:
-    return html_page(_title(profile), "flame", flame_graph(profile))
+def as_html(report: ProfileReport) -> str:
+    return html_page(_title(report), "flame", flame_graph(report))
 
 
-def flame_graph(profile: Profile) -> FlameGraph:
+def flame_graph(report: ProfileReport) -> FlameGraph:
     frames: dict[tuple[Frame, str], int] = {}
     stacks = [
         FlameStack(
-            frames.setdefault((Frame("", None, profile.label(part, held.pid)), "process"), len(frames)),
-            [frames.setdefault(step, len(frames)) for step in _steps(held)],
-            held.size,
+            frames.setdefault((Frame("", None, report.label(part, entry.pid)), "process"), len(frames)),
+            [frames.setdefault(step, len(frames)) for step in _steps(entry)],
+            entry.amount,
         )
-        for part, held in profile.holdings()
+        for part, entry in report.entries()
     ]
     lines = [
         FlameLine(
-            line.bytes,
-            place_of(line),
-            line.source,
-            f"{line.file}:{line.line or ''} " if line.file else native_name(line.library),
+            line.amount,
+            short_place(line),
+            line.frame.source if line.frame else None,
+            f"{line.frame.file}:{line.frame.line or ''} " if line.frame else native_name(line.library),
         )
-        for line in profile.lines[:_MOST_LINES]
+        for line, _ in report.lines[:_MAX_LINES]
     ]
     named = [FlameFrame(frame.file, frame.line, frame.function, frame.source, kind) for frame, kind in frames]
-    return FlameGraph(_title(profile), profile.summary, profile.remarks, named, stacks, lines)
+    return FlameGraph(_title(report), report.summary, report.remarks, named, stacks, lines)
 
 
-def _steps(holding: Holding) -> list[tuple[Frame, str]]:
-    native = (Frame("", None, native_name(holding.library, holding.arena)), "native")
-    if holding.arena or not holding.stack:  # an arena's stack shows only who happened to ask first
+def _steps(entry: StackTotal) -> list[tuple[Frame, str]]:
+    native = (Frame("", None, native_name(entry.library, entry.arena)), "native")
+    if entry.arena or not entry.stack:  # an arena's stack shows only who happened to ask first
         return [native]
-    steps = [(frame, "own" if frame.own else "library") for frame in reversed(holding.stack)]
-    return steps + [native] * bool(holding.library)
+    steps = [(frame, "own" if frame.own else "library") for frame in reversed(entry.stack)]
+    return [*steps, native] if entry.library else steps
 
 
-def _title(profile: Profile) -> str:
-    return f"Memory of {profile.run or next(iter(profile.parts[0].labels.values()), 'a process')}"
+def _title(report: ProfileReport) -> str:
+    return f"Memory of {report.run or next(iter(report.parts[0].labels.values()), 'a process')}"

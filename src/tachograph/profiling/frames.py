@@ -12,6 +12,8 @@ from tachograph.system.source import Sources
 
 
 class LiveFrames:
+    """Describes the frames of one process, each once."""
+
     def __init__(self, pid: int, start_ticks: int) -> None:
         age = machine.uptime() - (start_ticks + 1) * procfs.TICK_MS / 1000
         self._pid = pid

@@ -5,36 +5,39 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 
-from tachograph.profiling.model import Account, Profile
+from tachograph.diagnosis.verdict import line_of
+from tachograph.profiling.report import ACCOUNT_FIELDS, ProfileReport
 
 
-def as_json(profile: Profile) -> str:
-    account = profile.account
+def as_json(report: ProfileReport) -> str:
+    unit = report.kind.unit
     stacks = [
         {
-            "node": part.node,
-            "pid": holding.pid,
-            "bytes": holding.size,
-            "requested": holding.bytes,
-            "library": holding.library,
-            "arena": holding.arena,
-            "stack": [frame._asdict() for frame in holding.stack],
+            "node": part.profile.node,
+            "pid": entry.pid,
+            unit: entry.amount,
+            "requested": entry.requested,
+            "library": entry.library,
+            "arena": entry.arena,
+            "stack": [frame._asdict() for frame in entry.stack],
         }
-        for part, holding in sorted(profile.holdings(), key=lambda pair: -pair[1].size)
+        for part, entry in sorted(report.entries(), key=lambda pair: -pair[1].amount)
     ]
     content = {
-        "run": profile.run,
-        "view": profile.view,
-        "exact": profile.is_exact,
-        "summary": profile.summary,
-        "time": profile.time,
-        "since": profile.since,
-        "seconds": profile.seconds,
-        "bytes": profile.total,
-        **(account._asdict() if account else dict.fromkeys(Account._fields)),
-        "notes": profile.notes,
-        "processes": [process._asdict() for process in profile.processes],
-        "lines": [asdict(line) for line in profile.lines],
+        "run": report.run,
+        "view": report.view,
+        "exact": report.is_exact,
+        "summary": report.summary,
+        "time": report.time,
+        "since": report.since,
+        "seconds": report.seconds,
+        unit: report.total,
+        **(report.account or dict.fromkeys(ACCOUNT_FIELDS)),
+        "notes": report.notes,
+        "processes": [
+            {"node": it.node, "pid": it.pid, "label": it.label, unit: it.amount} for it in report.processes
+        ],
+        "lines": [asdict(line_of(line, node)) for line, node in report.lines],
         "stacks": stacks,
     }
     return json.dumps(content, indent=2)

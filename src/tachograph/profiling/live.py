@@ -5,50 +5,48 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 
+from tachograph.analysis.profile.model import Account, Profile
 from tachograph.common.errors import TachoError
 from tachograph.common.units import MIB, format_duration
-from tachograph.diagnosis.heap import Held
 from tachograph.heap import window
 from tachograph.heap.model import Note, ProcessHeap, Site
 from tachograph.heap.retention import allocator_retention
 from tachograph.heap.watcher import read_heaps
 from tachograph.profiling.frames import LiveFrames
-from tachograph.profiling.model import Account, Part, Profile
-from tachograph.profiling.recorded import heap_folder_of, recorded_part, require_heap
-from tachograph.profiling.selection import Chosen, Selection, listing
-from tachograph.record.heap import Holding
-from tachograph.record.tables import JobTotals, Process
+from tachograph.profiling.recorded import recorded_part, require_heap
+from tachograph.profiling.report import ProfileReport, ReportPart
+from tachograph.profiling.selection import ProcessGroup, Selection, listing
+from tachograph.record.heap import StackTotal
+from tachograph.record.tables import Process
 
-_WORTH_EXPLAINING = 64 * MIB
+_MIN_UNEXPLAINED_BYTES = 64 * MIB  # for the cost of measuring what the allocator keeps
 
 
-def current_profile(selection: Selection) -> Profile:
+def current_profile(selection: Selection) -> ProfileReport:
     require_heap(selection)
     parts, notes = [], []
     for group in selection.groups:
         if group.live:
             heaps = _heaps(group, selection.is_whole_job)
             parts.append(_current_part(group, heaps, selection.is_whole_job))
-            notes += [text for heap in heaps for text in _told(heap.pid, heap.notes)]
-        elif group.evidence.node in selection.elsewhere and group.evidence.is_running:
+            notes += [text for heap in heaps for text in _notes(heap.pid, heap.notes)]
+        elif group.node.name in selection.elsewhere and group.node.is_running:
             parts.append(recorded_part(group, selection.is_whole_job, "end"))
-            when = format_duration(parts[-1].time or 0)
-            notes.append(
-                f"{group.evidence.node} is out of reach: its part is the latest snapshot, {when} in."
-            )
+            when = format_duration(parts[-1].profile.time)
+            notes.append(f"{group.node.name} is out of reach: its part is the latest snapshot, {when} in.")
     if not parts:
         raise TachoError(f"{selection.name} has just ended: run this again to read its record")
-    return Profile(selection.name, "now", parts, notes=notes)
+    return ProfileReport(selection.name, "now", parts, notes=notes)
 
 
 def window_profile(
     selection: Selection, seconds: float, leaks: bool, on_begun: Callable[[], None]
-) -> Profile:
+) -> ProfileReport:
     """Watches all the chosen processes together, at a finer rate."""
     require_heap(selection)
     live = selection.require_live("watching")
     watched = [(group, _heaps(group, selection.is_whole_job)) for group in selection.groups if group.live]
-    folders = {heap.pid: heap_folder_of(group) or "" for group, heaps in watched for heap in heaps}
+    folders = {heap.pid: group.node.recording.heap_folder or "" for group, heaps in watched for heap in heaps}
     if not folders:
         raise TachoError(
             f"the sampler is only in Python processes, and it is in none of these:{listing(live)}"
@@ -60,40 +58,43 @@ def window_profile(
     parts, notes = [], [f"Left out: {failure}." for failure in failures]
     notes += [f"Left out: {node}, which is out of reach." for node in selection.elsewhere]
     for group, heaps in watched:
-        holdings = []
+        entries = []
         for heap in heaps:
             if seen := windows.get(heap.pid):
                 sites = seen.leaked if leaks else seen.allocated
-                holdings += _holdings(heap, (site._replace(resident=site.bytes) for site in sites))
-                notes += _told(heap.pid, seen.notes)
+                entries += _entries(heap, (site._replace(resident=site.bytes) for site in sites))
+                notes += _notes(heap.pid, seen.notes)
                 if not seen.alive:
                     notes.append(f"Process {heap.pid} ended after {format_duration(seen.seconds)}.")
-        parts.append(Part(group.evidence.node, holdings, _labels(group)))
+        parts.append(ReportPart(Profile(group.node.name, entries), _labels(group)))
     longest = max(seen.seconds for seen in windows.values())
-    return Profile(selection.name, "leaks" if leaks else "allocated", parts, longest, notes=notes)
+    return ProfileReport(selection.name, "leaks" if leaks else "allocated", parts, longest, notes=notes)
 
 
-def _heaps(group: Chosen, is_whole_job: bool) -> list[ProcessHeap]:
-    """The whole job includes processes too young to be in the record."""
-    folder = heap_folder_of(group)
+def _heaps(group: ProcessGroup, is_whole_job: bool) -> list[ProcessHeap]:
+    """The heaps of the chosen processes. The whole job includes those too young to be in the record."""
+    folder = group.node.recording.heap_folder
     chosen = {(process.pid, process.start_ticks) for process in group.processes}
     heaps = read_heaps(folder) if folder else []
     return [heap for heap in heaps if heap.alive and (is_whole_job or (heap.pid, heap.start_time) in chosen)]
 
 
-def _current_part(group: Chosen, heaps: list[ProcessHeap], is_whole_job: bool) -> Part:
-    sample = group.evidence.last_sample
-    counted = {process.pid: sample.row(Process, process.id).memory or 0 for process in group.live}
-    holdings, retained = [], 0
+def _current_part(group: ProcessGroup, heaps: list[ProcessHeap], is_whole_job: bool) -> ReportPart:
+    sample, folder = group.node.last_sample, group.node.recording.heap_folder
+    sizes = {it.pid: memory for it in group.live if (memory := sample.row(Process, it.id).memory)}
+    entries, retained = [], 0
     for heap in heaps:
-        holdings += _holdings(heap, heap.sites)
-        unexplained = counted.get(heap.pid, 0) - sum(site.resident or 0 for site in heap.sites)
-        if unexplained > _WORTH_EXPLAINING:
-            retained += allocator_retention(heap_folder_of(group) or "", heap.pid) or 0
-    memory = sample.row(JobTotals).memory if is_whole_job else sum(counted.values())
-    held = Held(sample.time, holdings, memory or 0, 0, retained)
-    account = Account(held.memory, 0, retained, held.unexplained) if memory else None
-    return Part(group.evidence.node, holdings, _labels(group), sample.time, account=account)
+        entries += _entries(heap, heap.sites)
+        unexplained = sizes.get(heap.pid, 0) - sum(site.resident for site in heap.sites if site.resident)
+        if (
+            folder
+            and unexplained > _MIN_UNEXPLAINED_BYTES
+            and (kept := allocator_retention(folder, heap.pid))
+        ):
+            retained += kept
+    memory = sample.memory_seen if is_whole_job else sum(sizes.values())
+    account = Account(memory, 0, retained, is_known=memory > 0)
+    return ReportPart(Profile(group.node.name, entries, sample.time, account=account), _labels(group))
 
 
 def _watch_all(folders: dict[int, str], seconds: float) -> tuple[dict[int, window.Window], list[str]]:
@@ -115,10 +116,10 @@ def _watch_all(folders: dict[int, str], seconds: float) -> tuple[dict[int, windo
     return windows, failures
 
 
-def _holdings(heap: ProcessHeap, sites: Iterable[Site]) -> list[Holding]:
+def _entries(heap: ProcessHeap, sites: Iterable[Site]) -> list[StackTotal]:
     frames = LiveFrames(heap.pid, heap.start_time)
     return [
-        Holding(
+        StackTotal(
             heap.pid,
             frames.stack(site.stack),
             site.library,
@@ -132,9 +133,9 @@ def _holdings(heap: ProcessHeap, sites: Iterable[Site]) -> list[Holding]:
     ]
 
 
-def _labels(group: Chosen) -> dict[int, str]:
+def _labels(group: ProcessGroup) -> dict[int, str]:
     return {process.pid: process.label for process in group.processes}
 
 
-def _told(pid: int, notes: Iterable[Note]) -> list[str]:
+def _notes(pid: int, notes: Iterable[Note]) -> list[str]:
     return [f"Process {pid}: {note.text}" for note in notes]

@@ -11,11 +11,9 @@ from tachograph.common.units import format_duration
 from tachograph.profiling import stacks
 from tachograph.profiling.exact import exact_profile
 from tachograph.profiling.live import current_profile, window_profile
-from tachograph.profiling.model import Account, Part, Profile
 from tachograph.profiling.recorded import recorded_profile
+from tachograph.profiling.report import ProfileReport
 from tachograph.profiling.selection import Selection, select
-from tachograph.record.frames import Frame
-from tachograph.record.heap import Holding
 from tachograph.targets import runs
 
 
@@ -43,18 +41,18 @@ class WatchOptions:
 
 
 def take_profile(
-    which: ProcessQuery,
+    query: ProcessQuery,
     window: WatchOptions | None = None,
     announce: Callable[[str], None] = lambda text: None,
-) -> Profile:
-    """With no window, what is held now, or at the peak of a run that has ended."""
-    selection = which.select()
+) -> ProfileReport:
+    """A profile of that window. With none, of what is held now, or at the peak of a run that has ended."""
+    selection = query.select()
     length = format_duration(window.seconds if window else 0)
     if _is_on_a_target(selection):
         if window:
             announce(f"watching for {length}")
-        answers = _ask(selection, which, kind="profile", window=window and asdict(window))
-        return _joined([_profile(answer) for answer in answers])
+        answers = _ask(selection, query, kind="profile", window=window and asdict(window))
+        return _joined([ProfileReport.from_answer(answer) for answer in answers])
     if window is None:
         is_live = selection.is_running and (selection.live or selection.elsewhere)
         return current_profile(selection) if is_live else recorded_profile(selection, "peak")
@@ -64,10 +62,14 @@ def take_profile(
     return window_profile(selection, window.seconds, window.leaks, lambda: announce(f"watching for {length}"))
 
 
-def take_stacks(which: ProcessQuery) -> list[stacks.Dump]:
-    selection = which.select()
+def take_stacks(query: ProcessQuery) -> list[stacks.Dump]:
+    selection = query.select()
     if _is_on_a_target(selection):
-        return [_dump(fields) for answer in _ask(selection, which, kind="stacks") for fields in answer]
+        return [
+            stacks.Dump.from_answer(fields)
+            for answer in _ask(selection, query, kind="stacks")
+            for fields in answer
+        ]
     return stacks.stacks_of(selection)
 
 
@@ -75,38 +77,16 @@ def _is_on_a_target(selection: Selection) -> bool:
     return bool(selection.elsewhere and not selection.live and selection.run and selection.run.placements())
 
 
-def _ask(selection: Selection, which: ProcessQuery, **request: Any) -> list[Any]:
+def _ask(selection: Selection, query: ProcessQuery, **request: Any) -> list[Any]:
     assert selection.run
     nodes = selection.elsewhere
-    node = nodes[0] if len(nodes) == 1 else which.node
-    answers = runs.ask(selection.run, {**request, "pid": which.pid, "pattern": which.pattern, "node": node})
+    node = nodes[0] if len(nodes) == 1 else query.node
+    answers = runs.ask(selection.run, {**request, "pid": query.pid, "pattern": query.pattern, "node": node})
     if not answers:
         raise TachoError(f"{selection.name} has just ended: run this again to read its record")
     return answers
 
 
-def _joined(profiles: list[Profile]) -> Profile:
-    parts = [part for profile in profiles for part in profile.parts]
-    return replace(profiles[0], parts=parts, notes=[note for profile in profiles for note in profile.notes])
-
-
-def _profile(fields: dict[str, Any]) -> Profile:
-    return replace(Profile(**fields), parts=[_part(part) for part in fields["parts"]])
-
-
-def _part(fields: dict[str, Any]) -> Part:
-    typed: dict[str, Any] = {
-        "holdings": [Holding(pid, _stack(stack), *rest) for pid, stack, *rest in fields["holdings"]],
-        "labels": {int(pid): label for pid, label in fields["labels"].items()},
-        "account": fields["account"] and Account(*fields["account"]),
-    }
-    return Part(**fields | typed)
-
-
-def _dump(fields: dict[str, Any]) -> stacks.Dump:
-    threads = [stacks.Thread(thread["name"], _stack(thread["stack"])) for thread in fields["threads"]]
-    return replace(stacks.Dump(**fields), threads=threads)
-
-
-def _stack(frames: list[list[Any]]) -> tuple[Frame, ...]:
-    return tuple(Frame(*frame) for frame in frames)
+def _joined(reports: list[ProfileReport]) -> ProfileReport:
+    parts = [part for report in reports for part in report.parts]
+    return replace(reports[0], parts=parts, notes=[note for report in reports for note in report.notes])

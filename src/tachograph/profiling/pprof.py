@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gzip
 
-from tachograph.profiling.model import Profile, native_name
+from tachograph.analysis.profile.model import ProfileKind
+from tachograph.profiling.report import ProfileReport, native_name
 from tachograph.record.frames import Frame
-from tachograph.record.heap import Holding
+from tachograph.record.heap import StackTotal
 
 
 class _Numbering(dict[object, int]):
@@ -16,7 +17,7 @@ class _Numbering(dict[object, int]):
         return self.setdefault(key, len(self) + 1)
 
 
-def as_pprof(profile: Profile) -> bytes:
+def as_pprof(report: ProfileReport) -> bytes:
     strings: dict[str, int] = {"": 0}
     functions, locations = _Numbering(), _Numbering()
     fields = []
@@ -35,30 +36,36 @@ def as_pprof(profile: Profile) -> bytes:
             fields.append(_field(4, _message({1: locations[frame[:3]], 3: 1, 4: line})))
         return locations[frame[:3]]
 
-    kind = "alloc_space" if profile.view == "allocated" else "inuse_space"
-    fields.append(_field(1, _message({1: text(kind), 2: text("bytes")})))
+    fields.append(_field(1, _message({1: text(_sample_type(report)), 2: text(report.kind.unit)})))
     # One mapping that claims to be fully named, so that pprof looks for no binary.
-    fields.append(_field(3, _message({1: 1, 5: text(profile.run or "python"), 7: 1, 8: 1, 9: 1})))
-    for part, holding in profile.holdings():
-        stack = b"".join(_varint(location(frame)) for frame in _frames(holding))
+    fields.append(_field(3, _message({1: 1, 5: text(report.run or "python"), 7: 1, 8: 1, 9: 1})))
+    for part, entry in report.entries():
+        stack = b"".join(_varint(location(frame)) for frame in _frames(entry))
         labels = {
-            "node": part.node,
-            "pid": str(holding.pid),
-            "process": part.label(holding.pid),
-            "library": holding.library,
+            "node": part.profile.node,
+            "device": part.profile.device,
+            "pid": str(entry.pid),
+            "process": part.label(entry.pid),
+            "library": entry.library,
         }
         tags = [_field(3, _message({1: text(key), 2: text(value)})) for key, value in labels.items() if value]
-        fields.append(_field(2, _message({1: stack, 2: _varint(holding.size)}) + b"".join(tags)))
-    fields.append(_field(10, round((profile.seconds or 0) * 1e9)))
-    fields += [_field(13, text(comment)) for comment in (profile.summary, *profile.remarks)]
+        fields.append(_field(2, _message({1: stack, 2: _varint(entry.amount)}) + b"".join(tags)))
+    fields.append(_field(10, round((report.seconds or 0) * 1e9)))
+    fields += [_field(13, text(comment)) for comment in (report.summary, *report.remarks)]
     fields += [_field(6, value.encode(errors="backslashreplace")) for value in strings]
     return gzip.compress(b"".join(fields), mtime=0)
 
 
-def _frames(holding: Holding) -> tuple[Frame, ...]:
-    if holding.arena or not holding.stack:
-        return (Frame("", None, native_name(holding.library, holding.arena)),)
-    return holding.stack
+def _sample_type(report: ProfileReport) -> str:
+    if report.kind is ProfileKind.TIME:
+        return "wall"
+    return "alloc_space" if report.view == "allocated" else "inuse_space"
+
+
+def _frames(entry: StackTotal) -> tuple[Frame, ...]:
+    if entry.arena or not entry.stack:
+        return (Frame("", None, native_name(entry.library, entry.arena)),)
+    return entry.stack
 
 
 def _message(fields: dict[int, int | bytes]) -> bytes:

@@ -2,84 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal, Union
 
+from tachograph.analysis.kills import oom_kills
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.profile import heap
+from tachograph.analysis.profile.model import Account, Profile
 from tachograph.common.errors import TachoError
 from tachograph.common.units import HOUR, MIB, counted, format_duration, format_size
-from tachograph.diagnosis import heap
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.heap import Held
-from tachograph.diagnosis.kills import oom_kills
-from tachograph.diagnosis.lines import lines_of, place_of
-from tachograph.profiling.model import Account, Part, Profile, View
-from tachograph.profiling.selection import Chosen, Selection
-from tachograph.record.heap import NOTHING_HELD, HeapState
-from tachograph.record.tables import Process
+from tachograph.diagnosis import wording
+from tachograph.profiling.report import ProfileReport, ReportPart, View
+from tachograph.profiling.selection import ProcessGroup, Selection
+from tachograph.record.events import HeapNoted, JobStarted
+from tachograph.record.heap import NO_SNAPSHOT, HeapState
+from tachograph.record.tables import Process, Sample
 
 # A number is seconds into the run.
 Moment = Union[Literal["peak", "end"], float]
 
-_MOST_ENDED_READ, _MOST_ENDED_NAMED = 16, 3  # a DataLoader may start new workers for every epoch
+_MAX_ENDED_READ, _MAX_ENDED_NAMED = 16, 3  # a DataLoader may start new workers for every epoch
+_MIN_ENDED_GAIN_BYTES = MIB
+_LETTING_GO_SECONDS = 1  # before a process was last seen, in which it may already be freeing its memory
+_MISSED_PEAK_SHARE, _MISSED_PEAK_BYTES = 1 / 10, 16 * MIB  # less is not worth a note
 
 
-def recorded_profile(selection: Selection, at: Moment, since: Moment | None = None) -> Profile:
+def recorded_profile(selection: Selection, at: Moment, since: Moment | None = None) -> ProfileReport:
     """What was held `at` a moment, or what had been gained by then `since` an earlier one."""
     require_heap(selection)
-    length = max(group.evidence.end for group in selection.groups)
-    for moment in (at, since):
-        if not isinstance(moment, str) and (moment or 0) > length:
-            raise TachoError(
-                f"the record of {selection.name} covers only {format_duration(length)}: "
-                "give an earlier time, `peak` or `end`"
-            )
+    length = max(group.node.end for group in selection.groups)
+    if any(not isinstance(moment, str) and moment is not None and moment > length for moment in (at, since)):
+        raise TachoError(
+            f"the record of {selection.name} covers only {format_duration(length)}: "
+            "give an earlier time, `peak` or `end`"
+        )
     parts = [recorded_part(group, selection.is_whole_job, at, since) for group in selection.groups]
+    profiles = [part.profile for part in parts]
     view: View = "growth" if since is not None else at if isinstance(at, str) else "moment"
-    notes = heap_notes(selection)
+    notes = _heap_notes(selection)
     if view == "peak":
-        notes += _missed_peak(selection, parts)
-    if view == "growth":
-        notes += [note for group, part in zip(selection.groups, parts) for note in _left_out(group, part)]
+        notes += _missed_peak(selection, profiles)
+    for group, profile in zip(selection.groups, profiles):
+        if profile.since is not None:
+            notes += _left_out(group, profile, profile.since)
     if len(parts) > 1:
         notes.append("Each recorder's part is taken at its own moment; the time given is the largest part's.")
-    profile = Profile(selection.name, view, parts, notes=notes)
-    if since is not None and all((part.since or 0) >= (part.time or 0) for part in parts):
-        raise TachoError(
-            f"there is nothing to compare: --since is the snapshot {format_duration(profile.since or 0)} in, "
-            f"and --at the one {format_duration(profile.time or 0)} in. Give an earlier --since."
+    if all(profile.since is not None and profile.since >= profile.time for profile in profiles):
+        first, second = (
+            format_duration(it) for it in (profiles[0].since, profiles[0].time) if it is not None
         )
-    return profile
+        raise TachoError(
+            f"there is nothing to compare: --since is the snapshot {first} in, and --at the one {second} in. "
+            "Give an earlier --since."
+        )
+    return ProfileReport(selection.name, view, parts, notes=notes)
 
 
-def recorded_part(group: Chosen, is_whole_job: bool, at: Moment, since: Moment | None = None) -> Part:
-    def held(moment: Moment) -> Held:
-        return _of_the_job(group.evidence, moment) if is_whole_job else _of_some(group, moment)
+def recorded_part(
+    group: ProcessGroup, is_whole_job: bool, at: Moment, since: Moment | None = None
+) -> ReportPart:
+    def profile_at(moment: Moment) -> Profile:
+        return _of_the_job(group.node, moment) if is_whole_job else _of_some(group, moment)
 
-    found, before = held(at), None if since is None else held(since)
-    is_counted = bool(found.memory)
-    if before is not None:
-        found = heap.grown(before, found)
-    labels = {process.pid: process.label for process in group.processes if process.started <= found.time}
-    account = Account(found.memory, found.unlisted, found.retained, found.unexplained)
-    return Part(
-        group.evidence.node,
-        found.holdings,
-        labels,
-        found.time,
-        before.time if before else None,
-        account if is_counted else None,
-    )
+    profile = profile_at(at) if since is None else profile_at(at).gained_since(profile_at(since))
+    return ReportPart(profile, {it.pid: it.label for it in group.processes if it.started <= profile.time})
 
 
 def require_heap(selection: Selection) -> None:
-    if selection.stranger:
+    if selection.unrecorded:
         raise TachoError(
-            f"process {selection.stranger.pid} is not part of a live run, so it has no heap sampler: add "
+            f"process {selection.unrecorded.pid} is not part of a live run, so it has no heap sampler: add "
             "--exact to trace it with memray, or give the RUN that had this pid"
         )
-    if not any(group.evidence.events("start") for group in selection.groups):
+    if not any(group.node.has(JobStarted) for group in selection.groups):
         raise TachoError(f"no start of {selection.name} has been recorded, so there is no heap to show")
-    if not any(map(heap_folder_of, selection.groups)):
+    if not any(group.node.recording.heap_folder for group in selection.groups):
         remedy = "use --exact on it, or " if selection.live else ""
         raise TachoError(
             f"the heap of {selection.name} was not sampled: {remedy}start it with `tacho run`, "
@@ -87,117 +84,103 @@ def require_heap(selection: Selection) -> None:
         )
 
 
-def heap_folder_of(group: Chosen) -> str | None:
-    return group.evidence.recording.heap_folder
+def _heap_notes(selection: Selection) -> list[str]:
+    notes = [note for group in selection.groups for note in group.node.events(HeapNoted)]
+    return list(dict.fromkeys(f"Process {note.pid}: {note.text}" for note in notes))
 
 
-def heap_notes(selection: Selection) -> list[str]:
-    events = [event for group in selection.groups for event in group.evidence.events("heap_note")]
-    return list(dict.fromkeys(f"Process {event['pid']}: {event['text']}" for event in events))
-
-
-def _missed_peak(selection: Selection, parts: list[Part]) -> list[str]:
-    """Snapshots are rarer than samples, so the fullest of them can fall short of the peak."""
-    seen = sum(part.account.memory for part in parts if part.account)
+def _missed_peak(selection: Selection, profiles: list[Profile]) -> list[str]:
+    """A note if the fullest snapshot falls short of the peak, since snapshots are rarer than samples."""
+    seen = sum(profile.account.counted for profile in profiles)
     reached = sum(_highest_sample(group, selection.is_whole_job) for group in selection.groups)
-    if not seen or reached - seen < max(seen / 10, 16 * MIB):
+    if not seen or reached - seen < max(_MISSED_PEAK_SHARE * seen, _MISSED_PEAK_BYTES):
         return []
     return [f"Memory reached {format_size(reached)} between snapshots; this is the fullest that was taken."]
 
 
-def _left_out(group: Chosen, part: Part) -> list[str]:
-    """A process that ended between two snapshots is not in the second, however much it had grown."""
-    history, since, until = group.evidence.recording.heap, part.since or 0, part.time or 0
+def _left_out(group: ProcessGroup, growth: Profile, since: float) -> list[str]:
+    """Notes on the processes that ended between two snapshots. They are not in the second, however large."""
+    history, until = group.node.recording.heap, growth.time
     first, last = history.at(since), history.at(until)
-    shown = {holding.pid for holding in part.holdings}
+    shown = {entry.pid for entry in growth.entries}
     ended = [
-        process
+        (process, process.ended)
         for process in group.processes
         if process.ended is not None and process.ended > since and process.started <= until
         if process.pid not in shown and not (last.is_alive(process.pid) and process.ended > until)
     ]
     # Those that failed first, and then the longest lived.
-    ended.sort(key=lambda process: (not process.status, max(since, process.started) - (process.ended or 0)))
+    ended.sort(key=lambda pair: (not pair[0].status, max(since, pair[0].started) - pair[1]))
     gains = []
-    for process in ended[:_MOST_ENDED_READ]:
-        alone, seen = Chosen(group.evidence, [process]), min(until, process.ended or until)
-        states = [
-            state for state in history.between((process.last_seen or seen) - 1, seen) if state.time > since
-        ]
-        # By the very last of them, it may be letting go of its memory.
-        if final := max((_share(alone, state) for state in states), key=_size, default=None):
-            gains.append((heap.grown(_share(alone, first), final), process))
-    large = sorted((gain for gain in gains if _size(gain[0]) >= MIB), key=lambda gain: -_size(gain[0]))
+    for process, ended_at in ended[:_MAX_ENDED_READ]:
+        alone, seen = ProcessGroup(group.node, [process]), min(until, ended_at)
+        states = history.between((process.last_seen or seen) - _LETTING_GO_SECONDS, seen)
+        profiles = (_share(alone, state) for state in states if state.time > since)
+        if final := max(profiles, key=lambda profile: profile.total, default=None):
+            gains.append((final.gained_since(_share(alone, first)), process))
+    large = sorted((it for it in gains if it[0].total >= _MIN_ENDED_GAIN_BYTES), key=lambda it: -it[0].total)
     notes = [
         f"Not shown, since it ended in this stretch: {process.label}. By {format_duration(gained.time)} in, "
-        f"it had gained {format_size(_size(gained))}, {format_size(line.bytes)} of that at {place_of(line)}."
-        for gained, process in large[:_MOST_ENDED_NAMED]
-        for line in lines_of(gained.holdings, part.node)[:1]
+        f"it had gained {format_size(gained.total)}, {format_size(line.amount)} of that at "
+        f"{wording.place(line.frame, line.library)}."
+        for gained, process in large[:_MAX_ENDED_NAMED]
+        for line in gained.lines[:1]
     ]
-    if len(large) > _MOST_ENDED_NAMED or len(ended) > _MOST_ENDED_READ:
+    if len(large) > _MAX_ENDED_NAMED or len(ended) > _MAX_ENDED_READ:
         notes.append(f"In all, {counted(len(ended), 'process')} ended in this stretch and are not shown.")
     return notes
 
 
-def _highest_sample(group: Chosen, is_whole_job: bool) -> int:
+def _highest_sample(group: ProcessGroup, is_whole_job: bool) -> int:
     if is_whole_job:
-        return group.evidence.peaks.job_memory or 0
+        return group.node.sampled_peak
     keys = {process.id for process in group.processes}
-    tables = (sample.rows(Process) for sample in group.evidence.samples)
-    return max((sum(rows[key].memory or 0 for key in keys & rows.keys()) for rows in tables), default=0)
+    return max((_memory_of(sample, keys) for sample in group.node.samples), default=0)
 
 
-def _of_the_job(evidence: Evidence, moment: Moment) -> Held:
+def _memory_of(sample: Sample, keys: Collection[int]) -> int:
+    return sum(filter(None, (row.memory for key, row in sample.rows(Process).items() if key in keys)))
+
+
+def _of_the_job(node: NodeModel, moment: Moment) -> Profile:
     if not isinstance(moment, str):
-        return heap.held_at(evidence, moment)
-    return heap.held_at_peak(evidence) if moment == "peak" else heap.held_at_end(evidence)
+        return heap.at(node, moment)
+    return heap.at_peak(node) if moment == "peak" else heap.at_end(node)
 
 
-def _of_some(group: Chosen, moment: Moment) -> Held:
-    """The peak and the end are the chosen processes' own, since they may not have lived to see the job's."""
+def _of_some(group: ProcessGroup, moment: Moment) -> Profile:
+    """The chosen processes' profile. Their peak and end are their own: they may not have seen the job's."""
     if not isinstance(moment, str):
-        return _share(group, group.evidence.recording.heap.at(moment))
-    best = _share(group, NOTHING_HELD)
-    for held in _history(group):
-        if held.holdings and (held.time >= best.time if moment == "end" else _size(held) >= _size(best)):
-            best = held
+        return _share(group, group.node.recording.heap.at(moment))
+    best = _share(group, NO_SNAPSHOT)
+    for profile in _history(group):
+        if profile.entries and (
+            profile.time >= best.time if moment == "end" else profile.total >= best.total
+        ):
+            best = profile
     return best
 
 
-def _history(group: Chosen) -> Iterator[Held]:
-    evidence = group.evidence
+def _history(group: ProcessGroup) -> Iterator[Profile]:
+    node = group.node
     start = min(process.started for process in group.processes)
-    end = max(process.ended or evidence.end for process in group.processes)
+    end = max(process.ended or node.end for process in group.processes)
     while start <= end:  # an hour at a time, or a week's snapshots would all be in memory
-        yield from (_share(group, state) for state in evidence.recording.heap.between(start, start + HOUR))
+        yield from (_share(group, state) for state in node.recording.heap.between(start, start + HOUR))
         start += HOUR
     chosen = {process.id: process.pid for process in group.processes}
-    for kill in oom_kills(evidence):
+    for kill in oom_kills(node):
         if kill.process and kill.process.id in chosen:
-            held = heap.held_at_kill(evidence, kill)
-            rows = evidence.at(kill.time).rows(Process)
-            others = sum(
-                row.memory or 0 for key, row in rows.items() if key in chosen and key != kill.process.id
-            )
-            holdings = [holding for holding in held.holdings if holding.pid in chosen.values()]
-            yield Held(kill.time, holdings, kill.final_size + others if kill.resident else 0, 0, 0)
+            entries = [entry for entry in heap.at_kill(node, kill).entries if entry.pid in chosen.values()]
+            others = _memory_of(node.at(kill.time), chosen.keys() - {kill.process.id})
+            account = Account(kill.final_size + others, is_known=True) if kill.resident else Account()
+            yield Profile(node.name, entries, kill.time, account=account)
 
 
-def _share(group: Chosen, state: HeapState) -> Held:
+def _share(group: ProcessGroup, state: HeapState) -> Profile:
     pids = {
         process.pid
         for process in group.processes
         if state.is_alive(process.pid) and process.started <= state.time <= (process.ended or state.time)
     }
-    totals = [state.totals[pid] for pid in pids]
-    return Held(
-        state.time,
-        [holding for holding in state.holdings if holding.pid in pids and holding.size > 0],
-        sum(total.memory or 0 for total in totals),
-        sum(total.unlisted or 0 for total in totals),
-        sum(total.retained or 0 for total in totals),
-    )
-
-
-def _size(held: Held) -> int:
-    return sum(holding.size for holding in held.holdings)
+    return heap.of_processes(group.node, state, pids, state.memory(pids))

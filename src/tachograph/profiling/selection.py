@@ -9,28 +9,27 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from tachograph.analysis.node import NodeModel
 from tachograph.common.errors import TachoError
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.gpus import is_queued
 from tachograph.record import store
 from tachograph.record.run import ProcessInfo, Recording, StoredRun
 from tachograph.recorder.sampler.probes.roles import role_of, script_of
 from tachograph.system import procfs, py_spy
 from tachograph.targets.runs import recordings_of
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 _RAY_TITLE, _RAY_ROLE = "ray::", "ray actor or task "
 
 
-class Chosen(NamedTuple):
+class ProcessGroup(NamedTuple):
     """The chosen processes of one recorder."""
 
-    evidence: Evidence
+    node: NodeModel
     processes: list[ProcessInfo]
 
     @property
     def is_here(self) -> bool:
-        return self.evidence.recording.is_here
+        return self.node.recording.is_here
 
     @property
     def live(self) -> list[ProcessInfo]:
@@ -40,10 +39,12 @@ class Chosen(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
+    """The processes that the user means, by recorder."""
+
     run: StoredRun | None
-    groups: list[Chosen]
+    groups: list[ProcessGroup]
     is_whole_job: bool = False
-    stranger: ProcessInfo | None = None  # a live process that belongs to no run
+    unrecorded: ProcessInfo | None = None  # a live process that belongs to no run
 
     @property
     def name(self) -> str | None:
@@ -51,20 +52,22 @@ class Selection:
 
     @property
     def live(self) -> list[ProcessInfo]:
-        return [self.stranger] if self.stranger else [found for group in self.groups for found in group.live]
+        return (
+            [self.unrecorded] if self.unrecorded else [found for group in self.groups for found in group.live]
+        )
 
     @property
     def is_running(self) -> bool:
-        return any(group.evidence.is_running for group in self.groups)
+        return any(group.node.is_running for group in self.groups)
 
     @property
     def elsewhere(self) -> list[str]:
         """The nodes on which chosen processes still run out of our reach."""
         return sorted(
             {
-                group.evidence.node
+                group.node.name
                 for group in self.groups
-                if group.evidence.is_running and not group.is_here
+                if group.node.is_running and not group.is_here
                 if any(process.ended is None for process in group.processes)
             }
         )
@@ -86,17 +89,17 @@ class Selection:
 def select(
     reference: str | None, pid: int | None = None, pattern: str | None = None, node: str | None = None
 ) -> Selection:
-    """With a live pid and no run, the run is the one that the process belongs to, if any does."""
+    """The processes that fit. Given a live pid and no run, the run is the one that it belongs to, if any."""
     if reference is None and pid is not None and (process := _describe(pid)):
         run = _run_of(process)
         if run is None:
-            return Selection(None, [], stranger=process)
+            return Selection(None, [], unrecorded=process)
     elif reference is None and pid is not None and not store.all_runs():
         raise TachoError(f"no process has the pid {pid}: `ps -e` lists them")
     else:
         run = store.find(reference)
     groups = [_everything(found) for found in recordings_of(run) if node in (None, found.place.node)]
-    if all(is_waiting(group.evidence) for group in groups) and (groups or run.is_starting):
+    if all(group.node.is_queued for group in groups) and (groups or run.is_starting):
         raise TachoError(f"{run.name} has not started yet: `tacho why {run.id}` tells what it waits for")
     if pid is None and pattern is None:
         return Selection(run, groups, is_whole_job=True)
@@ -108,17 +111,18 @@ def select(
         raise TachoError(f"no process of {run.name} {lacking}. Choose from:{listing(known) or ' none'}")
     identities = set(map(id, wanted))
     groups = [
-        Chosen(group.evidence, [it for it in group.processes if id(it) in identities]) for group in groups
+        ProcessGroup(group.node, [it for it in group.processes if id(it) in identities]) for group in groups
     ]
     return Selection(run, [group for group in groups if group.processes])
 
 
 def running_python(processes: Iterable[ProcessInfo]) -> list[ProcessInfo]:
-    """One that we may not look at is kept, so that the user hears why."""
+    """Those that run Python. One that we may not look at is kept, so that the user hears why."""
     found = []
     for process in processes:
         try:
-            found += [process] * py_spy.runs_python(process.pid)
+            if py_spy.runs_python(process.pid):
+                found.append(process)
         except PermissionError:
             found.append(process)
         except OSError:
@@ -127,13 +131,13 @@ def running_python(processes: Iterable[ProcessInfo]) -> list[ProcessInfo]:
 
 
 def listing(processes: list[ProcessInfo]) -> str:
-    labels = [ascii(process.label)[1:-1] for process in processes[:_MOST_LISTED]]
-    more = [f"and {len(processes) - _MOST_LISTED} more"] * (len(processes) > _MOST_LISTED)
+    labels = [ascii(process.label)[1:-1] for process in processes[:_MAX_LISTED]]
+    more = [f"and {len(processes) - _MAX_LISTED} more"] if len(processes) > _MAX_LISTED else []
     return "".join(f"\n  {line}" for line in labels + more)
 
 
 def _named(processes: list[ProcessInfo], pattern: str) -> list[ProcessInfo]:
-    """Whole names if any match, so that `rank 1` is not also `rank 10`; or else parts of names."""
+    """Those whose whole name fits, so that `rank 1` is not also `rank 10`; or else a part of it."""
     typed = pattern.lower()
     # The kernel keeps 15 letters of a name, so the rest of a Ray title is found in the role.
     globs = {typed, typed.replace(_RAY_TITLE, _RAY_ROLE, 1)}
@@ -152,23 +156,18 @@ def _named(processes: list[ProcessInfo], pattern: str) -> list[ProcessInfo]:
     return found
 
 
-def _everything(recording: Recording) -> Chosen:
-    """A live process is named afresh, since the record takes up a new name only now and then."""
-    chosen = Chosen(Evidence(recording), [])
-    is_here = chosen.is_here
-    for process in chosen.evidence.processes.values():
+def _everything(recording: Recording) -> ProcessGroup:
+    """All of a recorder's processes. A live one is named afresh, since the record may lag behind."""
+    group = ProcessGroup(NodeModel(recording), [])
+    is_here = group.is_here
+    for process in group.node.processes.values():
         now = _describe(process.pid) if is_here and _is_alive(process) else None
         if now:
             process = replace(
                 process, name=now.name, role=now.role or process.role, script=now.script or process.script
             )
-        chosen.processes.append(process)
-    return chosen
-
-
-def is_waiting(evidence: Evidence) -> bool:
-    """For a GPU, or in a cluster for a node."""
-    return is_queued(evidence) or (evidence.is_running and bool(evidence.events("pending")))
+        group.processes.append(process)
+    return group
 
 
 def _is_alive(process: ProcessInfo) -> bool:
@@ -183,8 +182,8 @@ def _describe(pid: int) -> ProcessInfo | None:
     with suppress(OSError):
         arguments = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline")).split("\0")
         environment = procfs.read(f"/proc/{pid}/environ").split(b"\0")
-    role = role_of(stat.name, arguments, dict(entry.partition(b"=")[::2] for entry in environment))
-    return ProcessInfo(-1, pid, None, stat.name, 0, stat.start_ticks, role, script_of(arguments))
+    role, rank = role_of(stat.name, arguments, dict(entry.partition(b"=")[::2] for entry in environment))
+    return ProcessInfo(-1, pid, None, stat.name, 0, stat.start_ticks, role, script_of(arguments), rank=rank)
 
 
 def _run_of(process: ProcessInfo) -> StoredRun | None:
@@ -192,7 +191,7 @@ def _run_of(process: ProcessInfo) -> StoredRun | None:
         with suppress(TachoError, OSError):
             for recording in run.recordings():
                 if recording.is_here and recording.is_running:
-                    known = Evidence(recording).processes.values()
+                    known = NodeModel(recording).processes.values()
                     if any((it.pid, it.start_ticks) == (process.pid, process.start_ticks) for it in known):
                         return run
     return None

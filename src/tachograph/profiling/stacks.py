@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tachograph.common.errors import TachoError
 from tachograph.common.units import format_duration
@@ -12,7 +12,8 @@ from tachograph.profiling import tracing
 from tachograph.profiling.frames import LiveFrames
 from tachograph.profiling.selection import Selection, listing, running_python
 from tachograph.record import machine
-from tachograph.record.frames import Frame
+from tachograph.record.events import StacksCaptured
+from tachograph.record.frames import Frame, ThreadStack, threads_of
 from tachograph.record.run import ProcessInfo
 from tachograph.system import py_spy
 
@@ -22,23 +23,30 @@ _INSTALL = "`pip install py-spy`"
 
 
 @dataclass(frozen=True)
-class Thread:
-    name: str | None
-    stack: tuple[Frame, ...]  # innermost first
-
-
-@dataclass(frozen=True)
 class Dump:
+    """The stacks of one process, or why they could not be read."""
+
     node: str
     pid: int
     label: str
     time: float | None  # seconds into the run at which a stall's capture was taken; None for now
-    threads: list[Thread] = field(default_factory=list)
+    threads: list[ThreadStack] = field(default_factory=list)
     error: str | None = None
+
+    def as_answer(self) -> dict[str, Any]:
+        """As a target sends it. A container may answer with an earlier release's code."""
+        return vars(self) | {"threads": [thread._asdict() for thread in self.threads]}
+
+    @classmethod
+    def from_answer(cls, fields: dict[str, Any]) -> Dump:
+        threads = [
+            ThreadStack(it["name"], tuple(Frame(*at) for at in it["stack"])) for it in fields["threads"]
+        ]
+        return replace(cls(**fields), threads=threads)
 
 
 def stacks_of(selection: Selection) -> list[Dump]:
-    """Live where a chosen process can be reached, and otherwise from the record."""
+    """The stacks of the chosen processes: live where one can be reached, and otherwise from the record."""
     if selection.live:
         return _current(selection)
     if dumps := _recorded(selection):
@@ -67,19 +75,20 @@ def _current(selection: Selection) -> list[Dump]:
 
 
 def _dump(program: str, process: ProcessInfo) -> Dump:
-    about = (machine.here().node, process.pid, process.label, None)
+    identity = (machine.here().node, process.pid, process.label, None)
     try:
         tracing.require_permission(process.pid)
     except TachoError as error:
-        return Dump(*about, error=str(error))
+        return Dump(*identity, error=str(error))
     for _ in range(_ATTEMPTS):
         try:
-            threads = py_spy.dump(program, process.pid, _DUMP_SECONDS)
-            return Dump(*about, _threads(threads, LiveFrames(process.pid, process.start_ticks).describe))
+            threads = threads_of(py_spy.dump(program, process.pid, _DUMP_SECONDS))
+            frames = LiveFrames(process.pid, process.start_ticks)
+            return Dump(*identity, [thread._replace(stack=frames.stack(thread.stack)) for thread in threads])
         except py_spy.Unreadable as error:
             reason = ascii(str(error))[1:-1]
     return Dump(
-        *about, error=f"py-spy could not read process {process.pid} ({reason}): try again, or upgrade it"
+        *identity, error=f"py-spy could not read process {process.pid} ({reason}): try again, or upgrade it"
     )
 
 
@@ -87,22 +96,13 @@ def _recorded(selection: Selection, only_on: list[str] | None = None) -> list[Du
     """Each process's latest capture."""
     dumps = []
     for group in selection.groups:
-        if only_on is None or (group.evidence.node in only_on and not group.is_here):
-            latest = {event["id"]: event for event in group.evidence.events("stacks")}
+        if only_on is None or (group.node.name in only_on and not group.is_here):
+            latest = {event.id: event for event in group.node.events(StacksCaptured)}
             for process in group.processes:
                 if event := latest.get(process.id):
-                    threads = _threads(event["threads"], lambda frame: frame)
-                    dumps.append(
-                        Dump(group.evidence.node, process.pid, process.label, event["time"], threads)
-                    )
+                    threads = threads_of(event.threads)
+                    dumps.append(Dump(group.node.name, process.pid, process.label, event.time, threads))
     return dumps
-
-
-def _threads(threads: list[py_spy.Thread], describe: Callable[[Frame], Frame]) -> list[Thread]:
-    return [
-        Thread(thread["name"], tuple(describe(Frame(*frame[:3])) for frame in thread["frames"]))
-        for thread in threads
-    ]
 
 
 def as_json(dumps: list[Dump]) -> list[dict[str, object]]:
@@ -114,7 +114,7 @@ def as_json(dumps: list[Dump]) -> list[dict[str, object]]:
 
 
 def as_lines(dumps: list[Dump]) -> list[str]:
-    """Processes with the same stacks are printed once, so that the odd one out shows."""
+    """The dumps as text. Processes with the same stacks are printed once, so that the odd one out shows."""
     has_nodes = len({dump.node for dump in dumps}) > 1
     alike: dict[object, list[Dump]] = {}
     for dump in dumps:
@@ -131,6 +131,7 @@ def as_lines(dumps: list[Dump]) -> list[str]:
             for frame in thread.stack:
                 place = f"{frame.file}:{frame.line}" if frame.line else frame.file
                 lines.append(f"    {place} in {frame.function}" if place else f"    {frame.function}")
-                lines += [f"      {frame.source}"] * bool(frame.source)
+                if frame.source:
+                    lines.append(f"      {frame.source}")
         lines.append("")
     return lines[:-1]

@@ -17,6 +17,8 @@ else:  # Python 3.9 lacks it, and only a type checker needs it
         return lambda cls: cls
 
 
+START_FAILED_CODE = 125  # the exit code of a job that never started, as Docker has it
+
 _BY_KIND: dict[str, "type[Event]"] = {}
 _FIELDS: dict[type, list[tuple[str, str, schema.Check, bool]]] = {}  # worked out only by readers
 
@@ -41,15 +43,6 @@ class Event(_Fields):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
-
-    def __getitem__(self, name: str) -> Any:  # TRANSITION
-        return self.kind if name == "event" else getattr(self, "in_" if name == "in" else name)
-
-    def get(self, name: str, default: Any = None) -> Any:  # TRANSITION
-        return self.kind if name == "event" else vars(self).get(name, default)
-
-    def __contains__(self, name: str) -> bool:  # TRANSITION
-        return name in vars(self)
 
     def at(self: "AnyEvent", time: float) -> "AnyEvent":
         """The same event, with its time set."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
 STANDARD_LIBRARY = re.compile(r".*(?:/lib(?:64)?/python3\.\d+t?|/python3\d+\.zip)/")
@@ -35,9 +35,21 @@ Stack = tuple[Frame, ...]  # innermost first
 OMITTED = Frame("", None, "…")  # stands in a deep stack where frames were left out
 
 
+class ThreadStack(NamedTuple):
+    """Where one thread was."""
+
+    name: str | None
+    stack: Stack
+
+
 def frame_at(file: str, line: int | None, function: str) -> Frame:
     """A frame that is judged by its path alone, as it must be away from the job's machine."""
     return Frame(file, line, function, own=is_own_code(file))
+
+
+def threads_of(stored: list[dict[str, Any]]) -> list[ThreadStack]:
+    """The threads of a `stacks` event, or of py-spy's dump."""
+    return [ThreadStack(it["name"], tuple(frame_at(*frame) for frame in it["frames"])) for it in stored]
 
 
 def is_own_code(file: str, is_own_package: Callable[[str, str], bool] = lambda site, top: False) -> bool:

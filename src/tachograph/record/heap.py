@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from tachograph.record import layout, schema
-from tachograph.record.frames import Frame
+from tachograph.record.frames import Frame, Stack
 from tachograph.record.sample_reader import SampleFile
 from tachograph.record.tables import HeapSite, HeapTotals, Sample
 
 WHOLE_JOB = 0  # the key of the job's own `HeapTotals`; the others are pids
 
+_MAX_GAP_SECONDS = 60  # between two snapshots
 
-class Holding(NamedTuple):
-    """The memory that one process allocated from one stack, through one native library."""
+
+class StackTotal(NamedTuple):
+    """One entry of a profile: what belongs to one stack of one process, through one native library."""
 
     pid: int
-    stack: tuple[Frame, ...]  # innermost first; empty for a thread with no Python stack
+    stack: Stack  # empty for a thread with no Python stack
     library: str | None
     arena: bool  # the library shares it out by itself, so the stack shows only who asked first
-    bytes: int  # asked for
-    size: int  # the part of that known to be in RAM
+    requested: int
+    amount: int  # of memory, the part of `requested` that is known to be resident
     allocated_at: float | None = None  # its latest large block; kept only for a process that has died
-    small_objects: int = 0  # the part of `bytes` that Python may have handed to another line
-    is_measured: bool = True  # if not, `size` is 0 and says nothing
+    small_objects: int = 0  # the part of `requested` that Python may have handed to another line
+    is_measured: bool = True  # if not, `amount` is 0 and says nothing
+
+    @property
+    def untouched(self) -> int:
+        return self.requested - self.amount
 
     @property
     def site(self) -> tuple[object, ...]:
@@ -34,19 +41,39 @@ class Holding(NamedTuple):
 
 
 class HeapState(NamedTuple):
+    """One snapshot of every process's heap."""
+
     time: float
-    holdings: list[Holding]
+    entries: list[StackTotal]
     totals: dict[int, HeapTotals]
 
     def is_alive(self, pid: int) -> bool:
         return pid in self.totals and not self.totals[pid].has_died
 
     @property
+    def living(self) -> set[int]:
+        return {pid for pid in self.totals if pid != WHOLE_JOB and self.is_alive(pid)}
+
+    def entries_of(self, pid: int) -> list[StackTotal]:
+        return [entry for entry in self.entries if entry.pid == pid]
+
+    # These add up what is known.
+
+    def memory(self, pids: Iterable[int]) -> int:
+        return sum(filter(None, (self.totals[pid].memory for pid in pids)))
+
+    def unlisted(self, pids: Iterable[int]) -> int:
+        return sum(filter(None, (self.totals[pid].unlisted for pid in pids)))
+
+    def retained(self, pids: Iterable[int]) -> int:
+        return sum(filter(None, (self.totals[pid].retained for pid in pids)))
+
+    @property
     def job_memory(self) -> int:
-        return self.totals.get(WHOLE_JOB, HeapTotals()).memory or 0
+        return self.memory(self.totals.keys() & {WHOLE_JOB})
 
 
-NOTHING_HELD = HeapState(0, [], {})
+NO_SNAPSHOT = HeapState(0, [], {})
 
 
 class HeapHistory:
@@ -57,7 +84,7 @@ class HeapHistory:
 
     def at(self, time: float) -> HeapState:
         """The latest snapshot at or before `time`."""
-        return next(reversed(self.between(time, time)), NOTHING_HELD)
+        return next(reversed(self.between(time, time)), NO_SNAPSHOT)
 
     def between(self, start: float, end: float) -> list[HeapState]:
         """The snapshots of a stretch, and the one before it."""
@@ -66,14 +93,10 @@ class HeapHistory:
     def last(self) -> HeapState:
         """The latest snapshot with a live process in it."""
         final = self._live.samples.last()
-        states = self._live.between(final.time - 60, final.time) if final else []
+        states = self._live.between(final.time - _MAX_GAP_SECONDS, final.time) if final else []
         return next(
-            (
-                state
-                for state in reversed(states)
-                if any(map(state.is_alive, state.totals.keys() - {WHOLE_JOB}))
-            ),
-            NOTHING_HELD,
+            (state for state in reversed(states) if state.living),
+            NO_SNAPSHOT,
         )
 
     def peak(self) -> HeapState:
@@ -81,17 +104,17 @@ class HeapHistory:
         final = self._live.samples.last()
         peak_ms = final.row(HeapTotals, WHOLE_JOB).peak_at_ms if final else None
         if peak_ms is None:
-            return NOTHING_HELD
+            return NO_SNAPSHOT
         # A full store may have refused that very one.
-        nearby = self._live.between(peak_ms / 1000, peak_ms / 1000 + 60)
-        return max(nearby, key=lambda state: state.job_memory, default=NOTHING_HELD)
+        nearby = self._live.between(peak_ms / 1000, peak_ms / 1000 + _MAX_GAP_SECONDS)
+        return max(nearby, key=lambda state: state.job_memory, default=NO_SNAPSHOT)
 
 
 class _Stream:
     def __init__(self, path: str) -> None:
         self.samples = SampleFile(path)  # before the sites, which then include all that it refers to
         self._path = path
-        self._sites: dict[int, Holding] | None = None
+        self._sites: dict[int, StackTotal] | None = None
 
     def between(self, start: float, end: float) -> list[HeapState]:
         return [self._state(sample) for sample in self.samples.between(start, end)]
@@ -99,10 +122,10 @@ class _Stream:
     def _state(self, sample: Sample) -> HeapState:
         if self._sites is None:
             self._sites = _read_sites(self._path + layout.HEAP_SITES_SUFFIX)
-        holdings = [
+        entries = [
             self._sites[key]._replace(
-                bytes=row.bytes or 0,
-                size=row.resident or 0,
+                requested=row.bytes or 0,
+                amount=row.resident or 0,
                 is_measured=row.resident is not None,
                 small_objects=row.small_objects or 0,
                 allocated_at=None if row.newest_ms is None else row.newest_ms / 1000,
@@ -110,12 +133,12 @@ class _Stream:
             for key, row in sample.rows(HeapSite).items()
             if key in self._sites
         ]
-        return HeapState(sample.time, holdings, sample.rows(HeapTotals))
+        return HeapState(sample.time, entries, sample.rows(HeapTotals))
 
 
-def _read_sites(path: str) -> dict[int, Holding]:
+def _read_sites(path: str) -> dict[int, StackTotal]:
     frames: dict[int, Frame] = {}
-    sites: dict[int, Holding] = {}
+    sites: dict[int, StackTotal] = {}
     with suppress(FileNotFoundError), open(path, "rb") as lines:
         for line in lines:
             entry = schema.parse_line(line, lambda it: schema.is_heap_frame(it) or schema.is_heap_site(it))
@@ -123,5 +146,5 @@ def _read_sites(path: str) -> dict[int, Holding]:
                 frames[entry["frame"]] = Frame(*(entry[name] for name in Frame._fields))
             elif entry and all(key in frames for key in entry["stack"]):  # a full store may have torn one
                 stack = tuple(frames[key] for key in entry["stack"])
-                sites[entry["site"]] = Holding(entry["pid"], stack, entry["library"], entry["arena"], 0, 0)
+                sites[entry["site"]] = StackTotal(entry["pid"], stack, entry["library"], entry["arena"], 0, 0)
     return sites

@@ -34,7 +34,7 @@ from tachograph.record.sample_reader import SampleFile
 
 PROOFS_OF_END = (*ENDINGS, ContainerExited, PostMortem)
 
-_HEARTBEAT_GRACE_SECONDS = 15
+_HEARTBEAT_GRACE_SECONDS = 15  # three missed heartbeats
 
 
 class Metadata(TypedDict):
@@ -64,13 +64,17 @@ class ProcessInfo:
     parent: int | None  # an id
     name: str
     started: float
-    start_ticks: int
+    start_ticks: int  # 0 where unknown, which is no live process's
     role: str | None = None
     script: str | None = None
     last_seen: float | None = None
     ended: float | None = None
     status: int | None = None  # the exit code, or minus the signal
     rank: int | None = None
+
+    def seen_after(self, time: float) -> bool:
+        """Whether a process that has ended is known to have been alive after that time."""
+        return self.last_seen is not None and self.last_seen > time
 
     @property
     def label(self) -> str:
@@ -87,7 +91,7 @@ class Recording:
 
     @classmethod
     def ended(cls, folder: str | None, metadata: Metadata, ending: Event) -> Recording:
-        """For the recorder itself, which knows the ending even where the store has failed to keep it."""
+        """A recording with the ending that its recorder knows, even where the store failed to keep it."""
         recording = cls(Path(folder or "/nonexistent"), metadata)
         recording.events = read_events(folder) if folder else []
         if not recording.ending:
@@ -191,11 +195,11 @@ class Recording:
         return time.time() - self.last_written_at() < _HEARTBEAT_GRACE_SECONDS
 
     def is_being_written(self) -> bool:
-        """Also true after the job's end, while its verdict is given."""
+        """Whether its recorder lives, which it does after the job's end while the verdict is given."""
         return bool(self._is_locked())
 
     def last_written_at(self) -> float:
-        """The supervisor touches its lock file every five seconds, as a heartbeat."""
+        """The last sign of life, in Unix time. The supervisor touches its lock file as a heartbeat."""
         written = (self.folder / name for name in (layout.SAMPLES, layout.ALIVE, layout.METADATA))
         return max(path.stat().st_mtime for path in written if path.exists())
 

@@ -14,7 +14,7 @@ AnyRow = TypeVar("AnyRow", bound=Row)
 
 
 class Cgroup(NamedTuple):
-    """Each resource is read from the ancestor that has least room left for it."""
+    """The job's cgroup. Each resource is read from the ancestor that has least room left for it."""
 
     memory_current: int | None = None
     memory_anon: int | None = None
@@ -67,6 +67,8 @@ class Neighbours(NamedTuple):
 
 
 class Host(NamedTuple):
+    """The whole machine."""
+
     memory_available: int | None = None
     cpu_busy_ms: int | None = None
     cpu_total_ms: int | None = None
@@ -84,12 +86,14 @@ class Host(NamedTuple):
 
 
 class Shm(NamedTuple):
+    """The job's /dev/shm."""
+
     used: int | None = None
     total: int | None = None
 
 
 class Disk(NamedTuple):
-    """Keyed by the `id` of a `disk` event."""
+    """A file system, keyed by the `id` of a `disk` event."""
 
     free: int | None = None
     inodes_free: int | None = None
@@ -114,7 +118,7 @@ class Peaks(NamedTuple):
 
 
 class Process(NamedTuple):
-    """Keyed by the `id` of a `process` event, since pids are reused."""
+    """One of the job's processes, keyed by the `id` of a `process` event, since pids are reused."""
 
     cpu_ms: int | None = None
     rss_anon: int | None = None
@@ -130,8 +134,20 @@ class Process(NamedTuple):
     waits_on_fuse: int | None = None  # for an answer from a FUSE mount, which the kernel shows as plain sleep
 
     @property
+    def is_runnable(self) -> bool:
+        return self.state == ord("R")
+
+    @property
+    def is_in_disk_sleep(self) -> bool:
+        return self.state == ord("D")
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.state in (ord("T"), ord("t"))
+
+    @property
     def waits_for_storage(self) -> bool:
-        return self.state == ord("D") or bool(self.waits_on_fuse)
+        return self.is_in_disk_sleep or bool(self.waits_on_fuse)
 
     @property
     def memory(self) -> int | None:
@@ -156,7 +172,7 @@ class Pss(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    """Keyed by the `id` of a `gpu` event."""
+    """A GPU, keyed by the `id` of a `gpu` event."""
 
     utilization: int | None = None
     memory_utilization: int | None = None
@@ -173,7 +189,7 @@ class Gpu(NamedTuple):
 
 
 class HeapSite(NamedTuple):
-    """In the heap's own file, keyed by a `site` of the file beside it."""
+    """What one site holds. It is in the heap's own file, keyed by a `site` of the file beside it."""
 
     bytes: int | None = None
     resident: int | None = None
@@ -182,7 +198,7 @@ class HeapSite(NamedTuple):
 
 
 class HeapTotals(NamedTuple):
-    """In the heap's own file, keyed by pid, and by 0 for the whole job."""
+    """A process's heap as a whole. It is in the heap's own file, keyed by pid, and by 0 for the job."""
 
     memory: int | None = None  # as in `Process` and `JobTotals`, at the same moment
     unlisted: int | None = None  # at sites too small to store
@@ -196,6 +212,8 @@ TABLES = (Cgroup, Neighbours, Host, Shm, Disk, JobTotals, Peaks, Process, Pss, G
 
 
 class Sample(NamedTuple):
+    """Every table's rows at one moment."""
+
     time: float  # seconds since the recorder started
     tables: Tables
 
@@ -205,3 +223,14 @@ class Sample(NamedTuple):
     def row(self, table: type[AnyRow], key: int = 0) -> AnyRow:
         """One row; every field of an absent row is unknown."""
         return self.rows(table).get(key) or table()
+
+    @property
+    def memory_seen(self) -> int:
+        """The memory of the job's processes that it shows. 0 where it shows none."""
+        return self.row(JobTotals).memory or 0
+
+
+def row_of(table: type[AnyRow], columns: dict[str, int | None] | None) -> AnyRow:
+    """A row from its values by column, as an event stores them."""
+    fields: tuple[str, ...] = table._fields  # type: ignore[attr-defined]
+    return table._make(map((columns or {}).get, fields))  # type: ignore[attr-defined,no-any-return]

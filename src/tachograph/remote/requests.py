@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,14 @@ def answer(run_folder: Path, request: Request) -> Any:
         return runs.stop_run(run, request["grace"])
     if kind == "signal":
         return runs.signal_run(run, request["number"])
-    which = ProcessQuery(str(run_folder), request["pid"], request["pattern"])
+    query = ProcessQuery(str(run_folder), request["pid"], request["pattern"])
     if kind == "stacks":
-        return [asdict(dump) for dump in take_stacks(which)]
-    return asdict(take_profile(which, request["window"] and WatchOptions(**request["window"])))
+        return [dump.as_answer() for dump in take_stacks(query)]
+    return take_profile(query, request["window"] and WatchOptions(**request["window"])).as_answer()
 
 
 def main() -> None:
-    """For one request in a container: the arguments are the run's folder, and the request as JSON."""
+    """Answers one request in a container. The arguments are the run's folder, and the request as JSON."""
     try:
         reply = {"answer": answer(Path(sys.argv[1]), json.loads(sys.argv[2]))}
     except (TachoError, OSError) as error:

@@ -6,10 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tachograph.diagnosis.evidence import Evidence, signal_name
-from tachograph.diagnosis.kills import Kill, monitors, oom_kills
+from tachograph.analysis.kills import monitors, oom_kills
+from tachograph.analysis.kills.model import Kill
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.series import increase
+from tachograph.diagnosis import wording
 from tachograph.diagnosis.verdict import Finding
-from tachograph.record.events import JobExited, JobStarted
+from tachograph.record.events import (
+    GpuLost,
+    JobExited,
+    KernelOomKill,
+    OomCounted,
+    ProcessEnded,
+    XidReported,
+)
 from tachograph.record.marks import read_marks
 from tachograph.record.metrics import TOP_PROCESS
 from tachograph.timeline.model import Marker
@@ -39,7 +49,7 @@ def routine(track: Track, start: float, end: float) -> Iterator[Marker]:
 
 
 def of_findings(tracks: list[Track], findings: Sequence[Finding]) -> Iterator[Marker]:
-    """One that is about the run as a whole spans the job's time on its node."""
+    """A marker for each finding. One that is about the run as a whole spans the job's time on its node."""
     by_name = {track.name: track for track in reversed(tracks)}
     for finding in findings:
         if track := by_name.get(finding.node):
@@ -51,7 +61,7 @@ def of_findings(tracks: list[Track], findings: Sequence[Finding]) -> Iterator[Ma
 
 
 def within(markers: Iterable[Marker], start: float, end: float, step: float) -> list[Marker]:
-    """In order of time. Of several alike within a `step`, the first stands for all."""
+    """The markers of a stretch, in order. Of several alike within a `step`, the first stands for all."""
     groups: dict[object, list[Marker]] = {}
     for marker in sorted(markers, key=lambda marker: marker.time):
         if marker.time <= end and (marker.end or marker.time) >= start:
@@ -61,33 +71,23 @@ def within(markers: Iterable[Marker], start: float, end: float, step: float) -> 
 
 
 def _kills(track: Track) -> list[Kill]:
-    recording = track.recording
-    signs = [
-        event["time"] for event in recording.events if event["event"] in ("kernel_oom_kill", "oom_counted")
-    ]
-    counts = {
-        ((recording.first(kind) or {}).get("cgroup") or {}).get("oom_kill")
-        for kind in (JobStarted, JobExited)
-    }
-    has_kernel_kills = bool(signs) or len(counts - {None}) > 1
-    signs += [
-        event["time"]
-        for event in recording.events
-        if event["event"] == "process_ended" and event["id"] != TOP_PROCESS and event.get("status") != 0
-    ]
+    recording, node = track.recording, NodeModel(track.recording)
+    signs = [event.time for event in recording.events if isinstance(event, (KernelOomKill, OomCounted))]
+    has_kernel_kills = bool(signs or increase(node.cgroup_at_start.oom_kill, node.cgroup_at_exit.oom_kill))
+    signs += [it.time for it in recording.events_of(ProcessEnded) if it.id != TOP_PROCESS and it.status != 0]
     if not signs and not has_kernel_kills:
         return []
     state = len(recording.events), min(track.index.last_time, max(signs, default=0) + _SETTLING_SECONDS)
     known = _kills_found.get(recording.folder)
     if not known or known[0] != state:
         find = oom_kills if has_kernel_kills else monitors.kills  # which spares reading the samples
-        known = _kills_found[recording.folder] = state, find(Evidence(recording))
+        known = _kills_found[recording.folder] = state, find(node)
     return known[1]
 
 
 def _of_kill(track: Track, kill: Kill) -> Marker:
     label, pid = "OOM kill", kill.process.pid if kill.process else None
-    text = f"{kill.killer_text} killed {kill.victim_text}, for want of memory."
+    text = f"{wording.killer(kill)} killed {wording.victim(kill)}: out of memory."
     if not kill.is_job:
         label, text = "OOM kill nearby", "The kernel killed a process that is not known to be the job's."
     return Marker("kill", _on_axis(track, kill.time), None, track.id, label, text, pid, kill.is_job)
@@ -95,21 +95,24 @@ def _of_kill(track: Track, kill: Kill) -> Marker:
 
 def _gpu_errors(track: Track) -> Iterator[Marker]:
     for event in track.recording.events:
-        if event["event"] in ("xid", "gpu_lost"):
-            label, text = "GPU lost", f"The driver can no longer reach GPU {event['id']}."
-            if "xid" in event:
-                label, text = f"Xid {event['xid']}", f"GPU {event['id']} reported Xid {event['xid']}."
-            yield Marker("xid", _on_axis(track, event["time"]), None, track.id, label, text, is_fault=True)
+        if isinstance(event, XidReported):
+            label, text = f"Xid {event.xid}", f"GPU {event.id} reported Xid {event.xid}."
+        elif isinstance(event, GpuLost):
+            label, text = "GPU lost", f"The driver can no longer reach GPU {event.id}."
+        else:
+            continue
+        yield Marker("xid", _on_axis(track, event.time), None, track.id, label, text, is_fault=True)
 
 
 def _exits(track: Track, is_fault: bool) -> Iterator[Marker]:
-    if is_fault and not any(event.get("status") for event in track.recording.events):
+    ends = (event for event in track.recording.events if isinstance(event, (JobExited, ProcessEnded)))
+    if is_fault and not any(end.status for end in ends):
         return
-    for key, process in Evidence(track.recording).processes.items():
+    for key, process in NodeModel(track.recording).processes.items():
         status = process.status
         if process.ended is not None and bool(status) == is_fault:
             how = "ended" if status is None else f"exited with code {status}"
-            how = f"was ended by {signal_name(-status)}" if status and status < 0 else how
+            how = f"was ended by {wording.signal_name(-status)}" if status and status < 0 else how
             label, time = "Job exit" if key == TOP_PROCESS else "Worker exit", _on_axis(track, process.ended)
             yield Marker(
                 "exit", time, None, track.id, label, f"{process.label} {how}.", process.pid, is_fault
@@ -117,5 +120,5 @@ def _exits(track: Track, is_fault: bool) -> Iterator[Marker]:
 
 
 def _on_axis(track: Track, time: float) -> float:
-    """A kill is logged a moment after the exit that it caused, and must not fall off the end."""
+    """A node's time on the run's axis. A kill is logged just after the exit, and must not fall off."""
     return round(min(track.offset + time, track.end), 3)

@@ -16,12 +16,12 @@ from tachograph.common.units import DAY
 from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
 from tachograph.profiling.json_file import as_json
-from tachograph.profiling.model import Profile
 from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.profiling.recorded import Moment, recorded_profile
+from tachograph.profiling.report import ProfileReport
 
-_FORMATS: dict[str, Callable[[Profile], str | bytes]] = {
+_FORMATS: dict[str, Callable[[ProfileReport], str | bytes]] = {
     "table": lambda profile: "\n".join(map(printable, table.as_lines(profile))) + "\n",
     "json": lambda profile: as_json(profile) + "\n",
     "html": as_html,
@@ -64,19 +64,19 @@ def execute(arguments: Namespace) -> None:
     file = output_file.checked(arguments.output)
     render = _FORMATS[_format(arguments, file)]
 
-    which = ProcessQuery(arguments.run, arguments.pid, arguments.name)
+    query = ProcessQuery(arguments.run, arguments.pid, arguments.name)
     if reads_record:
         at: Moment = "end" if arguments.at is None else arguments.at
-        profile = recorded_profile(which.select(), at, arguments.since)
+        profile = recorded_profile(query.select(), at, arguments.since)
     else:
         seconds = arguments.duration or WatchOptions.seconds
         window = WatchOptions(seconds, arguments.leaks, arguments.exact, arguments.native)
-        profile = take_profile(which, window if watches else None, _say)
+        profile = take_profile(query, window if watches else None, _tell)
     content = render(profile)
     with output_file.opened(file) as output:
         output.write(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
     if file:
-        _say(f"wrote {file}: {profile.summary}")
+        _tell(f"wrote {file}: {profile.summary}")
 
 
 def _format(arguments: Namespace, file: Path | None) -> str:
@@ -109,5 +109,5 @@ def _window(text: str) -> float:
     return seconds
 
 
-def _say(text: str) -> None:
+def _tell(text: str) -> None:
     warn(printable(text))

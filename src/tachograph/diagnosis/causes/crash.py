@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import signal
 
-from tachograph.diagnosis.deaths import CRASH_SIGNALS, fatal_death
-from tachograph.diagnosis.evidence import Evidence, signal_name
-from tachograph.diagnosis.last_words import last_words, shortened
-from tachograph.diagnosis.verdict import Cause
+from tachograph.analysis.deaths import CRASH_SIGNALS, fatal_death, was_sent
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.final_error import final_error
+from tachograph.analysis.output.messages import quoted
+from tachograph.analysis.run import RunModel
+from tachograph.diagnosis import wording
+from tachograph.diagnosis.rules import Cause
+from tachograph.record.events import KernelCrash
 
 _MEANINGS: dict[int, str] = {
     signal.SIGSEGV: "a segmentation fault",
@@ -24,23 +28,21 @@ _ADVICE: dict[int, str] = {
 _USUAL_ADVICE = "Run again with PYTHONFAULTHANDLER=1 to see which line of Python called the native code."
 
 
-def explain(evidence: Evidence) -> Cause | None:
-    death = fatal_death(evidence)
-    if death is None or death.signal not in CRASH_SIGNALS:
+def explain(node: NodeModel, run: RunModel) -> Cause | None:
+    death = fatal_death(node)
+    if death is None or death.signal not in CRASH_SIGNALS or was_sent(node, death.signal):
         return None
-    if any(event["number"] == death.signal for event in evidence.events("signal")):
-        return None  # somebody sent it
     facts = {}
     if death.process:
         facts["victim"] = death.process.label
-        for logged in evidence.events("kernel_crash"):
-            if logged["pid"] == death.process.pid and logged["in"]:
-                facts["where"] = f"In {logged['in']}, says the kernel log."
-    if final := last_words(evidence).final:
-        facts["error"] = shortened(final.headline)
-    has_python = evidence.recording.heap.last().holdings or any(
-        process.script or "python" in process.name for process in evidence.processes.values()
+        for logged in node.events(KernelCrash):
+            if logged.pid == death.process.pid and logged.in_:
+                facts["where"] = f"In {logged.in_}, says the kernel log."
+    if message := final_error(node).message:
+        facts["error"] = quoted(message.headline)
+    has_python = node.recording.heap.last().entries or any(
+        process.script or "python" in process.name for process in node.processes.values()
     )
-    advice = _ADVICE.get(death.signal, _USUAL_ADVICE if has_python else "Read its output with `tacho logs`.")
-    reason = f"{_MEANINGS[death.signal]} ({signal_name(death.signal)})"
-    return Cause("crash", reason, facts, advice, evidence.victim(death.process))
+    advice = _ADVICE.get(death.signal, _USUAL_ADVICE if has_python else wording.READ_THE_LOG)
+    reason = f"{_MEANINGS[death.signal]} ({wording.signal_name(death.signal)})"
+    return Cause("crash", reason, facts, advice, death.process)

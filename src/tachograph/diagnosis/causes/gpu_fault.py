@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from tachograph.diagnosis import gpus
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.last_words import last_words
-from tachograph.diagnosis.verdict import Cause
+from tachograph.analysis import gpus, thresholds
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.final_error import final_error
+from tachograph.analysis.run import RunModel
+from tachograph.diagnosis import wording
+from tachograph.diagnosis.rules import Cause
 from tachograph.gpus.nvml import HARDWARE_XIDS, LOST
+from tachograph.record.events import GpuLost, XidReported
 
 _HARDWARE_ERROR = r"uncorrectable (?:ECC|NVLink) error"
 _GPU_ERROR = r"CUDA|NCCL|cuDNN|CUBLAS"
-_NOTICED_SECONDS = 60
-_COLLECTIVE_TIMEOUT_SECONDS = 1900
 
 
-def explain(evidence: Evidence) -> Cause | None:
-    words = last_words(evidence)
-    said = words.quote(_GPU_ERROR)
+def explain(node: NodeModel, run: RunModel) -> Cause | None:
+    error = final_error(node)
+    said = error.quote(_GPU_ERROR)
+    has_other_reason = error.message is not None and not said and not error.is_secondary
+    max_delay = thresholds.GPU_FAULT_TIMEOUT_SECONDS if said else thresholds.GPU_FAULT_NOTICED_SECONDS
+    faults = [(event.time, event.id, LOST) for event in node.events(GpuLost)]
+    faults += [
+        (event.time, event.id, f"Xid {event.xid}, {HARDWARE_XIDS[event.xid]}")
+        for event in node.events(XidReported)
+        if event.xid in HARDWARE_XIDS
+    ]
     facts = {}
-    for event in evidence.events("gpu_lost") + evidence.events("xid"):
-        meaning = HARDWARE_XIDS.get(event["xid"]) if "xid" in event else LOST
-        used = gpus.was_used(evidence, event["id"], event["time"])
-        delay = evidence.end - event["time"]
-        has_other_reason = words.final is not None and not said and not words.is_second_hand
-        is_linked = (
-            delay <= (_COLLECTIVE_TIMEOUT_SECONDS if said else _NOTICED_SECONDS) and not has_other_reason
-        )
-        if meaning and is_linked and (used or (used is None and said)):
-            number = f"Xid {event['xid']}, " if "xid" in event else ""
-            facts["gpu"] = f"{gpus.label(evidence, event['id'])}: {number}{meaning}."
-    if not facts and not words.quote(_HARDWARE_ERROR):
+    for time, key, meaning in faults:
+        used = gpus.was_used(node, key, time)
+        if node.end - time <= max_delay and not has_other_reason and (used or (used is None and said)):
+            facts["gpu"] = f"{wording.gpu(node, key)}: {meaning}."
+    if not facts and not error.quote(_HARDWARE_ERROR):
         return None
     if said:
         facts["error"] = said

@@ -1,102 +1,103 @@
-"""Killed for want of memory."""
+"""It ran out of memory, and was killed."""
 
 from __future__ import annotations
 
-from tachograph.common.units import MIB, counted, format_duration, format_size
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.kills import Kill, fatal_kill
-from tachograph.diagnosis.kills.counted import RECORDER_BYTES
-from tachograph.diagnosis.pinned import pinned_at_limit
-from tachograph.diagnosis.spike import fullest_before, spike
-from tachograph.diagnosis.verdict import Cause, Facts
-from tachograph.record.tables import Cgroup, Host, JobTotals, Neighbours, Process, Sample
+from dataclasses import replace
 
-MONITORS_REMEDIES = {
-    "Ray": "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`.",
-    "Dask": "Give each worker a larger `memory_limit`, with fewer workers if need be, or use smaller chunks.",
-}
+from tachograph.analysis import thresholds
+from tachograph.analysis.episodes.at_limit import at_limit
+from tachograph.analysis.episodes.growth import ended_by_a_spike
+from tachograph.analysis.episodes.spike import spike_before
+from tachograph.analysis.kills import child_kills, fatal_kill
+from tachograph.analysis.kills.model import Kill
+from tachograph.analysis.kills.usage import fullest_before, outside_usage
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.run import RunModel
+from tachograph.common.units import format_duration, format_size
+from tachograph.diagnosis import wording
+from tachograph.diagnosis.blame import Blame
+from tachograph.diagnosis.blame_facts import blame_facts
+from tachograph.diagnosis.rules import Cause, Observation
+from tachograph.diagnosis.verdict import Facts
+from tachograph.record.tables import Process
 
-
-def explain(evidence: Evidence) -> Cause | None:
-    kill = fatal_kill(evidence)
-    if kill is None:
-        return None
-    return _by_a_monitor(evidence, kill, kill.monitor) if kill.monitor else _by_the_kernel(evidence, kill)
-
-
-def _by_the_kernel(evidence: Evidence, kill: Kill) -> Cause:
-    fullest = fullest_before(evidence, kill)
-    facts = {"limit": limit_text(evidence, kill), "victim": kill.victim_text}
-    facts |= _shares(evidence, fullest, kill)
-    if sudden := spike(evidence, kill):
-        rise = f"from {format_size(sudden.level)} to {format_size(sudden.peak)}"
-        facts["spike"] = f"It rose {rise} in the last {format_duration(max(0.1, kill.time - sudden.start))}."
-    if (pinned := pinned_at_limit(evidence)) and pinned.seconds >= 3:
-        facts["pinned"] = f"It sat at the limit for {format_duration(pinned.seconds)} before the kill."
-    facts["source"] = kill.source_text
-    if kill.process is not evidence.top and evidence.gave_up:
-        facts["source"] += f" The job then exited with code {evidence.exit_code}."
-    advice = "Ask for more memory, or hold less at once: smaller batches, fewer workers, data in pieces."
-    if "files" in facts and kill.final_size < (kill.limit or 0) / 2:
-        advice = "Write those files to a disk, delete them when they are done with, or ask for more memory."
-    if "others" in facts:
-        advice = "Give the job memory of its own, or end what shares it."
-    return Cause("oom_kill", "out of memory", facts, advice, evidence.victim(kill.process), "kernel")
+_MIN_SPIKE_SECONDS = 0.1  # a shorter time would print as none
 
 
-def _by_a_monitor(evidence: Evidence, kill: Kill, monitor: str) -> Cause:
-    facts = {"error": kill.said, **({"victim": kill.victim_text} if kill.process else {})}
-    facts |= _shares(evidence, fullest_before(evidence, kill), kill)
-    reason = f"{kill.killer_text} killed a worker"
-    return Cause(
-        "oom_kill", reason, facts, MONITORS_REMEDIES[monitor], evidence.victim(kill.process), monitor
-    )
+def explain(node: NodeModel, run: RunModel) -> Cause | None:
+    kill = fatal_kill(node)
+    return _cause(node, kill, {}, with_spike=True) if kill else None
 
 
-def limit_text(evidence: Evidence, kill: Kill) -> str:
-    sample = fullest_before(evidence, kill)
-    cgroup, host = sample.row(Cgroup), sample.row(Host)
-    if kill.scope == "host":
-        total = f" {format_size(host.memory_total)}" if host.memory_total else " memory"
-        under = (
-            f", under the container's limit of {format_size(cgroup.memory_max)}" if cgroup.memory_max else ""
+def in_full(
+    node: NodeModel, observed: list[Observation], blame: Blame | None
+) -> tuple[Cause, list[Observation]]:
+    """The cause with the finding that led to the kill and the lines to blame, and the findings it covers."""
+    kill = fatal_kill(node)
+    assert kill
+    leads = {} if ended_by_a_spike(node) else {observation.kind: observation for observation in observed}
+    # Growth that the allocator's keeping explains is no leak.
+    retention = None if blame and blame.culprits else leads.get("allocator_retention")
+    lead = retention or leads.get("memory_growth") or leads.get("cow_growth")
+    # Copies show only at each sweep, and so look sudden.
+    cause = _cause(node, kill, (lead.facts if lead else {}) | blame_facts(blame), "cow_growth" not in leads)
+    covered = [
+        it for it in observed if it is lead or (it.kind == "child_oom_kill" and _is_last_child(node, kill))
+    ]
+    return replace(cause, advice=lead.advice) if lead else cause, covered
+
+
+def _is_last_child(node: NodeModel, fatal: Kill) -> bool:
+    """Whether the last kill of a child is the fatal one, or another by the same monitor."""
+    last = child_kills(node)[-1]
+    return last is fatal or (last.monitor is not None and last.monitor == fatal.monitor)
+
+
+def _cause(node: NodeModel, kill: Kill, reasons: Facts, with_spike: bool) -> Cause:
+    if kill.monitor:
+        facts: Facts = {"error": kill.message} if kill.message else {}
+        if kill.process:
+            facts["victim"] = wording.victim(kill)
+        facts |= _usage(node, kill) | reasons
+        reason, advice = f"{wording.killer(kill)} killed a worker", wording.MONITOR_REMEDIES[kill.monitor]
+        return Cause("oom_kill", reason, facts, advice, kill.process, kill.monitor)
+    facts = {"limit": wording.kill_limit(node, kill), "victim": wording.victim(kill)} | _usage(node, kill)
+    if with_spike and (spike := spike_before(node, kill)):
+        rise = f"from {format_size(spike.level)} to {format_size(spike.peak)}"
+        facts["spike"] = (
+            f"It rose {rise} in the last {format_duration(max(_MIN_SPIKE_SECONDS, spike.seconds))}."
         )
-        return f"The host's whole{total} ran out{under}."
-    free = (
-        "" if host.memory_available is None else f" The host had {format_size(host.memory_available)} free."
-    )
-    if kill.scope is None or kill.limit is None:
-        visible = f" The container's is {format_size(cgroup.memory_max)}." if cgroup.memory_max else ""
-        return f"The record does not show which limit was hit.{visible}"
-    asked = evidence.metadata["limits_set"]["memory"]
-    whose = "set by --memory" if asked and abs(asked - kill.limit) < MIB else "the container's"
-    return f"{format_size(kill.limit)} ({whose}).{free}"
+    if (full := at_limit(node)) and full.seconds >= thresholds.AT_LIMIT_MIN_SECONDS:
+        facts["full"] = f"It sat at the limit for {format_duration(full.seconds)} before the kill."
+    source = wording.kill_source(kill)
+    if kill.process is not node.top and node.failed_by_itself:
+        source += f" The job then exited with code {node.exit_code}."
+    facts |= reasons | {"source": source}
+    return Cause("oom_kill", "out of memory", facts, _advice(node, kill), kill.process, "kernel")
 
 
-def _shares(evidence: Evidence, sample: Sample, kill: Kill) -> Facts:
-    """Who else had the memory, where that was a real part of it."""
-    job, cgroup, host = sample.row(JobTotals).memory, sample.row(Cgroup), sample.row(Host)
-    processes = sample.rows(Process).values()
-    if not job:
-        return {}
-    facts = {}
-    if len(processes) > 1:
-        facts["job"] = f"{format_size(job)} in {counted(len(processes), 'process')}, when last sampled"
-    if kill.scope == "host" and host.memory_total and host.memory_available is not None:
-        others = host.memory_total - host.memory_available - max(job, kill.final_size)
-        if others > host.memory_total / 2:
-            facts["others"] = f"The rest of the host held about {format_size(others)}."
-    elif kill.limit and cgroup.memory_anon is not None:
-        mapped = sum(process.shmem_share or 0 for process in processes)
-        # Files outlast the kill, so a reading from after it counts too.
-        around = (
-            reading for time, reading in evidence.cgroup_readings if sample.time <= time <= kill.time + 0.5
+def _usage(node: NodeModel, kill: Kill) -> Facts:
+    """Who had the memory, where that was more than the victim."""
+    sample, outside, facts = fullest_before(node, kill), outside_usage(node, kill), {}
+    if sample.memory_seen and (processes := len(sample.rows(Process))) > 1:
+        facts["job"] = f"{format_size(sample.memory_seen)} in {processes} processes, when last sampled"
+    if outside.files:
+        facts["files"] = (
+            f"{format_size(outside.files)} was in /dev/shm or another tmpfs, which counts as memory."
         )
-        shmem = max((reading.memory_shmem or 0 for reading in around), default=0)
-        files, others = shmem - mapped, cgroup.memory_anon - (job - mapped)
-        if files > kill.limit / 10:
-            facts["files"] = f"{format_size(files)} was in /dev/shm or another tmpfs, which counts as memory."
-        has_company = cgroup.memory_level or sample.row(Neighbours).present
-        if has_company and others - RECORDER_BYTES > kill.limit / 4:
-            facts["others"] = f"Other processes under the same limit held about {format_size(others)}."
+    if outside.neighbours:
+        facts["others"] = (
+            f"Other processes under the same limit held about {format_size(outside.neighbours)}."
+        )
+    if outside.rest_of_host:
+        facts["others"] = f"The rest of the host held about {format_size(outside.rest_of_host)}."
     return facts
+
+
+def _advice(node: NodeModel, kill: Kill) -> str:
+    outside = outside_usage(node, kill)
+    if outside.neighbours or outside.rest_of_host:
+        return "Give the job memory of its own, or end what shares it."
+    if outside.files and kill.limit and kill.final_size < thresholds.MINOR_SHARE * kill.limit:
+        return "Write those files to a disk, delete them when they are done with, or ask for more memory."
+    return "Ask for more memory, or hold less at once: smaller batches, fewer workers, data in pieces."

@@ -4,41 +4,44 @@ from __future__ import annotations
 
 import signal
 
+from tachograph.analysis import thresholds
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.final_error import final_error
+from tachograph.analysis.run import RunModel
+from tachograph.analysis.series import increase
 from tachograph.common.units import counted
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.last_words import last_words
-from tachograph.diagnosis.verdict import Cause
+from tachograph.diagnosis.rules import Cause
 from tachograph.record.tables import Process
 
 _ERROR = (
     r"(?i)can(?:'|no)t (?:start new thread|fork)|Resource temporarily unavailable|pthread_create"
     r"|thread creation failed|unable to create (?:new )?native thread"
 )
-_RECENT_SECONDS = 30
 
 
-def explain(evidence: Evidence) -> Cause | None:
-    """The message alone is not enough, since want of address space gives the same one."""
-    if not evidence.gave_up and evidence.status != -signal.SIGSEGV:  # as OpenMP does on its way out
+def explain(node: NodeModel, run: RunModel) -> Cause | None:
+    """It needs a refusal that the cgroup counted, since running out of address space gives the same error."""
+    if not node.failed_by_itself and node.status != -signal.SIGSEGV:  # as OpenMP does on its way out
         return None
-    readings = [
-        (time, cgroup) for time, cgroup in evidence.cgroup_readings if cgroup.pids_refused is not None
-    ]
+    readings = [(time, cgroup) for time, cgroup in node.cgroup_readings if cgroup.pids_refused is not None]
     if not readings:
         return None
-    earlier = (cgroup for time, cgroup in reversed(readings) if time <= evidence.end - _RECENT_SECONDS)
-    first, last = next(earlier, readings[0][1]), readings[-1][1]
-    refused = (last.pids_refused or 0) - (first.pids_refused or 0)
-    said = last_words(evidence).quote(_ERROR, or_nearby=True)
-    if refused <= 0 or said is None:
+    since = node.end - thresholds.PID_REFUSAL_SECONDS
+    first = next((cgroup for time, cgroup in reversed(readings) if time <= since), readings[0][1])
+    last = readings[-1][1]
+    refused = increase(first.pids_refused, last.pids_refused)
+    said = final_error(node).quote(_ERROR, or_nearby=True)
+    if not refused or refused < 0 or said is None:
         return None
     most = last.pids_max or "An unseen number of"
     facts = {
         "limit": f"{most} threads and processes (pids.max). The kernel refused {refused} more.",
         "error": said,
     }
-    recent = evidence.between(evidence.end - _RECENT_SECONDS, evidence.end)
-    counts = [[process.threads or 0 for process in sample.rows(Process).values()] for sample in recent]
+    counts = [
+        [it.threads for it in sample.rows(Process).values() if it.threads]
+        for sample in node.between(since, node.end)
+    ]
     if threads := max(counts, key=sum, default=None):
         facts["job"] = (
             f"At most {counted(sum(threads), 'thread')} seen, in {counted(len(threads), 'process')}."

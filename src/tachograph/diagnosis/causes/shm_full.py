@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 import signal
 
+from tachograph.analysis import thresholds
+from tachograph.analysis.deaths import fatal_death
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.final_error import final_error
+from tachograph.analysis.output.messages import Quote
+from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_size
-from tachograph.diagnosis.deaths import fatal_death
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.last_words import last_words
-from tachograph.diagnosis.verdict import Cause
+from tachograph.diagnosis.rules import Cause
 from tachograph.record.tables import Disk
 
 _NO_SPACE = r"No space left on device"
@@ -20,24 +23,20 @@ _NO_SPACE_IN_SHM = (
 _REFUSED_SIZE = r"Not enough free space to write (\d+) bytes"
 
 
-def explain(evidence: Evidence) -> Cause | None:
-    words, death = last_words(evidence), fatal_death(evidence)
+def explain(node: NodeModel, run: RunModel) -> Cause | None:
+    death = fatal_death(node)
     had_bus_error = death is not None and death.signal == signal.SIGBUS
-    moment = (death.process.ended if death and death.process else None) or evidence.end
-    readings = [(time, shm.used, shm.total) for time, shm in evidence.shm_readings if shm.used is not None]
-    recent = [(used, total) for time, used, total in readings if time >= moment - 10 and total]
-    used, total = max(recent, default=(0, 0))
-    said = words.quote(_NO_SPACE_IN_SHM)
-    if total and used >= 0.98 * total:
-        said = said or words.quote(_NO_SPACE + r"(?!: ')")  # one that names another file is about that
-    # NumPy names no file, but says how much did not fit.
-    refused = words.quote(_REFUSED_SIZE)
-    if refused and (size := re.search(_REFUSED_SIZE, refused)) and total:
-        disks = [disk.free or 0 for sample in evidence.samples[-3:] for disk in sample.rows(Disk).values()]
-        said = said or (refused if total - used < int(size[1]) <= min(disks, default=0) else None)
-    # It fills and empties between samples, so it is rarely seen full. But a bus error has other causes.
-    was_filling = bool(total) and used >= total / 2 and (used >= 0.98 * total or used > readings[0][1])
-    if not said and not (had_bus_error and was_filling):
+    moment = (death.process.ended if death and death.process else None) or node.end
+    readings = [(time, shm.used, shm.total) for time, shm in node.shm_readings if shm.used is not None]
+    since = moment - thresholds.LAST_MOMENTS_SECONDS
+    used, total = max(
+        ((used, total) for time, used, total in readings if time >= since and total), default=(0, 0)
+    )
+    was_full = total > 0 and used >= thresholds.SHM_FULL_SHARE * total
+    said = _error_about_it(node, was_full, total - used if total else None)
+    # A bus error has other causes, so the job must be seen to have filled it.
+    was_filling = total > 0 and used >= thresholds.SHM_FILLING_SHARE * total and used > readings[0][1]
+    if not said and not (had_bus_error and (was_full or was_filling)):
         return None
     facts = {}
     if total:
@@ -52,5 +51,24 @@ def explain(evidence: Evidence) -> Cause | None:
         "Make /dev/shm larger: --shm here, --shm-size in Docker, a memory volume in Kubernetes. "
         "Or use fewer DataLoader workers, or a lower prefetch_factor."
     )
-    victim = evidence.victim(death.process) if death and had_bus_error else None
+    victim = death.process if death and had_bus_error else None
     return Cause("shm_full", "shared memory (/dev/shm) was full", facts, advice, victim)
+
+
+def _error_about_it(node: NodeModel, was_full: bool, free: int | None) -> Quote | None:
+    error = final_error(node)
+    if said := error.quote(_NO_SPACE_IN_SHM):
+        return said
+    if was_full and (
+        said := error.quote(_NO_SPACE + r"(?!: ')")
+    ):  # one that names another file is about that
+        return said
+    # NumPy names no file, but says how much did not fit.
+    said = error.quote(_REFUSED_SIZE)
+    if said and (size := re.search(_REFUSED_SIZE, said)) and free is not None:
+        disks = [
+            disk for it in node.samples[-thresholds.SHM_DISK_SAMPLES :] for disk in it.rows(Disk).values()
+        ]
+        fits_every_disk = disks and all(disk.free is not None and int(size[1]) <= disk.free for disk in disks)
+        return said if free < int(size[1]) and fits_every_disk else None
+    return None

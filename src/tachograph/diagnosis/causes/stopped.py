@@ -1,28 +1,109 @@
-"""Its user asked for it."""
+"""The job was ended on purpose: by its user, by tacho, or by its platform."""
 
 from __future__ import annotations
 
 import signal
 
-from tachograph.diagnosis.evidence import Evidence
-from tachograph.diagnosis.last_words import last_words
-from tachograph.diagnosis.verdict import Cause
+from tachograph.analysis import thresholds
+from tachograph.analysis.node import NodeModel, exit_code_for
+from tachograph.analysis.output.final_error import final_error
+from tachograph.analysis.output.first_error import error_before_teardown
+from tachograph.analysis.output.messages import quoted
+from tachograph.analysis.run import RunModel
+from tachograph.common.units import format_duration, format_size
+from tachograph.diagnosis import wording
+from tachograph.diagnosis.rules import Cause
+from tachograph.diagnosis.verdict import Facts
+from tachograph.record.events import (
+    Evicted,
+    GpuFound,
+    GpuShareExceeded,
+    SignalReceived,
+    StoppedByAgent,
+    StopRequested,
+    TornDown,
+)
+
+_OVER_SHARE = "it stayed over its share of GPU memory"
 
 
-def explain(evidence: Evidence) -> Cause | None:
-    for request in evidence.events("stop"):
-        if request["time"] <= evidence.end <= request["time"] + request["grace"] + 60:
-            was_forced = evidence.status == -signal.SIGKILL
+def by_user(node: NodeModel, run: RunModel) -> Cause | None:
+    for request in node.events(StopRequested):
+        if request.time <= node.end <= request.time + request.grace + thresholds.STOP_OVERRUN_SECONDS:
+            was_forced = node.status == -signal.SIGKILL
             facts = {"signal": "It did not end on SIGTERM in time, and got SIGKILL."} if was_forced else {}
             return Cause("stopped", "`tacho stop` ended it", facts)
-    presses = [
-        event
-        for event in evidence.events("signal")
-        if event["number"] == signal.SIGINT and event["from_terminal"]
-    ]
-    if presses and evidence.status:
-        words = last_words(evidence)
-        left_quietly = evidence.status > 0 and not words.final and evidence.end - presses[-1]["time"] < 10
-        if evidence.exit_code == 128 + signal.SIGINT or words.quote("KeyboardInterrupt") or left_quietly:
+    presses = [it for it in node.events(SignalReceived) if it.number == signal.SIGINT and it.from_terminal]
+    if presses and node.status:
+        error, is_soon = final_error(node), node.end - presses[-1].time < thresholds.CTRL_C_SECONDS
+        left_quietly = node.status > 0 and not error.message and is_soon
+        if node.exit_code == exit_code_for(signal.SIGINT) or error.quote("KeyboardInterrupt") or left_quietly:
             return Cause("stopped", "Ctrl-C")
     return None
+
+
+def over_gpu_share(node: NodeModel, run: RunModel) -> Cause | None:
+    stop = node.recording.first(GpuShareExceeded)
+    if stop is None:
+        return None
+    gpu = next((wording.gpu(node, it.id) for it in node.events(GpuFound) if it.uuid == stop.uuid), stop.uuid)
+    used = format_size(stop.used)
+    facts = {
+        "share": f"{format_size(stop.share)} of {gpu}.",
+        "held": f"{used}, by all its processes, after {format_duration(stop.grace)} over the share.",
+    }
+    advice = f"Ask for more than {used} with --gpu-memory, or for a whole GPU with --gpus 1 alone."
+    if stop.processes and stop.processes > 1:
+        advice += (
+            f" It had {stop.processes} processes on that GPU, and a framework's cap is for each: if they "
+            "fill whatever they are allowed, as JAX does, divide the share among them instead."
+        )
+    return Cause("gpu_share_exceeded", _OVER_SHARE, facts, advice)
+
+
+def by_agent(node: NodeModel, run: RunModel) -> Cause | None:
+    """The same, in the node agent's words. The recorder cannot always tell a pod's processes on the GPU."""
+    stop = node.recording.first(StoppedByAgent)
+    advice = "Ask for more with --gpu-memory, or for a whole GPU with --gpus 1 alone."
+    return Cause("gpu_share_exceeded", _OVER_SHARE, {"agent": stop.text}, advice) if stop else None
+
+
+def evicted(node: NodeModel, run: RunModel) -> Cause | None:
+    """The platform took the machine or the pod away. A target records that it did."""
+    event = node.recording.first(Evicted)
+    if event is None:
+        return None
+    facts = {"source": event.detail} if event.detail else {}
+    advice = event.advice or "Save checkpoints often, and start it again from the last one."
+    return Cause("evicted", event.reason, facts, advice, node.top, event.by)
+
+
+def torn_down(node: NodeModel, run: RunModel) -> Cause | None:
+    """It was ended because another node had failed."""
+    event = node.recording.first(TornDown)
+    if event is None:
+        return None
+    if error := error_before_teardown(node):
+        facts: Facts = {"error": quoted(error.headline), "exit": "It then did not exit, and had to be ended."}
+        return Cause("error", "an exception was not caught", facts, wording.READ_THE_LOG)
+    return Cause("stopped", f"it was ended because node {event.rank} had failed")
+
+
+def at_time_limit(node: NodeModel, run: RunModel) -> Cause | None:
+    if node.status == -signal.SIGXCPU:
+        facts = {"signal": "SIGXCPU, which the kernel sends at a process's limit on CPU time."}
+        return Cause("time_limit", "its CPU time ran out", facts, "Raise `ulimit -t`.")
+    deadline = node.metadata["slurm_seconds_left"]
+    times = [event.time for event in node.events(SignalReceived) if event.number == signal.SIGTERM]
+    if node.status == -signal.SIGTERM:
+        times.append(node.end)
+    early, late = thresholds.SLURM_EARLY_SECONDS, thresholds.SLURM_LATE_SECONDS
+    if deadline is None or not any(-early <= time - deadline <= late for time in times):
+        return None
+    return Cause(
+        "time_limit",
+        "it reached Slurm's time limit",
+        {"signal": "SIGTERM came at the end time that Slurm had set for the job."},
+        "Ask for more --time, or save a checkpoint on SIGTERM and resume from it.",
+        killer="Slurm",
+    )

@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-from tachograph.analysis.trend import Point, seconds_until_full
-from tachograph.common.units import MIB, format_duration, format_size
-from tachograph.record.tables import Cgroup, Host, JobTotals, Process, Sample
+from tachograph.analysis import thresholds
+from tachograph.analysis.conditions import mapped_bytes, seconds_until_full, startup_end
+from tachograph.analysis.series import Point
+from tachograph.common.units import format_duration, format_size
+from tachograph.record.tables import Cgroup, Host, JobTotals, Sample
 
-_MOST_POINTS = 400
-_LOADING_SECONDS = 60
+_MAX_POINTS = 400  # at which each two are joined, so that a run of any length costs the same
+_FIRST_SPACING_SECONDS = 0.1
 
 
 class Forecast:
+    """Follows the floor of the job's memory, a sample at a time."""
+
     def __init__(self) -> None:
         self._floors: list[Point] = []
-        self._spacing = 0.1
+        self._spacing = _FIRST_SPACING_SECONDS
         self._lowest = float("inf")
-        self._mapped = 0
+        self._mapped: list[Point] = []
         self._has_warned = False
 
     def warning(self, sample: Sample) -> str | None:
         used, limit, whose = _use_of_nearest_limit(sample)
         if self._has_warned or used is None or limit is None:
             return None
-        if self._has_mapped_more(sample):
-            self._floors.clear()
         self._lowest = min(self._lowest, used)
         if self._floors and sample.time < self._floors[-1][0] + self._spacing:
             return None
         self._floors.append((sample.time, self._lowest))
         self._lowest = float("inf")
-        if len(self._floors) >= _MOST_POINTS:
+        if sample.time <= thresholds.STARTUP_MAPPING_SECONDS:
+            self._mapped.append((sample.time, mapped_bytes(sample)))
+            started_at = startup_end(self._mapped)
+            self._floors = [point for point in self._floors if point[0] >= started_at]
+        if len(self._floors) >= _MAX_POINTS:
             pairs = zip(self._floors[::2], self._floors[1::2])
             self._floors = [(later[0], min(earlier[1], later[1])) for earlier, later in pairs]
             self._spacing = max(self._spacing, sample.time / len(self._floors))
@@ -41,14 +47,6 @@ class Forecast:
             f"memory is growing steadily: {format_size(used)} used of {whose} {format_size(limit)}, "
             f"and at this rate full in about {format_duration(max(1, round(remaining)))}"
         )
-
-    def _has_mapped_more(self, sample: Sample) -> bool:
-        """Imports grow a process steadily too. They show in the files that it maps."""
-        mapped = max((process.rss_file or 0 for process in sample.rows(Process).values()), default=0)
-        if sample.time > _LOADING_SECONDS or mapped < self._mapped + 8 * MIB:
-            return False
-        self._mapped = mapped
-        return True
 
 
 def _use_of_nearest_limit(sample: Sample) -> tuple[int | None, int | None, str]:

@@ -15,17 +15,22 @@ from tachograph.recorder.sampler.probes.processes import ProcessesProbe
 from tachograph.system import procfs
 
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK")
+_MAX_RANK_DIGITS = 7  # a longer number is something else
 _FREE_RENAMES = 5
 _RENAME_SECONDS = 10  # a Ray worker takes a new name for every task
 
 
 class _Named(NamedTuple):
+    """What a process was last described as, how often it has been, and when."""
+
     identity: tuple[str, bool]
     times: int
     at: float
 
 
 class RolesProbe(Probe):
+    """Records each process's name, role, script and rank, and again when it changes."""
+
     subject = "the processes' command lines"
 
     def __init__(self, processes: ProcessesProbe, events: EventQueue) -> None:
@@ -51,23 +56,30 @@ class RolesProbe(Probe):
             arguments = os.fsdecode(procfs.read(f"/proc/{member.pid}/cmdline")).split("\0")
             environment = procfs.read(f"/proc/{member.pid}/environ").split(b"\0")
         name = member.stat.name
-        role = role_of(name, arguments, dict(entry.partition(b"=")[::2] for entry in environment))
-        self._events.add(ProcessNamed(id=member.key, name=name, role=role, script=script_of(arguments)))
+        role, rank = role_of(name, arguments, dict(entry.partition(b"=")[::2] for entry in environment))
+        self._events.add(
+            ProcessNamed(id=member.key, name=name, role=role, script=script_of(arguments), rank=rank)
+        )
 
 
-def role_of(name: str, arguments: list[str], environment: dict[bytes, bytes]) -> str | None:
+def role_of(
+    name: str, arguments: list[str], environment: dict[bytes, bytes]
+) -> tuple[str | None, int | None]:
+    """What a process is for, and the rank that it is or loads data for. Other helpers only inherit one."""
     ranks = [environment.get(variable, b"") for variable in _RANK_VARIABLES]
     if environment.get(b"SLURM_STEP_NUM_TASKS", b"1") != b"1":
         ranks.append(environment.get(b"SLURM_PROCID", b""))
-    rank = next((f"rank {int(rank)}" for rank in ranks if rank.isdigit() and len(rank) < 8), None)
+    rank = next((int(rank) for rank in ranks if rank.isdigit() and len(rank) <= _MAX_RANK_DIGITS), None)
     command = " ".join(arguments)
     if name == "pt_data_worker":
-        return f"DataLoader worker of {rank}" if rank else "DataLoader worker"
+        return "DataLoader worker" if rank is None else f"DataLoader worker of rank {rank}", rank
     if title := re.match(r"ray::(\w+)", command):  # an actor's method changes with every call
-        return "idle Ray worker" if title[1] == "IDLE" else f"Ray actor or task {title[1]}"
+        return "idle Ray worker" if title[1] == "IDLE" else f"Ray actor or task {title[1]}", None
     if helper := re.search(r"from multiprocessing\.(resource_tracker|forkserver|spawn) import", command):
-        return "multiprocessing " + ("resource tracker" if helper[1] == "resource_tracker" else "worker")
-    return rank
+        return "multiprocessing " + (
+            "resource tracker" if helper[1] == "resource_tracker" else "worker"
+        ), None
+    return None if rank is None else f"rank {rank}", rank
 
 
 def script_of(arguments: list[str]) -> str | None:

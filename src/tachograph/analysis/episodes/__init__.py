@@ -1,0 +1,17 @@
+"""Detectors, which turn a node's samples into episodes: stretches of time with numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A stretch of one node's time, in seconds since its recorder started."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start

@@ -1,0 +1,88 @@
+"""The rows of a verdict that tell which lines are to blame."""
+
+from __future__ import annotations
+
+from tachograph.analysis import thresholds
+from tachograph.analysis.profile.model import LineTotal, Profile
+from tachograph.common.units import counted, format_size
+from tachograph.diagnosis.blame import Blame
+from tachograph.diagnosis.verdict import Facts
+from tachograph.diagnosis.wording import place
+
+_MAX_CALLERS = _MAX_OTHER_CULPRITS = 3
+_MEASURES = {"held": "", "rise": " of the rise", "growth": ", and growing,"}
+_SETTINGS_THAT_SHOW_LINES = {
+    "libarrow.": "--env ARROW_DEFAULT_MEMORY_POOL=system",
+    "libjax_": 'jax.config.update("jax_cpu_enable_async_dispatch", False)',
+}
+
+
+def blame_facts(blame: Blame | None) -> Facts:
+    if blame is None:
+        return {}
+
+    def size(line: LineTotal) -> str:
+        return format_size(line.amount) + _MEASURES[blame.measure]
+
+    culprits, facts = blame.culprits, {}
+    if culprits:
+        facts["line"] = f"{size(culprits[0])} was allocated at {_allocation(culprits[0])}"
+        if callers := _callers(culprits[0]):
+            facts["callers"] = callers
+    if others := culprits[1 : 1 + _MAX_OTHER_CULPRITS]:
+        facts["also"] = "\n".join(f"{format_size(line.amount)} at {place(line.frame)}" for line in others)
+    for line in blame.libraries[:1]:
+        facts["library"] = (
+            f"{size(line)} was taken by {place(None, line.library)}, in a way that does not show for which "
+            f"line.{_how_to_see_lines(line.library)}"
+        )
+    for line in blame.doubtful[:1]:
+        facts["objects"] = (
+            f"{size(line)} is in small objects whose memory was first taken at {place(line.frame)}. Python "
+            "hands such memory on unseen, so the line that keeps them may be another in the same loop."
+        )
+    return facts | {"heap": _account(blame.profile) + ("" if culprits else " No line is blamed.")}
+
+
+def _allocation(line: LineTotal) -> str:
+    text = place(line.frame)
+    if line.processes > 1:
+        text += f", across {counted(line.processes, 'process')}"
+    if line.requested > thresholds.UNTOUCHED_RATIO * line.amount:
+        text += f", which asked for {format_size(line.requested)}"
+    return f"{text}\n  {line.frame.source}" if line.frame and line.frame.source else text
+
+
+def _callers(line: LineTotal) -> str:
+    """The user's lines that called this one. The bug is often in a caller that keeps the result."""
+    assert line.frame
+    places = [(frame.file, frame.line) for frame in line.stack]
+    callers = [
+        line.stack[at]
+        for at in range(places.index((line.frame.file, line.frame.line)) + 1, len(places))
+        # A comprehension is called from its own line.
+        if line.stack[at].own and places[at] != places[at - 1]
+    ]
+    return "\n".join(
+        place(frame, is_brief=True) + (f":  {frame.source}" if frame.source else "")
+        for frame in callers[:_MAX_CALLERS]
+    )
+
+
+def _how_to_see_lines(library: str | None) -> str:
+    settings = (
+        it for prefix, it in _SETTINGS_THAT_SHOW_LINES.items() if library and library.startswith(prefix)
+    )
+    return next((f" It may show in a run with `{setting}`." for setting in settings), "")
+
+
+def _account(profile: Profile) -> str:
+    account = profile.account
+    live = min(account.counted, profile.total + account.unlisted)
+    kept = (
+        f", {format_size(account.retained)} was freed but kept by the allocator," if account.retained else ""
+    )
+    return (
+        f"Of the job's {format_size(account.counted)}, {format_size(live)} was in live allocations{kept} "
+        f"and {format_size(profile.unexplained)} is unexplained."
+    )

@@ -1,0 +1,118 @@
+"""Findings about host memory."""
+
+from __future__ import annotations
+
+from tachograph.analysis import thresholds
+from tachograph.analysis.episodes import Episode
+from tachograph.analysis.episodes import growth as growths
+from tachograph.analysis.episodes.copy_on_write import copy_on_write
+from tachograph.analysis.episodes.host_pressure import host_pressure
+from tachograph.analysis.episodes.retention import retention
+from tachograph.analysis.kills import child_kills, fatal_kill
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.run import RunModel
+from tachograph.common.units import format_duration, format_rate, format_size
+from tachograph.diagnosis import wording
+from tachograph.diagnosis.rules import Cause, Observation
+
+
+def memory_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
+    growth, copied = growths.job_growth(node), copy_on_write(node)
+    if growth and copied and copied.size > thresholds.COPIES_EXPLAIN_GROWTH_SHARE * growth.amount:
+        return None
+    growth = growth or growths.tmpfs_growth(node)
+    if growth is None or growths.is_the_spike_itself(node, growth):
+        return None
+    reserved, by_spike = growths.reservation_being_filled(node, growth), growths.ended_by_a_spike(node)
+    if reserved and (cause.kind == "ok" or by_spike):
+        return None
+    is_from_start = growth.start < thresholds.GROWTH_FROM_START_SHARE * growth.seconds
+    since = "the start" if is_from_start else f"{format_duration(growth.start)} in"
+    rate = format_rate(growth.rate, growth.seconds)
+    facts = {"growth": f"{rate}, steadily, since {since}"}
+    if grower := growths.main_grower(node, growth):
+        facts["grower"] = f"{grower[0].label} grew by {format_size(grower[1])}"
+    if node.is_running and (remaining := growths.seconds_left(node)) is not None:
+        facts["limit"] = f"At this rate, full in about {format_duration(remaining)}."
+    if reserved:
+        advice = (
+            f"It is filling {format_size(reserved)} that it had asked for earlier. Make room for all of that."
+        )
+    else:
+        near = thresholds.GROWTH_NEAR_SHARE * growth.seconds
+        was_cut_short = any(abs(kill.time - growth.end) < near for kill in child_kills(node))
+        is_fatal = (cause.kind == "oom_kill" or was_cut_short) and not by_spike
+        outcome = "a higher limit only delays the kill" if is_fatal else "a longer run will need more"
+        advice = f"Unless it is meant to pile up, this is a leak: {outcome}. Look for what each step keeps."
+    what = "Files in /dev/shm or another tmpfs" if growth.is_in_files else "Memory"
+    return Observation("memory_growth", f"{what} grew steadily, by {rate}.", facts, advice, growth)
+
+
+def cow_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
+    copied = copy_on_write(node)
+    if copied is None:
+        return None
+    facts = {
+        "copies": f"{copied.processes} processes came to hold {format_size(copied.size)} more "
+        f"in {format_duration(copied.seconds)}, though none of them allocated it"
+    }
+    advice = (
+        "A forked worker copies each page that it writes to, and merely reading a Python object writes its "
+        "reference count. Keep the dataset in NumPy, Arrow or a mapped file instead of lists and dicts, "
+        "or use fewer workers."
+    )
+    summary = f"Forked workers copied {format_size(copied.size)} of their parent's memory."
+    return Observation("cow_growth", summary, facts, advice, copied)
+
+
+def allocator_retention(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
+    kept = retention(node)
+    if kept is None:
+        return None
+    facts = {"kept": f"{format_size(kept.retained)} of the job's {format_size(kept.memory)} is free heap."}
+    advice = (
+        "A few live blocks pin the freed ones around them. Set MALLOC_MMAP_THRESHOLD_=65536, "
+        "call malloc_trim(0) after freeing a lot, or preload jemalloc."
+    )
+    summary = f"The allocator keeps {format_size(kept.retained)} that the job has freed."
+    return Observation("allocator_retention", summary, facts, advice, Episode(node.end, node.end))
+
+
+def child_oom_kill(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
+    """A process other than the top one ran out of memory and was killed, whatever the job made of that."""
+    kills = child_kills(node)
+    if not kills:
+        return None
+    last = kills[-1]
+    kills = [kill for kill in kills if kill.monitor == last.monitor]
+    which = "a process" if len(kills) == 1 else f"{len(kills)} processes"
+    when = f"{'the last ' if len(kills) > 1 else ''}{format_duration(last.time)} in"
+    limit = {} if last.monitor else {"limit": wording.kill_limit(node, last)}
+    facts = {"victim": wording.victim(last), **limit, "source": wording.kill_source(last)}
+    advice = (
+        wording.MONITOR_REMEDIES[last.monitor]
+        if last.monitor
+        else "Ask for more memory, or use fewer workers."
+    )
+    if not last.monitor and last is not fatal_kill(node):  # Ray and Dask try again, or raise an error
+        advice = f"Check that its work was not silently lost. {advice}"
+        if cause.kind == "ok" and node.is_a_script:
+            advice += " With `set -e -o pipefail`, the script would have failed."
+    summary = f"{wording.killer(last)} killed {which} of the job, {when}: out of memory."
+    return Observation("child_oom_kill", summary, facts, advice, Episode(kills[0].time, last.time))
+
+
+def host_memory_pressure(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
+    short = host_pressure(node)
+    if short is None:
+        return None
+    facts = {
+        "host": f"At the worst, {format_size(short.available)} of {format_size(short.host_memory)} was "
+        f"available, and this job held {format_size(short.job_memory)}."
+    }
+    if short.job_memory > thresholds.MOSTLY_OURS_SHARE * (short.host_memory - short.available):
+        advice = "Hold less, or use a larger machine."
+    else:
+        advice = "Run fewer things on this machine at once."
+    summary = f"The host was short of memory for {format_duration(short.total_seconds)}."
+    return Observation("host_memory_pressure", summary, facts, advice, short)
