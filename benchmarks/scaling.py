@@ -25,9 +25,9 @@ from tests.helpers.records import Record
 
 GROWTH, ALLOWANCE = 10, 1.5  # for noise, and for data that outgrows the CPU's caches
 # A cost below these cannot be told from none.
-LEAST = {"CPU": 0.05, "memory": 2 * MIB}
+MIN_COSTS = {"CPU": 0.05, "memory": 2 * MIB}
 MEASURED_SECONDS = 10
-MOST_ROUNDS, ENOUGH_CPU_SECONDS = 12, 8
+MAX_ROUNDS, ENOUGH_CPU_SECONDS = 12, 8
 READERS = ("why", "ls", "report -o report.html")
 
 FORKS = """
@@ -52,7 +52,7 @@ def compare(name, usual, costs_at):
     none, small, large = (costs_at(size) for size in (0, usual, GROWTH * usual))
     met = []
     for part in none:
-        for (measure, floor), base, few, many in zip(LEAST.items(), none[part], small[part], large[part]):
+        for (measure, floor), base, few, many in zip(MIN_COSTS.items(), none[part], small[part], large[part]):
             shown = [f"{it:.2f} s" if measure == "CPU" else f"{it / MIB:.0f} MiB" for it in (base, few, many)]
             ratio = max(0, many - base) / max(floor, few - base)
             detail = "{} at none, {} at {usual}, {} at {large}".format(
@@ -71,7 +71,7 @@ def command_cost(tacho, *words):
 def least(cost):
     """Of many rounds where they are cheap, since the differences between small costs drown in noise."""
     costs = [cost(), cost()]
-    while len(costs) < MOST_ROUNDS and sum(cpu for cpu, _ in costs) < ENOUGH_CPU_SECONDS:
+    while len(costs) < MAX_ROUNDS and sum(cpu for cpu, _ in costs) < ENOUGH_CPU_SECONDS:
         costs.append(cost())
     return min(costs)
 

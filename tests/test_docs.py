@@ -2,13 +2,17 @@
 
 import re
 import shlex
+import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
-from tests.helpers.command import until
+import pytest
+
+from tests.helpers.command import Tacho, until
 from tests.helpers.manual import PAGES
 from tests.helpers.needs import ROOT
-from tests.rigs import network, sshd
+from tests.rigs import network, nvml, sshd
 
 TRAIN = """\
 import sys, time
@@ -24,22 +28,36 @@ def blocks(page, language=""):
     return re.findall(rf"(?ms)^```{language}\w*\n(.*?)^```", page.read_text())
 
 
-def commands():
-    lines = [
-        line for page in PAGES for block in blocks(page) for line in block.replace("\\\n", "").splitlines()
-    ]
+def commands(page):
+    lines = [line for block in blocks(page) for line in block.replace("\\\n", "").splitlines()]
     found = (re.match(r"(?:\$ |srun |\w+=\$\(.*\) )?tacho (\w.*)", line) for line in lines)
     return [shlex.split(command[1], comments=True) for command in found if command]
 
 
-def test_every_command_works(tacho, driver):
+def prepare(tacho):
     tacho.env["PATH"] = f"{Path(sys.executable).parent}:{tacho.env['PATH']}"
     (tacho.folder / "train.py").write_text(TRAIN)
-    for name in ("finetune", "calm-otter"):
-        tacho.run(["python", "train.py", "1.5"], "--name", name)
+
+
+@pytest.fixture(scope="module")
+def named_runs(tmp_path_factory, nvml_library):
+    """The runs that the manual's examples name."""
+    with ExitStack() as cleanup:
+        tacho = Tacho(tmp_path_factory.mktemp("named"), cleanup)
+        tacho.env |= nvml.Driver(nvml_library, tacho.folder / "nvml-state").env
+        prepare(tacho)
+        for name in ("finetune", "calm-otter"):
+            tacho.run(["python", "train.py", "1.5"], "--name", name)
+    return tacho.home / "runs"
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_every_command_works(tacho, driver, named_runs, page):
+    prepare(tacho)
+    shutil.copytree(named_runs, tacho.home / "runs")
     with network.loopback_only():
         sshd.configure_client(tacho).write_text("ProxyCommand false\n")
-        for words in commands():
+        for words in commands(page):
             check(tacho, words)
 
 
@@ -52,7 +70,7 @@ def check(tacho, words):
         server.wait()
         return
     if words[0] == "stacks":
-        tacho.run(["python", "train.py", "60"], "--detach")
+        tacho.run(["python", "train.py", "200"], "--detach")
         until(lambda: "training" in tacho("logs").stdout)
     is_elsewhere = bool(re.search("--target|--image|ray start", typed))
     done = tacho(words[0], *["--dry-run"] * (is_elsewhere and words[0] == "run"), *words[1:])

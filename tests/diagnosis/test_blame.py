@@ -10,6 +10,8 @@ import pytest
 from tachograph.common.units import MIB
 from tests.helpers import needs
 from tests.helpers.command import kinds, python, until
+from tests.helpers.profile_jobs import snapshot_with
+from tests.helpers.steady_jobs import awaiting_samples, once_retention_is_seen
 from tests.rigs.confinement import OWN_PIDS
 
 both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
@@ -64,16 +66,16 @@ def test_a_leak_is_blamed_and_not_the_array_or_the_reservation_beside_it(tacho, 
 @pytest.mark.parametrize("spike", ['b"x" * (900 << 20)', "fill(spare)"], ids=["new block", "old reservation"])
 def test_a_spike_blames_the_allocation_in_flight(judge, view, spike):
     verdict = judge(
-        f"""
-        import mmap, time
+        awaiting_samples(f"""
+        import mmap
         def load(): return b"x" * (250 << 20)
         def reserve(): return mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE)
         def fill(block): block[::4096] = bytes(1 << 20)
         def save(): return {spike}
         data, spare = load(), reserve()
-        time.sleep(2.5)
+        plateau()
         save()
-        """,
+        """),
         view=view,
     )
     assert (verdict["cause"], kinds(verdict)) == ("oom_kill", set())
@@ -152,13 +154,12 @@ def test_a_leak_in_workers_is_one_line_and_what_they_inherit_counts_once(judge, 
 @pytest.mark.parametrize("pause", [0.02, 0])
 def test_files_in_tmpfs_blame_no_line(judge, pause):
     verdict = judge(
-        f"""
-        import time
+        awaiting_samples(f"""
         data, block = b"x" * (60 << 20), bytes(1 << 20)
-        time.sleep(1)
+        await_samples(5, seconds=1)
         with open("/dev/shm/cache", "wb", buffering=0) as file:
             while file.write(block): time.sleep({pause})
-        """,
+        """),
         memory="280Mi",
         shm="1Gi",
     )
@@ -166,15 +167,16 @@ def test_files_in_tmpfs_blame_no_line(judge, pause):
     assert "tmpfs" in verdict["evidence"]["files"]
 
 
-def test_memory_that_glibc_keeps_blames_no_line(judge):
-    verdict = judge("""
-        import time
+def test_memory_that_glibc_keeps_blames_no_line(tacho, confine):
+    job = python("""
+        import select, time
         blocks = [b"x" * 20_000 for _ in range(14_000)]
         blocks = blocks[::50]
-        for _ in range(40):
+        while not select.select([0], [], [], 0.07)[0]:
             sum(range(500_000))
-            time.sleep(0.07)
+        time.sleep(1.5)  # it counts only if it lasts
     """)
+    verdict = once_retention_is_seen(tacho, job, within=confine(memory="400Mi"))
     assert (verdict["cause"], kinds(verdict), verdict["culprits"]) == ("ok", {"allocator_retention"}, [])
 
 
@@ -223,11 +225,14 @@ def test_a_running_leak_is_named(tacho):
 
 
 def test_no_heap_leaves_the_job_without_the_sampler(tacho):
-    job = python("import os, time; held = b'x' * (99 << 20); time.sleep(0.5); print(os.getenv('LD_PRELOAD'))")
-    assert "libtacho-heap" in tacho.run(job).stdout
+    job = python("import os; held = b'x' * (99 << 20); input(); print(os.getenv('LD_PRELOAD'))")
+    process = tacho.start("run", *job)
+    tacho.sampled()
+    snapshot_with(tacho, "<module>", 90)
+    assert "libtacho-heap" in process.communicate("\n")[0]
     assert tacho.why()["holders"][0]["file"] == "<string>"
     assert not os.path.exists(tacho.started()["heap_folder"])
-    assert tacho.run(job, "--no-heap").stdout == "None\n"
+    assert tacho.run(job, "--no-heap", input="\n").stdout == "None\n"
     assert (tacho.why()["holders"], tacho.why()["unexplained"]) == ([], None)
 
 

@@ -8,9 +8,11 @@ import time
 
 import pytest
 
+from tachograph.record.tables import Disk
 from tachograph.recorder.output.channel import open_channels
-from tests.helpers import needs
-from tests.helpers.command import python
+from tests.helpers.command import python, until
+from tests.helpers.steady_jobs import once_seen
+from tests.rigs.network import loopback_only
 
 OOM = "RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')"
 NO_SPACE = "OSError(28, 'No space left on device')"
@@ -68,26 +70,27 @@ def test_the_cause_is_the_error_that_it_ended_on(tacho, name, stderr):
 def test_a_stream_that_is_read_late_is_dated_by_when_it_was_first_seen_waiting():
     out, err = open_channels([1, 2], keep_apart=True)
     for channel in (out, err):
-        os.write(channel.job_end, b"last words\n")
+        os.write(channel.job_end, b"an error\n")
     err.receive()
     time.sleep(0.05)
-    assert out.receive() == b"last words\n"
+    assert out.receive() == b"an error\n"
     assert out.arrived_at == err.arrived_at
     for channel in (out, err):
         channel.close()
         os.close(channel.job_end)
 
 
-def test_a_scripts_parting_words_are_no_recovery(tacho):
+def test_a_scripts_closing_lines_are_no_recovery(tacho):
     script = '"$@"; code=$?; sleep 0.3; echo "Done at $(date)"; exit $code'
     assert tacho.verdict_of(["sh", "-c", script, "-", *python(f"raise {OOM}")])["cause"] == "cuda_oom"
 
 
-SEGFAULT = "import ctypes, time; time.sleep(0.3); ctypes.string_at(0)"
+SEGFAULT = "import ctypes; input(); ctypes.string_at(0)"
 
 
 def test_a_crash_under_a_shell_is_a_crash(tacho):
-    verdict = tacho.verdict_of(["bash", "-c", '"$@"; exit $?', "-", *python(SEGFAULT)])
+    once_seen(tacho, ["bash", "-c", '"$@"; exit $?', "-", *python(SEGFAULT)], processes=2)
+    verdict = tacho.why()
     assert (verdict["cause"], verdict["exit_code"], verdict["victim"]["name"][:6]) == ("crash", 139, "python")
 
 
@@ -96,7 +99,8 @@ def test_a_workers_crash_is_the_cause_only_if_it_failed_the_job(tacho, check, ca
     job = python(
         f"import subprocess; subprocess.run({python(SEGFAULT)}, check={check}); raise KeyError('label')"
     )
-    assert tacho.verdict_of(job)["cause"] == cause
+    once_seen(tacho, job, processes=2)
+    assert tacho.why()["cause"] == cause
 
 
 def test_a_bus_error_from_a_shortened_file_is_not_shm(tacho):
@@ -129,14 +133,24 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_full_disk_however_it_is_told(tacho, confine, name):
-    setup = "import logging, os, sys, time, numpy\npath = os.environ['SCRATCH'] + '/a'\ntime.sleep(0.5)\n"
-    assert (
-        tacho.verdict_of(python(setup + WRITERS[name]), within=confine(scratch="4Mi"))["cause"] == "disk_full"
-    )
+    setup = "import logging, os, sys, numpy\npath = os.environ['SCRATCH'] + '/a'\ninput()\n"
+    process = tacho.start("run", *python(setup + WRITERS[name]), within=confine(scratch="4Mi"))
+
+    def has_read_the_disk():
+        sample = until(tacho.recordings)[0].samples.last()
+        return sample and 4 << 20 in [disk.total for disk in sample.rows(Disk).values()]
+
+    until(has_read_the_disk)
+    process.communicate("\n")
+    assert tacho.why()["cause"] == "disk_full"
 
 
 def test_the_sender_of_a_signal_is_named(tacho):
-    verdict = tacho.verdict_of(["sleep", "30"], within=["timeout", "1.5"])
+    timeout = tacho.start("run", "sleep", "200", within=["timeout", "200"])
+    tacho.sampled()
+    timeout.send_signal(signal.SIGALRM)  # its time is up
+    timeout.communicate()
+    verdict = tacho.why()
     assert (verdict["cause"], verdict["exit_code"]) == ("signal", 143)
     assert "timeout" in verdict["evidence"]["signal"]
 
@@ -144,7 +158,7 @@ def test_the_sender_of_a_signal_is_named(tacho):
 @pytest.mark.parametrize(("seconds_left", "cause"), [(0, "time_limit"), (3600, "signal")])
 def test_sigterm_at_slurms_deadline(tacho, seconds_left, cause):
     tacho.env["SLURM_JOB_END_TIME"] = str(int(time.time()) + seconds_left)
-    process = tacho.start("run", "sleep", "30")
+    process = tacho.start("run", "sleep", "200")
     tacho.sampled()
     os.killpg(process.pid, signal.SIGTERM)
     process.wait()
@@ -157,13 +171,17 @@ def test_a_limit_on_cpu_time(tacho):
 
 def test_the_first_rank_to_fail_under_torchrun_gives_the_cause(tacho):
     (tacho.folder / "job.py").write_text(
-        f"import os, time\nif os.environ['RANK'] == '1':\n    time.sleep(0.5)\n    raise {OOM}\n"
-        "while True:\n    print('step', flush=True)\n    time.sleep(0.01)\n"
+        "import os, time\nwhile os.environ['RANK'] == '0' or not os.path.exists('go'):\n"
+        f"    print('step', flush=True)\n    time.sleep(0.01)\nraise {OOM}\n"
     )
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    loopback_only = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "-"]
-    needs.program("ip")
-    assert (
-        tacho.verdict_of([sys.executable, *launcher, "job.py"], within=loopback_only)["cause"] == "cuda_oom"
-    )
-    assert {"rank 0", "rank 1"} <= {process.role for process in tacho.recordings()[0].processes.values()}
+    with loopback_only(), (tacho.folder / "output").open("w") as output:
+        process = tacho.start("run", sys.executable, *launcher, "job.py", stdout=output)
+
+    def roles():
+        return {each.role for each in until(tacho.recordings)[0].processes.values()}
+
+    until(lambda: {"rank 0", "rank 1"} <= roles(), 200)
+    (tacho.folder / "go").touch()
+    process.communicate()
+    assert tacho.why()["cause"] == "cuda_oom"

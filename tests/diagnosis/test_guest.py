@@ -8,7 +8,7 @@ import pytest
 from tachograph.recorder.plan import START_FAILED
 from tests.helpers import jobs
 from tests.helpers.command import TACHO, kinds
-from tests.helpers.steady_jobs import STEADY_LEAK, findings
+from tests.helpers.steady_jobs import STEADY_LEAK, awaiting_samples, findings
 from tests.rigs import guest
 
 pytestmark = pytest.mark.timeout(1600)
@@ -53,15 +53,6 @@ inside user/login sleep 600 &
 limited user/login > scope.out; keep scope
 """
 
-# Under emulation, it takes seconds to start.
-AWAITS_THE_SAMPLER = """
-import os, time
-samples, sizes = os.path.join(os.path.dirname(os.environ["TACHO_MARKS"]), "samples"), set()
-while len(sizes) < 5:
-    time.sleep(0.1)
-    sizes.add(os.path.exists(samples) and os.path.getsize(samples))
-"""
-
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
@@ -72,7 +63,8 @@ def results(tmp_path_factory):
         "parent.py": jobs.with_hogging_worker("sys.exit(1)")[-1],
     }
     for name, code in scripts.items():
-        (shared / name).write_text(AWAITS_THE_SAMPLER + code)
+        # Under emulation, the sampler takes seconds to start.
+        (shared / name).write_text(awaiting_samples("await_samples(4)\n" + code))
     print(guest.run(SCRIPT, shared, seconds=1500))
     return shared
 

@@ -14,6 +14,7 @@ from tachograph.record.events import DiskFound, SignalReceived, StacksCaptured
 from tachograph.record.tables import JobTotals
 from tests.helpers import jobs, needs
 from tests.helpers.command import TACHO, is_alive, kinds, python, until
+from tests.helpers.steady_jobs import awaiting_samples, once_retention_is_seen
 from tests.rigs import confinement
 from tests.rigs.terminal import Shell
 
@@ -155,32 +156,32 @@ def judge(tacho, code, memory):
 
 def test_a_spike_while_saving_a_checkpoint(tacho):
     code = """
-        import pickle, time
+        import pickle
         def build(): return [bytearray(b"x") * (8 << 20) for _ in range(12)]
         def save(weights): return pickle.dumps(weights, protocol=4)
         weights = build()
-        for step in range(30):
-            print(step, flush=True)
-            time.sleep(0.1)
+        plateau()
         save(weights)
     """
-    verdict, blamed = judge(tacho, code, "170Mi")
+    verdict, blamed = judge(tacho, awaiting_samples(code), "170Mi")
     assert (verdict["cause"], kinds(verdict), blamed) == ("oom_kill", set(), ["save"])
     assert "leak" not in verdict["advice"] and verdict["suggested"]["memory"] >= 200 << 20
 
 
 def test_a_kill_for_what_glibc_keeps_is_no_leak(tacho):
     code = """
-        import time
+        import select, time
         def parse(size): return [b"x" * size for _ in range((200 << 20) // size)]
         def index(): return b"x" * (100 << 20)
         kept = parse(20_000)[::-50]
-        for _ in range(30):
+        while not select.select([0], [], [], 0.1)[0]:
             sum(range(300_000))
-            time.sleep(0.1)
+        time.sleep(1.5)  # it counts only if it lasts
         index()
     """
-    verdict, blamed = judge(tacho, code, "260Mi")
+    confinement.need_v1()
+    verdict = once_retention_is_seen(tacho, python(code), "--memory", "260Mi")
+    blamed = [line["function"] for line in verdict["culprits"]]
     assert (verdict["cause"], kinds(verdict)) == ("oom_kill", {"allocator_retention"})
     assert blamed == ["index"] and "leak" not in verdict["advice"]
 

@@ -54,13 +54,13 @@ def step(job):
     print(file=job.stdin, flush=True)
 
 
-def snapshot_with(tacho, function, least_mebibytes):
+def snapshot_with(tacho, function, min_mebibytes):
     """Waits until the latest snapshot has that much from the function, and returns that snapshot."""
 
     def latest():
         state = tacho.recordings()[-1].heap.last()
         own = [held for held in state.holdings if held.stack and held.stack[0].function == function]
-        return sum(held.size for held in own) >= least_mebibytes * MIB and state
+        return sum(held.size for held in own) >= min_mebibytes * MIB and state
 
     return until(latest, 90)
 

@@ -9,7 +9,7 @@ from tests.helpers.steady_jobs import findings
 from tests.rigs.confinement import cache_libraries
 
 PROGRAMS = Path(__file__).parents[1] / "real_jobs" / "programs"
-LIFETIME = 240
+TIMEOUT_SECONDS = 240
 
 
 def script(name, *arguments):
@@ -43,7 +43,7 @@ class Jobs:
         flags = [] if within else ["--memory", memory]
         cache_libraries()
         # The outer cgroup ends whatever the job leaves behind.
-        done = self.tacho.run(command, *flags, within=within or self.confine(), timeout=LIFETIME)
+        done = self.tacho.run(command, *flags, within=within or self.confine(), timeout=TIMEOUT_SECONDS)
         self.done, self.output = done, done.stdout + done.stderr
         print(done.stdout[-2000:], done.stderr[-5000:])
         return self.tacho.why()
@@ -56,7 +56,7 @@ class Jobs:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=LIFETIME,
+            timeout=TIMEOUT_SECONDS,
         )
         verdict = self.verdict(command, memory)
         assert _results(self.done) == _results(plain) != []

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tachograph.common.errors import TachoError
-from tachograph.profiling import memray_attach, tracing
+from tachograph.profiling import memray_attach
 from tests.helpers import needs
 from tests.helpers.command import python, until
 from tests.helpers.profile_jobs import (
@@ -50,6 +50,11 @@ def stranger(tmp_path):
 
     with ExitStack() as cleanup:
         yield launch
+
+
+def status_of(pid):
+    lines = (line.partition(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return {name: value.strip() for name, _, value in lines}
 
 
 def is_traced(pid):
@@ -114,8 +119,8 @@ def test_a_process_that_is_killed_while_traced_still_has_a_profile(tacho, strang
     process = stranger()
     profiler = tacho.start("profile", "--pid", process.pid, "--exact", "--leaks", "--duration", "5m")
     assert "tracing" in profiler.stderr.readline()
-    resident = int(tracing.status_of(process.pid)["RssAnon"].split()[0])
-    until(lambda: int(tracing.status_of(process.pid)["RssAnon"].split()[0]) > resident + 8192)
+    resident = int(status_of(process.pid)["RssAnon"].split()[0])
+    until(lambda: int(status_of(process.pid)["RssAnon"].split()[0]) > resident + 8192)
     process.kill()
     table = profiler.communicate()[0]
     assert "job.py:4 in leak" in table
@@ -129,7 +134,7 @@ def test_giving_up_on_a_process_leaves_no_breakpoint_in_it(stranger, tmp_path, m
     monkeypatch.setattr(memray_attach, "_ATTACHING_SECONDS", 0.1)  # before gdb has even started
     with pytest.raises(TachoError, match="try again when it is busy"):
         memray_attach.Memray(process.pid).attach(tmp_path / "capture", 1, native=False)
-    assert tracing.status_of(process.pid)["TracerPid"] == "0"
+    assert status_of(process.pid)["TracerPid"] == "0"
     assert process.communicate("\n") == ("1000\n", "")
     assert process.returncode == 0
 
@@ -158,7 +163,7 @@ def test_each_missing_precondition_is_named(tacho, stranger, confine):
     assert "has slept" in reason(stranger(ASLEEP))
     suspended = stranger()
     suspended.send_signal(signal.SIGSTOP)
-    until(lambda: tracing.status_of(suspended.pid)["State"].startswith("T"))
+    until(lambda: status_of(suspended.pid)["State"].startswith("T"))
     assert "suspended" in reason(suspended)
 
 

@@ -11,4 +11,4 @@ def test_a_line_whose_tuples_were_passed_on_through_a_free_list_is_not_blamed(jo
     verdict = jobs.verdict(script("event_log.py", "tuples"), "200Mi")
     assert verdict["cause"] == "oom_kill"
     assert set(blamed(verdict)) <= {marked("event_log.py", "keeps tuples")}
-    assert "{}:{}".format(*marked("event_log.py", "lends tuples")) in verdict["evidence"]["objects"]
+    assert "{}:{}".format(*marked("event_log.py", "frees tuples")) in verdict["evidence"]["objects"]

@@ -11,7 +11,7 @@ for batch in range(2000):
         kept += [f"{batch:400}" for _ in range(2000)]  # keeps strings
     else:
         for _ in range(5):
-            events = [(it, it, it, it, it, it, it, it) for it in [batch] * 1500]  # lends tuples
+            events = [(it, it, it, it, it, it, it, it) for it in [batch] * 1500]  # frees tuples
             del events
             kept += [(it, it, it, it, it, it, it, it) for it in [batch] * 1500]  # keeps tuples
     time.sleep(0.015)

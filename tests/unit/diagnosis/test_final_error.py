@@ -2,6 +2,7 @@
 
 import pytest
 
+from tachograph.record.events import ProcessNamed
 from tests.helpers.records import traceback
 
 OOM = "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -57,6 +58,14 @@ def test_an_early_line_that_is_flushed_at_the_end_is_no_recovery(record, flushed
     record.prints(flushed_at, "Resuming from epoch 3\n", OUT)
     record.raises(4.9, OOM)
     assert record.ends(5, 1).cause == "cuda_oom"
+
+
+@pytest.mark.parametrize(("top", "cause"), [("sh", "cuda_oom"), ("python", "error")])
+def test_the_closing_line_of_a_shell_script_is_no_recovery(record, top, cause):
+    record.add(ProcessNamed(id=0, name=top, role=None, script=None))
+    record.raises(4.6, OOM)
+    record.prints(4.99, "Done at noon\n", OUT)
+    assert record.ends(5, 1).cause == cause
 
 
 def test_rays_memory_monitor(record):
