@@ -6,45 +6,15 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tachograph.common.units import MIB
-from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
 from tachograph.profiling.model import Part, Profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.record.frames import Frame
-from tachograph.record.heap import Holding
 from tests.helpers import needs
+from tests.helpers.profiles import LOAD, PROFILE, STEP, holding
 from tests.rigs.browser import chromium, new_page
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$style é"
-
-MAIN = Frame("/app/train.py", 30, "<module>", "main()", own=True)
-LOAD = Frame("/app/data.py", 8, "load", "cache[key] = np.ones(shape)", own=True)
-STEP = Frame("/app/train.py", 12, "step", "loss = model(batch)", own=True)
-ONES = Frame("/env/site-packages/numpy/numeric.py", 200, "ones")
-BYSTANDER = Frame("/app/train.py", 2, "bystander", own=True)
-
-
-def holding(pid, stack, size, library="libc.so.6", arena=False):
-    return Holding(pid, stack, library, arena, size * MIB, size * MIB)
-
-
-PROFILE = Profile(
-    "calm-otter",
-    "now",
-    [
-        Part(
-            "node-a",
-            [
-                holding(1, (ONES, LOAD, MAIN), 500),
-                holding(2, (ONES, LOAD, MAIN), 100),
-                holding(1, (STEP, MAIN), 300),
-                holding(1, (BYSTANDER, MAIN), 100, "polars.so", arena=True),
-            ],
-            {1: "pid 1, python", 2: "pid 2, worker"},
-        )
-    ],
-)
 
 
 @pytest.fixture(scope="module")
@@ -138,13 +108,3 @@ def test_pprof_reads_sizes_lines_and_labels(tmp_path):
         "load /app/data.py:8": ("0", "600MB"),
     }
     assert top("-tagfocus=process=worker")["load /app/data.py:8"] == ("0", "100MB")
-
-
-def test_the_table_tells_nodes_apart_and_blames_no_line_for_an_arena():
-    other = Part("node-b", [holding(1, (STEP, MAIN), 1000)], {1: "pid 1, python"})
-    text = "\n".join(table.as_lines(Profile("pair", "now", [*PROFILE.parts, other])))
-    assert "50%  /app/train.py:12 in step (on node-b)" in text
-    assert "30%  /app/data.py:8 in load (2 processes, on node-a)" in text
-    assert "45%  pid 1, python on node-a" in text
-    assert "polars.so" in text
-    assert "bystander" not in text
