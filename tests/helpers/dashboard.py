@@ -9,7 +9,7 @@ import httpx
 
 from tachograph.record import create, layout
 from tests.helpers.command import Tacho
-from tests.helpers.records import TOP_PID, Record
+from tests.helpers.records import Record
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>$data</b>"
 GPU_WAIT = {"text": "waiting for 1 whole GPU", "supervisor": 99, "supervisor_start_ticks": 1}
@@ -57,13 +57,5 @@ class Unstarted(Record):
     """A recorder that is alive for as long as the test lasts, and whose job has not started."""
 
     def __init__(self, *arguments, **metadata):
-        super().__init__(*arguments, **metadata)
+        super().__init__(*arguments, has_started=False, **metadata)
         os.utime(f"{self.folder}/{layout.METADATA}", (time.time() + 3600,) * 2)  # as a heartbeat
-
-    def event(self, time, kind, **fields):
-        if kind not in ("start", "process"):
-            super().event(time, kind, **fields)
-
-    def starts(self, time):
-        ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": []}
-        super().event(time, "start", pid=TOP_PID, name="python", start_ticks=1, **ours)

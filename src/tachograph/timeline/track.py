@@ -41,7 +41,7 @@ class Track:
         """When its wait for a GPU or a node ended: `offset` if it had none, and `end` if it only waited."""
         if not self.recording.has(GpuQueued, PodPending):
             return self.offset
-        granted = self.recording.first(GpuGranted) or self.recording.first(JobStarted)
+        granted = next((it for it in self.recording.events if isinstance(it, (GpuGranted, JobStarted))), None)
         return min(self.offset + granted.time, self.end) if granted else self.end
 
     @cached_property
