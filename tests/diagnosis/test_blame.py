@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from tachograph.common.units import MIB
+from tachograph.record.tables import HeapTotals
 from tests.helpers import needs
 from tests.helpers.command import kinds, python, until
 from tests.helpers.profile_jobs import snapshot_with
@@ -246,6 +247,6 @@ def test_the_heap_of_a_run_that_was_killed_whole_is_folded_in_later(tacho):
     [state] = [
         state
         for state in tacho.recordings()[0].heap.between(0, 999)
-        if state.totals.get(start["pid"], [0] * 4)[3]
+        if state.totals.get(start["pid"], HeapTotals()).has_died
     ]
-    assert max(holding.bytes for holding in state.holdings) == pytest.approx(99 * MIB, rel=0.01)
+    assert max(entry.requested for entry in state.entries) == pytest.approx(99 * MIB, rel=0.01)

@@ -59,8 +59,8 @@ def snapshot_with(tacho, function, min_mebibytes):
 
     def latest():
         state = tacho.recordings()[-1].heap.last()
-        own = [held for held in state.holdings if held.stack and held.stack[0].function == function]
-        return sum(held.size for held in own) >= min_mebibytes * MIB and state
+        own = [held for held in state.entries if held.stack and held.stack[0].function == function]
+        return sum(held.amount for held in own) >= min_mebibytes * MIB and state
 
     return until(latest, 90)
 

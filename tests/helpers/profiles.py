@@ -1,9 +1,10 @@
 """A small profile, for the tests of its formats."""
 
+from tachograph.analysis.profile.model import Profile
 from tachograph.common.units import MIB
-from tachograph.profiling.model import Part, Profile
+from tachograph.profiling.report import ProfileReport, ReportPart
 from tachograph.record.frames import Frame
-from tachograph.record.heap import Holding
+from tachograph.record.heap import StackTotal
 
 MAIN = Frame("/app/train.py", 30, "<module>", "main()", own=True)
 LOAD = Frame("/app/data.py", 8, "load", "cache[key] = np.ones(shape)", own=True)
@@ -13,14 +14,18 @@ BYSTANDER = Frame("/app/train.py", 2, "bystander", own=True)
 
 
 def holding(pid, stack, size, library="libc.so.6", arena=False):
-    return Holding(pid, stack, library, arena, size * MIB, size * MIB)
+    return StackTotal(pid, stack, library, arena, size * MIB, size * MIB)
 
 
-PROFILE = Profile(
+def part(node, entries, labels):
+    return ReportPart(Profile(node, entries), labels)
+
+
+PROFILE = ProfileReport(
     "calm-otter",
     "now",
     [
-        Part(
+        part(
             "node-a",
             [
                 holding(1, (ONES, LOAD, MAIN), 500),

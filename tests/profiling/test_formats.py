@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tachograph.profiling.flame_graph import as_html
-from tachograph.profiling.model import Part, Profile
 from tachograph.profiling.pprof import as_pprof
+from tachograph.profiling.report import ProfileReport
 from tachograph.record.frames import Frame
 from tests.helpers import needs
-from tests.helpers.profiles import LOAD, PROFILE, STEP, holding
+from tests.helpers.profiles import LOAD, PROFILE, STEP, holding, part
 from tests.rigs.browser import chromium, new_page
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$style é"
@@ -75,8 +75,8 @@ def test_zoom_search_and_source(page, tmp_path):
 
 def test_the_jobs_text_stays_text(page, tmp_path):
     frame = Frame(f"/{MARKUP}\udcff", 1, MARKUP, MARKUP, own=True)
-    part = Part(MARKUP, [holding(1, (frame,), 1, MARKUP)], {1: MARKUP})
-    show(page, Profile(MARKUP, "now", [part], notes=[MARKUP]), tmp_path)
+    named = part(MARKUP, [holding(1, (frame,), 1, MARKUP)], {1: MARKUP})
+    show(page, ProfileReport(MARKUP, "now", [named], notes=[MARKUP]), tmp_path)
     assert page.title() == f"Memory of {MARKUP}"
     expect(page.locator("img")).to_have_count(0)
     expect(page.locator(".lines code, .remarks p")).to_have_text([MARKUP, MARKUP])
@@ -86,7 +86,7 @@ def test_the_jobs_text_stays_text(page, tmp_path):
 @pytest.mark.parametrize("depth", [0, 5000])
 def test_an_empty_profile_and_a_very_deep_one_are_drawn(page, tmp_path, depth):
     holdings = [holding(1, (STEP,) * depth, 1)] if depth else []
-    show(page, Profile(None, "now", [Part("node", holdings, {})]), tmp_path)
+    show(page, ProfileReport(None, "now", [part("node", holdings, {})]), tmp_path)
     assert (widths(page, "all"), len(widths(page, "step"))) == ([100], depth)
 
 
