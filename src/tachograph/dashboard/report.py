@@ -15,9 +15,8 @@ from tachograph.dashboard.document import document
 from tachograph.dashboard.log import read_log
 from tachograph.dashboard.overview import Overview, explained, overview
 from tachograph.dashboard.processes import process_table
-from tachograph.diagnosis.diagnose import diagnose
-from tachograph.diagnosis.verdict import Facts, Verdict
-from tachograph.record.events import StartFailed
+from tachograph.diagnosis.diagnose import diagnose, diagnosis_of
+from tachograph.diagnosis.verdict import Verdict
 from tachograph.record.run import Recording, StoredRun
 from tachograph.targets.runs import recordings_of
 from tachograph.timeline.model import Timeline
@@ -28,7 +27,6 @@ _PIXELS = 2000
 _HEAT_MAP_PIXELS = 600
 _MAX_NODES = 4
 _MAX_LOG_LINES = 5000
-_FROM_THE_OUTPUT = ("error", "raised")  # the labels under which rules quote it
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,10 @@ def report_html(run: StoredRun, *, logs: bool = True) -> str:
     Without `logs`, it has no output, no command line, and nothing that the verdict quotes from them.
     """
     recordings = recordings_of(run)
-    verdict, brief = diagnose(run, recordings), overview(run, recordings)
+    verdict, brief = diagnosis_of(run, recordings, with_quotes=logs).verdict, overview(run, recordings)
     row, detailed = replace(brief.run, folder=""), brief.nodes[:_MAX_NODES]
     if not logs:
-        row, verdict = replace(row, command=[]), _without_quotes(verdict, recordings)
+        row = replace(row, command=[])
     drawn = _timeline(run, recordings, verdict)
     embedded = [
         _Embedded("", {}, Overview(row, verdict.summary, detailed)),
@@ -113,26 +111,3 @@ def _embed(path: str, compute: Callable[..., object], **parameters: object) -> _
         return _Embedded(path, parameters, compute(**parameters))
     except TachoError as error:
         return _Embedded(path, parameters, error=str(error))
-
-
-def _without_quotes(verdict: Verdict, recordings: list[Recording]) -> Verdict:
-    """The verdict without anything that quotes the job's output or its command.
-
-    The reason that a node did not start may quote either, and may be repeated in another node's evidence.
-    """
-    reasons = [event.reason for found in recordings if (event := found.first(StartFailed))]
-
-    def unquoted(facts: Facts) -> Facts:
-        return {
-            label: text
-            for label, text in facts.items()
-            if label not in _FROM_THE_OUTPUT
-            and not any(reason.removesuffix(".") in text for reason in reasons)
-        }
-
-    return replace(
-        verdict,
-        summary="Did not start." if verdict.cause == "start_failed" else verdict.summary,
-        evidence=unquoted(verdict.evidence),
-        findings=[replace(finding, evidence=unquoted(finding.evidence)) for finding in verdict.findings],
-    )

@@ -5,7 +5,7 @@ import { prose } from "format";
 import { peakMeter, stateOf } from "widgets";
 
 // Folded away from a long list of facts, so that the timeline starts on the first screen.
-const SUPPORTING = ["job", "pinned", "grower", "callers", "heap", "source"];
+const SUPPORTING = ["job", "full", "grower", "callers", "heap", "source"];
 const MAX_UNFOLDED_FACTS = 4;
 
 export function verdictCard({ run, summary }, explained) {
