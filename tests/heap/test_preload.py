@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tachograph.common import units
 from tachograph.heap import preload
 from tachograph.record import frames
 from tachograph.record.frames import Frame
@@ -61,6 +62,7 @@ def test_works_from_a_zipapp_on_python_3_9_with_light_imports(tmp_path):
         heap_jobs.PACKAGE, tmp_path / "app/tachograph/heap", ignore=shutil.ignore_patterns("__pycache__")
     )
     shutil.copytree(Path(procfs.__file__).parent, tmp_path / "app/tachograph/system")
+    shutil.copytree(Path(units.__file__).parent, tmp_path / "app/tachograph/common")
     shutil.copytree(Path(frames.__file__).parent, tmp_path / "app/tachograph/record")
     (tmp_path / "app/tachograph/__init__.py").touch()
     (tmp_path / "app/__main__.py").write_text("""if True:

@@ -15,7 +15,8 @@ _MIN_MEASURED_BYTES = MIB  # a smaller site is taken to be resident
 _MIN_RESIDENT_CHANGE_BYTES = MIB  # that has a process's sites measured again
 _MIN_PROBES = 2  # for each busy process
 _FIRST_LOOK_SHARE = 1 / 2  # of the probes, or large busy sites would take them all
-_ONE_OFF_PROBES = 256
+_DEFAULT_MIN_BYTES, _DEFAULT_MAX_SITES, _DEFAULT_PROBES = MIB // 2, 256, 8
+_ONE_OFF_PROBES = 256  # for a reader that will not poll again
 _ERRNO_DIGITS = 3
 _BLOCKS_PER_PROBE = 8
 _READS_PER_PROBE = 32
@@ -155,7 +156,12 @@ class HeapWatcher:
     """
 
     def __init__(
-        self, folder: str, *, min_bytes: int = MIB // 2, max_sites: int = 256, probes: int = 8
+        self,
+        folder: str,
+        *,
+        min_bytes: int = _DEFAULT_MIN_BYTES,
+        max_sites: int = _DEFAULT_MAX_SITES,
+        probes: int = _DEFAULT_PROBES,
     ) -> None:
         self._folder = os.fspath(folder)
         self._min_bytes, self._max_sites, self._probes = max(1, min_bytes), max_sites, probes
