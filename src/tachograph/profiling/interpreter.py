@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tachograph.common.errors import TachoError
 from tachograph.system import procfs, py_spy
 
-_AT_EXECFN = 31
+_AT_EXECFN, _PATH_MAX = 31, 4096
 _DECIDING_IMPORTS = (
     "HOME",
     "LD_LIBRARY_PATH",
@@ -25,6 +25,8 @@ _DECIDING_IMPORTS = (
 
 
 class Interpreter(NamedTuple):
+    """A Python that can be run from here."""
+
     path: str
     env: dict[str, str]  # under which it imports what the process would
 
@@ -49,7 +51,7 @@ def interpreter_of(pid: int) -> Interpreter:
 
 
 def _candidates(pid: int, env: dict[str, str]) -> Iterator[str]:
-    """Best first. /proc/PID/exe comes last, since it has followed a virtual environment's link out of it."""
+    """Paths that may be its Python, best first. /proc/PID/exe has left any virtual environment behind."""
     cwd = os.readlink(f"/proc/{pid}/cwd")
     for name in (_executed(pid), _words(pid, "cmdline")[0]):
         found = name if "/" in name else shutil.which(name, path=env.get("PATH", ""))
@@ -67,7 +69,7 @@ def _executed(pid: int) -> str:
     """The path that was given to exec. It outlasts a new title, such as Ray gives its workers."""
     with suppress(OSError, KeyError, struct.error), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         address = dict(struct.iter_unpack("2L", procfs.read(f"/proc/{pid}/auxv")))[_AT_EXECFN]
-        return os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
+        return os.fsdecode(os.pread(memory.fileno(), _PATH_MAX, address).partition(b"\0")[0])
     return ""
 
 

@@ -24,13 +24,16 @@ from tachograph.profiling.interpreter import Interpreter, interpreter_of
 from tachograph.system import cgroups, procfs
 from tachograph.system.cgroup_reader import CgroupReader
 
-_MEMORY_NEEDED, _PIDS_NEEDED = 64 * MIB, 4
+_MIN_FREE_BYTES, _MIN_FREE_PIDS = 64 * MIB, 4  # what memray adds to the process
 _WAKING_SECONDS, _ATTACHING_SECONDS, _RELEASING_SECONDS = 3, 45, 30
+_AWAKE_POLL_SECONDS, _CONNECT_SECONDS = 0.02, 2
+_CALM_POLLS, _CALM_POLL_SECONDS = 10, 0.1  # a debugger that lets it run for this long is only waiting
+_MAX_ERROR_CHARACTERS = 400  # of the end of a program's output
 _INQUIRY = "import memray, sys; print(hasattr(sys, 'remote_exec'))"
 
 
 class Memray:
-    """Making one checks the preconditions, and leaves the process untouched."""
+    """The memray of one process. Making one checks the preconditions, and leaves the process untouched."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -41,9 +44,11 @@ class Memray:
             check(pid)
 
     def attach(self, capture: Path, seconds: int, native: bool) -> None:
-        """The process stops tracing by itself, so nothing is left running in it if tacho is killed."""
+        """Starts tracing. The process stops by itself, so nothing is left running if tacho is killed."""
         flags = ["-o", str(capture), "--duration", str(seconds), "--no-compress", "--trace-python-allocators"]
-        self._inject("attach", *flags, *["--native"] * native)
+        if native:
+            flags.append("--native")
+        self._inject("attach", *flags)
 
     def detach(self) -> None:
         self._inject("detach")
@@ -68,7 +73,7 @@ class Memray:
                 raise TachoError(self._release(child)) from None
             if failed:
                 output.seek(0)
-                raise TachoError(f"`{shlex.join(command)}` failed: {' '.join(output.read()[-400:].split())}")
+                raise TachoError(f"`{shlex.join(command)}` failed: {_ending_of(output.read())}")
 
     def _release(self, child: subprocess.Popen[bytes]) -> str:
         with suppress(OSError, subprocess.TimeoutExpired):
@@ -81,7 +86,7 @@ class Memray:
         return f"{outcome}: try again when it is busy, or see where it waits with `tacho stacks`"
 
     def _waiting_debugger(self, child: subprocess.Popen[bytes]) -> int | None:
-        """Its pid, once it only waits for a breakpoint. Until then it stops the process and calls into it."""
+        """The debugger's pid, once it only waits for a breakpoint, and no longer calls into the process."""
         deadline, calm_polls = time.monotonic() + _RELEASING_SECONDS, 0
         while child.poll() is None and time.monotonic() < deadline:
             status = tracing.status_of(self.pid)
@@ -91,10 +96,14 @@ class Memray:
             debugger = int(status["TracerPid"])
             is_ours = debugger and os.getsid(debugger) == child.pid
             calm_polls = calm_polls + 1 if is_ours and not status["State"].startswith("t") else 0
-            if calm_polls == 10:
+            if calm_polls == _CALM_POLLS:
                 return debugger
-            time.sleep(0.1)
+            time.sleep(_CALM_POLL_SECONDS)
         return None
+
+
+def _ending_of(output: str) -> str:
+    return " ".join(output[-_MAX_ERROR_CHARACTERS:].split())
 
 
 @contextmanager
@@ -135,12 +144,12 @@ def _method(pid: int, python: Interpreter) -> str:
     if debugger is None:
         raise TachoError(f"--exact needs gdb or lldb to get into process {pid}: `apt install gdb`, for one")
     if debugger == "gdb":
-        _rehearse_gdb()
+        _try_gdb()
     return debugger
 
 
-def _rehearse_gdb() -> None:
-    """On a process that does not matter, since a gdb that fails within a call can break its subject."""
+def _try_gdb() -> None:
+    """Tries gdb on a process that does not matter, since one that fails within a call can break it."""
     steps = ("set breakpoint pending on", "break exit", "run", "call (int)getpid()")
     command = [
         "gdb",
@@ -153,7 +162,7 @@ def _rehearse_gdb() -> None:
     env = {"PATH": os.environ.get("PATH", os.defpath)}
     done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
-        reason = " ".join(done.stderr.decode(errors="replace")[-300:].split())
+        reason = _ending_of(done.stderr.decode(errors="replace"))
         raise TachoError(
             f"gdb cannot call a function in another process here ({reason}): install a newer gdb, or in a "
             "container allow ptrace with `--cap-add SYS_PTRACE`"
@@ -168,7 +177,7 @@ def _require_loopback(pid: int) -> None:
         )
     try:
         with socket.create_server(("127.0.0.1", 0)) as server:
-            socket.create_connection(server.getsockname(), timeout=2).close()
+            socket.create_connection(server.getsockname(), timeout=_CONNECT_SECONDS).close()
     except OSError:
         raise TachoError("memray needs loopback, which is down: `ip link set lo up`") from None
 
@@ -184,13 +193,13 @@ def _require_untraced(pid: int) -> None:
 def _require_room(pid: int) -> None:
     limits = CgroupReader(cgroups.locate(pid)).read()
     if limits.memory_max is not None:
-        room = max(0, limits.memory_max - (limits.memory_held or 0))
-        if room < _MEMORY_NEEDED:
+        room = max(0, limits.memory_max - (limits.memory_held or 0))  # at the most
+        if room < _MIN_FREE_BYTES:
             raise TachoError(
                 f"process {pid} is {format_size(room)} from its memory limit, and memray could take it over: "
                 "use --duration without --exact"
             )
-    if limits.pids_max is not None and limits.pids_max - (limits.pids_current or 0) < _PIDS_NEEDED:
+    if limits.pids_max is not None and limits.pids_max - (limits.pids_current or 0) < _MIN_FREE_PIDS:
         raise TachoError(
             f"process {pid} is near its limit on threads, and memray starts some: "
             "use --duration without --exact"
@@ -214,4 +223,4 @@ def _require_awake(pid: int) -> None:
                 f"process {pid} has slept for {_WAKING_SECONDS} s, and memray can enter only one that runs: "
                 f"`tacho stacks --pid {pid}` shows where it waits"
             )
-        time.sleep(0.02)
+        time.sleep(_AWAKE_POLL_SECONDS)

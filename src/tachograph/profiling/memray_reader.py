@@ -36,7 +36,7 @@ def _is_injected(record: Any) -> bool:
 
 
 def _frames(record: Any, has_native: bool) -> list[tuple[str, int, str, bool]]:
-    """Each says whether it is native. The C frames that only started the interpreter are left out."""
+    """A record's frames, each with whether it is native, less those that only started the interpreter."""
     python = record.stack_trace()
     frames = list(record.hybrid_stack_trace() if has_native else python)
     while python and frames and frames[-1] not in python:

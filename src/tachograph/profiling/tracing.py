@@ -8,16 +8,17 @@ from tachograph.common.errors import TachoError
 from tachograph.system import procfs
 
 _CAP_SYS_PTRACE = 1 << 19
+_YAMA_NO_ATTACH = 3
 
 
 def status_of(pid: int | str) -> dict[str, str]:
-    """Empty once the process has ended."""
+    """The fields of /proc/PID/status. Empty once the process has ended."""
     text = procfs.KernelFile(f"/proc/{pid}/status", keep_open=False).read().decode(errors="replace")
     return {name: value.strip() for name, _, value in (line.partition(":") for line in text.splitlines())}
 
 
 def owner_of(pid: int) -> tuple[int, int]:
-    """Its effective user and group."""
+    """The process's effective user and group."""
     status = status_of(pid)
     if not status:
         raise TachoError(f"process {pid} has ended")
@@ -25,19 +26,19 @@ def owner_of(pid: int) -> tuple[int, int]:
 
 
 def require_permission(pid: int) -> None:
-    """The kernel makes the same check to open this file as to attach, and the process notices nothing."""
+    """Raises unless we may trace it. Opening its memory takes the same check, and it notices nothing."""
     try:
         os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
     except PermissionError:
-        raise TachoError(f"no permission to trace process {pid}: {_obstacle(pid)}") from None
+        raise TachoError(f"no permission to trace process {pid}: {_why_forbidden(pid)}") from None
     except (FileNotFoundError, ProcessLookupError):
         raise TachoError(f"process {pid} has ended, or is a kernel thread") from None
 
 
-def _obstacle(pid: int) -> str:
+def _why_forbidden(pid: int) -> str:
     scope = procfs.KernelFile("/proc/sys/kernel/yama/ptrace_scope", keep_open=False).number()
     owner = owner_of(pid)[0]
-    if scope == 3:
+    if scope == _YAMA_NO_ATTACH:
         return "kernel.yama.ptrace_scope is 3, which forbids it until the next boot"
     if int(status_of("self")["CapEff"], 16) & _CAP_SYS_PTRACE:
         return "a security policy or a user namespace forbids it. Run tacho in the process's own container."

@@ -12,7 +12,7 @@ from tachograph.record import layout, locks, machine
 
 LENT_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # a target has chosen the recorder's folder
 
-_RESERVE_BYTES = 512 * 1024
+_RESERVE_BYTES = 512 * 1024  # holds the last output and events
 _MOODS = (
     "agile alert amber bold brave brisk calm clever cosy crisp deft eager fair fleet frank gentle glad grand "
     "hardy humble jolly keen kind lively loyal lucid mellow merry mild neat nimble noble plucky proud quick "
@@ -34,7 +34,7 @@ def new_recorder_name() -> str:
 
 
 def default_name(run_id: str) -> str:
-    """Derived from the id, so that recorders which share a run agree without talking."""
+    """A name such as `calm-otter`. It comes from the id, so that the recorders of one run agree on it."""
     moods, animals = _MOODS.split(), _ANIMALS.split()
     rest, mood = divmod(zlib.crc32(run_id.encode()), len(moods))
     return f"{moods[mood]}-{animals[rest % len(animals)]}"
@@ -63,12 +63,12 @@ def create_recorder_folder(run_folder: str, name: str, metadata: dict[str, Any])
 
 
 def hold_alive_lock(folder: str) -> int:
-    """Readers take the run for live while any copy of the returned descriptor is open."""
+    """Marks the run as live, for as long as any copy of the returned descriptor is open."""
     return locks.hold(os.path.join(folder, layout.ALIVE))
 
 
 def reserve_space(folder: str) -> None:
-    """Set room aside for the job's last words and exit status, in case it fills this very disk."""
+    """Set room aside for the job's last output and exit status, in case it fills this very disk."""
     with suppress(OSError):
         fd = layout.open_private(os.path.join(folder, layout.RESERVE))
         try:

@@ -11,7 +11,7 @@ from typing import Any
 from tachograph.record import layout, schema
 from tachograph.record.events import Event, Unobserved, from_json
 
-_BACKLOG_BYTES = 128 * 1024
+_MAX_BACKLOG_BYTES = 128 * 1024  # beyond this, the older half of what a full store refused is dropped
 
 
 class LineWriter:
@@ -23,13 +23,13 @@ class LineWriter:
         self._is_refused = False
 
     def queue_line(self, content: dict[str, Any]) -> None:
-        if self._is_refused and len(self._backlog) > _BACKLOG_BYTES:
-            self._backlog[: -_BACKLOG_BYTES // 2] = b"\n"
+        if self._is_refused and len(self._backlog) > _MAX_BACKLOG_BYTES:
+            self._backlog[: -_MAX_BACKLOG_BYTES // 2] = b"\n"
         line = json.dumps(content, separators=(",", ":"))
         self._backlog += line.encode() + b"\n"
 
     def flush(self) -> int:
-        """Returns the number of bytes written."""
+        """Writes what is queued, and returns the number of bytes."""
         size, self._is_refused = len(self._backlog), True
         while self._backlog:
             del self._backlog[: os.write(self._fd, self._backlog)]

@@ -24,7 +24,7 @@ def launching(run_folder: Path) -> Iterator[None]:
 
 
 def pids(run_folder: Path) -> list[int]:
-    """Of those on this machine."""
+    """The pids of the launchers on this machine."""
     paths, here = run_folder.glob(f"{layout.TARGETS}/*{_SUFFIX}"), machine.here().node
     launchers = (path.stem.partition("@") for path in paths if locks.is_held(path))
     return [int(pid) for pid, _, node in launchers if node == here]

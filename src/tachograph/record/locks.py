@@ -10,7 +10,7 @@ from tachograph.record import layout
 
 
 def hold(path: str) -> int:
-    """The lock lasts while any copy of the returned descriptor is open."""
+    """Takes the lock, which lasts while any copy of the returned descriptor is open."""
     fd = layout.open_private(path)
     with suppress(OSError):  # a file system without locks
         fcntl.flock(fd, fcntl.LOCK_EX)
@@ -18,7 +18,7 @@ def hold(path: str) -> int:
 
 
 def is_held(path: Path) -> bool | None:
-    """None if there is no such file, or its file system has no locks."""
+    """Whether anyone holds it. None if there is no such file, or its file system has no locks."""
     try:
         with path.open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -10,6 +10,8 @@ _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 
 
 class Place(NamedTuple):
+    """Where a process runs."""
+
     node: str
     boot_id: str | None
     pid_namespace: int | None

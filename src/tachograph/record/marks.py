@@ -15,12 +15,14 @@ _LINE = re.compile(r"^([0-9]{1,12}\.[0-9]{3}) (.+)\n", re.MULTILINE)
 
 
 class Mark(NamedTuple):
+    """One call of `tachograph.mark`."""
+
     time: float
     text: str
 
 
 def read_marks(recording: Recording) -> list[Mark]:
-    """In order of time."""
+    """A recording's marks, in order of time."""
     content = b""
     with suppress(OSError):
         fd = os.open(recording.folder / layout.MARKS, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)

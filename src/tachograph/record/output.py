@@ -18,6 +18,8 @@ HEADER = struct.Struct("<BdQI")
 
 
 class Chunk(NamedTuple):
+    """What one read of the job's output gave."""
+
     stream: int  # 1 for stdout, 2 for stderr
     time: float
     offset: int  # in all the output, so that readers can tell what is missing
@@ -25,6 +27,8 @@ class Chunk(NamedTuple):
 
 
 class OutputWriter:
+    """Appends chunks, and drops the segments in the middle."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._segment = 0
@@ -52,7 +56,7 @@ class OutputWriter:
 
 
 class OutputReader:
-    """Each call of `read` continues where the last one ended."""
+    """Reads the chunks that are kept. Each call of `read` continues where the last one ended."""
 
     def __init__(self, folder: str, last_segments: int | None = None) -> None:
         self._folder = folder

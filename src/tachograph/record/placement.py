@@ -14,6 +14,8 @@ from tachograph.record import layout, machine, schema
 
 @dataclass
 class Placement:
+    """One target that a run was sent to."""
+
     run_folder: Path
     target: str
     state: dict[str, Any] = field(default_factory=dict)  # the target's own
@@ -43,7 +45,7 @@ class Placement:
         return self.run_folder / layout.TARGETS / f"{self.key}.json"
 
     def recorder_folders(self) -> list[Path]:
-        """Its own among the run's: the one that `state["recorder"]` names, or the copies from its target."""
+        """Its recorders' folders: the one that `state["recorder"]` names, or the copies from its target."""
         recorders = self.run_folder / layout.RECORDERS
         if "recorder" in self.state:
             return [folder for folder in recorders.glob("*") if folder.name == self.state["recorder"]]

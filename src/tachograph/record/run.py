@@ -119,7 +119,7 @@ class Recording:
 
     @cached_property
     def mirror(self) -> dict[str, Any] | None:
-        """For a copy of a record that is kept on a target: how things stood there at the last pull."""
+        """How things stood on the target at the last pull, if this is a copy of a record there."""
         path = self.folder / layout.MIRROR
         return _read_json(path, schema.is_mirror) if path.exists() else None
 
@@ -239,7 +239,7 @@ class StoredRun:
 
     @property
     def is_starting(self) -> bool:
-        """For a run with no recording: whether one may still come."""
+        """Whether a recording may still come, for a run that has none."""
         return bool(launchers.pids(self.folder)) or any(not found.is_complete for found in self.placements())
 
     def recordings(self, of: list[Placement] | None = None) -> list[Recording]:

@@ -16,8 +16,10 @@ from tachograph.record import schema
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
 from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
 
-_OUTLINE_BYTES = 400_000
-_OUTLINE_MIN_KEYS = 200
+_OUTLINE_BYTES = 400_000  # that a verdict can afford to decode
+_OUTLINE_MIN_KEYS = 200  # however large each is
+_OUTLINE_FIRST_BLOCKS, _OUTLINE_LAST_BLOCKS = 2, 5  # read whole, for the start-up and the failure
+_OUTLINE_AROUND_SECONDS = 3
 _FINGERPRINT_BYTES = 1024
 _SCALES = (1, PAGE, -1, -PAGE)  # by a code's lowest two bits
 
@@ -46,12 +48,12 @@ class SampleFile:
         return len(self._data)
 
     def fingerprint(self, size: int) -> int:
-        """Of the file as it was at that size. Appending leaves it the same."""
+        """A checksum of the file as it was at that size. Appending leaves it the same."""
         return zlib.crc32(self._data[max(0, size - _FINGERPRINT_BYTES) : size])
 
     @cached_property
     def last_time(self) -> float | None:
-        """Much cheaper than `last`."""
+        """The time of the last sample. It is much cheaper than `last`."""
         offset = self._last_key()
         return None if offset is None else sum(map(_first_number, self._bodies(offset))) / 1000
 
@@ -90,9 +92,10 @@ class SampleFile:
             return list(self)
         count = len(self.key_frames)
         times = [time for time, _, _ in self.key_frames]
-        whole = {0, 1, *range(count - 5, count)}
+        whole = {*range(_OUTLINE_FIRST_BLOCKS), *range(count - _OUTLINE_LAST_BLOCKS, count)}
+        shifts = (-_OUTLINE_AROUND_SECONDS, 0, _OUTLINE_AROUND_SECONDS)
         for moment in moments:
-            whole.update(bisect_right(times, moment + shift) - 1 for shift in (-3, 0, 3))
+            whole.update(bisect_right(times, moment + shift) - 1 for shift in shifts)
         affordable = max(
             _OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self.key_frames)
         )
@@ -122,7 +125,7 @@ class SampleFile:
         return None
 
     def _bodies(self, key_offset: int) -> Iterator[bytes]:
-        """Of a key frame and those that follow it, up to the next key frame or any damage."""
+        """The bodies of a key frame and those that follow it, up to the next key frame or any damage."""
         data, offset = self._data, key_offset + len(KEY_MARK)
         while True:
             length = shift = 0

@@ -14,8 +14,13 @@ KEY_MARK = b"\xf5TKF"
 DELTA_MARK = b"\xf6"
 PAGE = 4096
 
+# Frames between key frames. Uneven, so that key frames read alone cannot alias a periodic job.
+_MIN_DELTAS, _EXTRA_DELTAS = 48, 64
+
 
 class SampleWriter:
+    """Appends samples to one file."""
+
     def __init__(self, path: str, tables: Sequence[Any] = TABLES) -> None:
         self._tables = tables
         self._fd = layout.open_private(path)
@@ -26,7 +31,10 @@ class SampleWriter:
         self._unwritten_header = json.dumps(columns, separators=(",", ":")).encode() + b"\n"
 
     def append(self, time: float, tables: Tables) -> int:
-        """Returns its size. Rows must not be changed afterwards. After an OSError the next starts afresh."""
+        """Writes a sample, whose rows must not be changed afterwards, and returns its size.
+
+        After an OSError the next one starts afresh.
+        """
         is_key = self._until_key == 0
         if is_key:
             self._previous, self._previous_ms = {}, 0
@@ -43,8 +51,7 @@ class SampleWriter:
         _put(frame, len(body))
         frame += body + checksum.to_bytes(4, "little")
 
-        # Uneven spacing, so that key frames read alone cannot alias a periodic job.
-        until_key = 48 + checksum % 64 if is_key else self._until_key - 1
+        until_key = _MIN_DELTAS + checksum % _EXTRA_DELTAS if is_key else self._until_key - 1
         self._until_key = 0
         while self._unwritten_header:
             self._unwritten_header = layout.write_some(self._fd, self._unwritten_header)

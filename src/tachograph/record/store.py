@@ -15,7 +15,7 @@ from tachograph.record.run import StoredRun
 
 
 def all_runs(on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[StoredRun]:
-    """Oldest first."""
+    """Every run that can be opened, oldest first."""
     return _opened(lambda _, error: on_unreadable(error))
 
 
@@ -52,7 +52,7 @@ def _is_a_run(folder: Path) -> bool:
 
 
 def _creation_time() -> Callable[[StoredRun], float]:
-    """By the clock as it is now, in case it has been set since a run of this boot."""
+    """Gives a run's creation time by the clock as it is now, in case that was set since, on this boot."""
     this_boot = machine.here().boot_id
     booted_at = time.time() - machine.uptime() if this_boot else 0
 
@@ -90,12 +90,12 @@ def _latest() -> StoredRun:
 
 
 def _oldest_change(run_folder: Path) -> float:
-    """Near enough to when it was made, where its manifest cannot tell."""
+    """About when a run was made, for one whose manifest cannot tell."""
     return min(path.lstat().st_mtime for path in (run_folder, *run_folder.iterdir()))
 
 
 def remove(run: StoredRun) -> None:
-    """Only what tacho wrote is deleted from a run's folder."""
+    """Deletes a run. Anything in its folder that tacho did not write stays."""
     for name in (layout.RECORDERS, layout.TARGETS, layout.CAPTURES, layout.INDEX):
         if (run.folder / name).exists():
             shutil.rmtree(run.folder / name)

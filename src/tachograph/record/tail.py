@@ -8,6 +8,8 @@ from tachograph.record.run import PROOFS_OF_END, Recording
 
 
 class Tail:
+    """Reads only what is new of a recording's events."""
+
     def __init__(self, recording: Recording, *kinds: type[Event]) -> None:
         self._folder, self._metadata = recording.folder, recording.metadata
         self._kinds = (*kinds, *PROOFS_OF_END)
@@ -15,7 +17,7 @@ class Tail:
         self._events: list[Event] = []
 
     def now(self) -> Recording:
-        """Its only events are those of the `kinds` given, and those that tell whether it is running."""
+        """The recording, with only the `kinds` of events given and those that tell whether it runs."""
         news = [event for event in self._reader.read() if isinstance(event, self._kinds)]
         recording = Recording(self._folder, self._metadata)
         recording.events = self._events = sorted(self._events + news, key=lambda event: event.time)
