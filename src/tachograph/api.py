@@ -47,9 +47,9 @@ class Run:
 
     def metrics(self, *, all: bool = False) -> polars.DataFrame:
         """What `tacho export` writes. `all` adds the container metrics that the run does not publish."""
-        from tachograph.export import frames
+        from tachograph.export import dataframes
 
-        return frames.whole(recordings_of(StoredRun.open(self.folder)), all)
+        return dataframes.whole(recordings_of(StoredRun.open(self.folder)), all)
 
     def timeline(self) -> Chart:
         """The dashboard's timeline of this run, for a notebook."""

@@ -79,7 +79,7 @@ def _withdraw(placement: Placement) -> None:
 def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit: str | None) -> int:
     from tachograph.cli import conclusion, verdict_text
     from tachograph.cli.following import Follower
-    from tachograph.diagnosis.diagnose import diagnose
+    from tachograph.diagnosis.diagnose import diagnosis_of
     from tachograph.recorder import post_mortem
     from tachograph.targets import runs
 
@@ -96,12 +96,13 @@ def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit:
         return _STATUS_UNKNOWN
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, _exit_on_signal)
-    verdict = diagnose(run, [post_mortem.examine(found) for found in run.recordings(of=[placement])])
+    diagnosis = diagnosis_of(run, [post_mortem.examine(found) for found in run.recordings(of=[placement])])
+    verdict = diagnosis.verdict
     try:
         runs.target_of(placement).fetch_outputs(placement)
     except (TachoError, OSError) as error:
         warn(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
-    print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
+    print(verdict_text.after_run(diagnosis), file=sys.stderr, flush=True)
     if on_exit and not runs.target_of(placement).runs_on_exit:
         conclusion.notify(on_exit, verdict_text.as_json(verdict) + "\n")
     if signals.last and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED):

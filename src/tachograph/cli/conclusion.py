@@ -1,4 +1,7 @@
-"""The last step of `tacho run`, in a process of its own: prints the verdict and runs `--on-exit`."""
+"""The last step of `tacho run`, in a process of its own: prints the verdict and runs `--on-exit`.
+
+A recorder that outlives an upgrade still calls this module, so its path and its input must stay readable.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from pathlib import Path
 
 from tachograph.cli import verdict_text
 from tachograph.common.log import warn
-from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.diagnose import diagnosis_of
 from tachograph.record import events
 from tachograph.record.run import Recording, StoredRun
 
@@ -27,15 +30,15 @@ def main() -> None:
     run = StoredRun(run_folder, run_folder.name, outcome["name"], outcome["about"]["started_at"])
     recording = Recording.ended(outcome["folder"], outcome["about"], ending)
     try:
-        verdict = diagnose(run, [recording])
+        diagnosis = diagnosis_of(run, [recording])
     except Exception as error:  # whoever waits for a notification must still get one
         warn(f"cannot read the record ({error!r})")
-        verdict = diagnose(run, [Recording.ended(None, outcome["about"], ending)])
-    if verdict.cause != "start_failed":  # whose reason has been told already
+        diagnosis = diagnosis_of(run, [Recording.ended(None, outcome["about"], ending)])
+    if diagnosis.verdict.cause != "start_failed":  # whose reason has been told already
         with suppress(OSError):
-            print(verdict_text.after_run(verdict), file=sys.stderr, flush=True)
+            print(verdict_text.after_run(diagnosis), file=sys.stderr, flush=True)
     if outcome["on_exit"]:
-        notify(outcome["on_exit"], verdict_text.as_json(verdict) + "\n")
+        notify(outcome["on_exit"], verdict_text.as_json(diagnosis.verdict) + "\n")
 
 
 def notify(command: str, verdict: str) -> None:

@@ -11,7 +11,7 @@ from tachograph.dashboard.log import DEFAULT_LINES, Log, read_log
 from tachograph.dashboard.overview import Explained, Overview, RunRow, explained, overview
 from tachograph.dashboard.processes import ProcessTable, process_table
 from tachograph.dashboard.runs import RunList, Runs
-from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.diagnose import diagnosis_of
 from tachograph.diagnosis.verdict import Verdict
 from tachograph.profiling.flame_graph import FlameGraph
 from tachograph.profiling.html_page import to_json
@@ -89,7 +89,7 @@ def list_runs(runs: ServedRuns) -> JsonResponse:
 @stable.get("/{run}/verdict", response_model=Verdict)
 def get_verdict(runs: ServedRuns, run: RequestedRun, recordings: Recordings) -> JsonResponse:
     """What `tacho why --json` prints."""
-    return JsonResponse(runs.cached(diagnose, run, recordings))
+    return JsonResponse(runs.cached(diagnosis_of, run, recordings).verdict)
 
 
 @page.get("", response_model=RunList)
@@ -104,7 +104,7 @@ def get_run(runs: ServedRuns, run: RequestedRun, recordings: Recordings) -> Json
 
 @page.get("/{run}/verdict", response_model=Explained)
 def get_explained_verdict(runs: ServedRuns, run: RequestedRun, recordings: Recordings) -> JsonResponse:
-    return JsonResponse(explained(runs.cached(diagnose, run, recordings)))
+    return JsonResponse(explained(runs.cached(diagnosis_of, run, recordings)))
 
 
 @page.get("/{run}/timeline", response_model=Timeline)
@@ -119,7 +119,7 @@ def get_timeline(
     measure: GpuMeasure = "gpu_utilization",
     findings: Annotated[bool, Query(description="Wait for the verdict, and mark its findings.")] = True,
 ) -> JsonResponse:
-    found = runs.cached(diagnose, run, recordings).findings if findings else []
+    found = runs.cached(diagnosis_of, run, recordings).verdict.findings if findings else []
     return JsonResponse(
         timeline(run, recordings, start, end, pixels, findings=found, nodes=node, measure=measure)
     )

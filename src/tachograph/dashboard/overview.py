@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tachograph.analysis.kills import hides_a_kill
 from tachograph.analysis.node import NodeModel
 from tachograph.dashboard.nodes import NodeName
-from tachograph.diagnosis.diagnose import diagnose
-from tachograph.diagnosis.sections import Section, sections_of
+from tachograph.diagnosis.diagnose import Diagnosis, diagnose
+from tachograph.diagnosis.sections import Section
 from tachograph.diagnosis.verdict import Peak, Verdict
 from tachograph.record.events import OutOfReach
 from tachograph.record.run import Recording, StoredRun
@@ -75,5 +75,5 @@ def overview(run: StoredRun, recordings: list[Recording]) -> Overview:
     )
 
 
-def explained(verdict: Verdict) -> Explained:
-    return Explained(verdict, sections_of(verdict))
+def explained(diagnosis: Diagnosis) -> Explained:
+    return Explained(diagnosis.verdict, diagnosis.sections)

@@ -45,14 +45,15 @@ def report_html(run: StoredRun, *, logs: bool = True) -> str:
     Without `logs`, it has no output, no command line, and nothing that the verdict quotes from them.
     """
     recordings = recordings_of(run)
-    verdict, brief = diagnosis_of(run, recordings, with_quotes=logs).verdict, overview(run, recordings)
+    diagnosis, brief = diagnosis_of(run, recordings, with_quotes=logs), overview(run, recordings)
+    verdict = diagnosis.verdict
     row, detailed = replace(brief.run, folder=""), brief.nodes[:_MAX_NODES]
     if not logs:
         row = replace(row, command=[])
     drawn = _timeline(run, recordings, verdict)
     embedded = [
         _Embedded("", {}, Overview(row, verdict.summary, detailed)),
-        _Embedded("/verdict", {}, explained(verdict)),
+        _Embedded("/verdict", {}, explained(diagnosis)),
         _Embedded("/timeline", {}, drawn),
         _Embedded("/captures", {}, notes := captures.notes(run)),
         *(_embed(f"/captures/{note.id}", partial(captures.read, run, note.id)) for note in notes),

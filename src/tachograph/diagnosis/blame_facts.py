@@ -6,6 +6,7 @@ from tachograph.analysis import thresholds
 from tachograph.analysis.profile.model import LineTotal, Profile
 from tachograph.common.units import counted, format_size
 from tachograph.diagnosis.blame import Blame
+from tachograph.diagnosis.rules import Supporting, WithSource
 from tachograph.diagnosis.verdict import Facts
 from tachograph.diagnosis.wording import place
 
@@ -24,11 +25,13 @@ def blame_facts(blame: Blame | None) -> Facts:
     def size(line: LineTotal) -> str:
         return format_size(line.amount) + _MEASURES[blame.measure]
 
-    culprits, facts = blame.culprits, {}
+    culprits = blame.culprits
+    facts: Facts = {}
     if culprits:
-        facts["line"] = f"{size(culprits[0])} was allocated at {_allocation(culprits[0])}"
+        text, frame = f"{size(culprits[0])} was allocated at {_allocation(culprits[0])}", culprits[0].frame
+        facts["line"] = WithSource(f"{text}\n  {frame.source}") if frame and frame.source else text
         if callers := _callers(culprits[0]):
-            facts["callers"] = callers
+            facts["callers"] = Supporting(callers)
     if others := culprits[1 : 1 + _MAX_OTHER_CULPRITS]:
         facts["also"] = "\n".join(f"{format_size(line.amount)} at {place(line.frame)}" for line in others)
     for line in blame.libraries[:1]:
@@ -41,7 +44,7 @@ def blame_facts(blame: Blame | None) -> Facts:
             f"{size(line)} is in small objects whose memory was first taken at {place(line.frame)}. Python "
             "hands such memory on unseen, so the line that keeps them may be another in the same loop."
         )
-    return facts | {"heap": _account(blame.profile) + ("" if culprits else " No line is blamed.")}
+    return facts | {"heap": Supporting(_account(blame.profile) + ("" if culprits else " No line is blamed."))}
 
 
 def _allocation(line: LineTotal) -> str:
@@ -50,7 +53,7 @@ def _allocation(line: LineTotal) -> str:
         text += f", across {counted(line.processes, 'process')}"
     if line.requested > thresholds.UNTOUCHED_RATIO * line.amount:
         text += f", which asked for {format_size(line.requested)}"
-    return f"{text}\n  {line.frame.source}" if line.frame and line.frame.source else text
+    return text
 
 
 def _callers(line: LineTotal) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
+from typing import NamedTuple
 
 from tachograph.analysis.kills import fatal_kill
 from tachograph.analysis.node import NodeModel
@@ -18,6 +20,7 @@ from tachograph.diagnosis.blame_facts import blame_facts
 from tachograph.diagnosis.causes import oom_kill
 from tachograph.diagnosis.first_failure import Outcome, failure_facts, in_order_of_blame
 from tachograph.diagnosis.rules import Cause, CauseKind, FindingKind, Observation
+from tachograph.diagnosis.sections import Section, sections_of
 from tachograph.diagnosis.suggestions import suggest
 from tachograph.diagnosis.unseen import Gap, gaps_in
 from tachograph.diagnosis.verdict import Facts, Finding, Peak, Suggested, Verdict, Victim, line_of
@@ -48,8 +51,15 @@ class Diagnosis:
     """A verdict, with what a view needs to lay it out and its JSON does not hold."""
 
     verdict: Verdict
-    told_with_cause: list[Finding] = field(default_factory=list)  # the cause's own rows say all of these
-    gaps: list[Gap] = field(default_factory=list)
+    sections: list[Section]
+    gaps: list[Gap]
+
+
+class _Details(NamedTuple):
+    verdict: Verdict
+    cause: Cause  # with what led to it
+    told_with_cause: list[Finding]  # the cause's own rows say all of these
+    gaps: list[Gap]
 
 
 def diagnose(run: StoredRun, recordings: list[Recording], brief: bool = False) -> Verdict:
@@ -61,12 +71,14 @@ def diagnosis_of(
     run: StoredRun, recordings: list[Recording], brief: bool = False, with_quotes: bool = True
 ) -> Diagnosis:
     """The verdict for a view. Without quotes, it has nothing from the job's output or command."""
-    if not recordings and run.is_starting:
-        return Diagnosis(
-            Verdict(run.id, run.name, None, "running", None, 0, "Starting: nothing is recorded yet.")
-        )
     if not recordings:
-        return Diagnosis(Verdict(run.id, run.name, None, "lost", None, 0, "Nothing was recorded."))
+        kind, summary = (
+            ("running", "Starting: nothing is recorded yet.")
+            if run.is_starting
+            else ("lost", "Nothing was recorded.")
+        )
+        verdict = Verdict(run.id, run.name, None, kind, None, 0, summary)
+        return Diagnosis(verdict, sections_of(verdict, []), [])
     model = RunModel(recordings)
     outcomes = [Outcome(node, _cause(node, model)) for node in model.nodes]
     ordered = in_order_of_blame(model, outcomes)
@@ -88,11 +100,16 @@ def diagnosis_of(
         peak=Peak(*map(highest, zip(*(astuple(_peak(each)) for each in model.nodes)))),
     )
     among_nodes = failure_facts(model, ordered, with_quotes)
-    diagnosis = Diagnosis(verdict)
+    details = _Details(verdict, cause, [], [])
     if not brief:
-        diagnosis, cause = _with_details(verdict, model, [first, *(it for it in outcomes if it is not first)])
-    evidence = among_nodes | _plain(cause.facts, with_quotes)
-    return replace(diagnosis, verdict=replace(diagnosis.verdict, evidence=evidence, advice=cause.advice))
+        details = _details(verdict, model, [first, *(it for it in outcomes if it is not first)])
+    verdict = replace(
+        details.verdict, evidence=among_nodes | details.cause.facts, advice=details.cause.advice
+    )
+    if not with_quotes:
+        verdict = _with_facts(verdict, _without_quotes)
+    sections = sections_of(verdict, details.told_with_cause)
+    return Diagnosis(_with_facts(verdict, _as_plain_text), sections, details.gaps)
 
 
 def _cause(node: NodeModel, run: RunModel) -> Cause:
@@ -108,8 +125,8 @@ def _duration_and_opening(run: RunModel, outcome: Outcome) -> tuple[float, str]:
     return run.duration, opening.format(format_duration(run.duration))
 
 
-def _with_details(verdict: Verdict, run: RunModel, outcomes: list[Outcome]) -> tuple[Diagnosis, Cause]:
-    """The verdict with every node's findings, lines and suggestions, and the first node's cause in full."""
+def _details(verdict: Verdict, run: RunModel, outcomes: list[Outcome]) -> _Details:
+    """Adds every node's findings, lines and suggestions. The first outcome speaks for the run."""
     first, told, gaps = outcomes[0], [], []
     found, culprits, suggestions, cause = [], [], [], first.cause
     for outcome in outcomes:
@@ -137,7 +154,7 @@ def _with_details(verdict: Verdict, run: RunModel, outcomes: list[Outcome]) -> t
     suggested = Suggested(*map(highest, zip(*suggestions)))
     unseen = [gap.text for gap in gaps]
     verdict = replace(verdict, findings=found, culprits=culprits, suggested=suggested, unseen=unseen)
-    return Diagnosis(verdict, told, gaps), cause
+    return _Details(verdict, cause, told, gaps)
 
 
 def _finding(observation: Observation, node: NodeModel, run: RunModel) -> Finding:
@@ -146,8 +163,17 @@ def _finding(observation: Observation, node: NodeModel, run: RunModel) -> Findin
     return Finding(it.kind, it.summary, it.facts, it.advice, node.name, it.possible, *times)
 
 
-def _plain(facts: Facts, with_quotes: bool) -> Facts:
-    return {label: str(text) for label, text in facts.items() if with_quotes or not isinstance(text, Quote)}
+def _with_facts(verdict: Verdict, change: Callable[[Facts], Facts]) -> Verdict:
+    changed = [replace(finding, evidence=change(finding.evidence)) for finding in verdict.findings]
+    return replace(verdict, evidence=change(verdict.evidence), findings=changed)
+
+
+def _without_quotes(facts: Facts) -> Facts:
+    return {label: text for label, text in facts.items() if not isinstance(text, Quote)}
+
+
+def _as_plain_text(facts: Facts) -> Facts:
+    return {label: str(text) for label, text in facts.items()}
 
 
 def _peak(node: NodeModel) -> Peak:

@@ -26,6 +26,14 @@ FindingKind = Literal[
 ]  # fmt: skip
 
 
+class Supporting(str):
+    """The text of a fact that only backs up the others. A view that is short of room may fold it away."""
+
+
+class WithSource(str):
+    """The text of a fact whose last line is a line of the job's source."""
+
+
 @dataclass(frozen=True)
 class Cause:
     """Why the job ended on one node."""

@@ -3,13 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 
 from tachograph.common.units import MIB, format_size, size_flag
+from tachograph.diagnosis.rules import Supporting, WithSource
 from tachograph.diagnosis.verdict import Facts, Finding, Verdict
 from tachograph.diagnosis.wording import place
 from tachograph.record.frames import Frame
 
+_ACRONYMS = {"gpu": "GPU"}
 _MIN_HOLDER_BYTES = 64 * MIB  # less is what any Python holds
+
+
+class Role(str, Enum):
+    """How much a row matters."""
+
+    MAIN = "main"
+    SUPPORTING = "supporting"
+    ADVICE = "advice"
+
+
+@dataclass(frozen=True)
+class FactRow:
+    """One labelled row of a verdict."""
+
+    label: str
+    paragraphs: list[str]
+    source: str | None = None  # a line of the job's code, to show below them
+    role: Role = Role.MAIN
 
 
 @dataclass(frozen=True)
@@ -17,32 +38,33 @@ class Section:
     """A heading and its rows."""
 
     heading: str  # empty for the last, which is about the whole run
-    facts: Facts
+    rows: list[FactRow]
 
 
-def sections_of(verdict: Verdict) -> list[Section]:
+def sections_of(verdict: Verdict, told_with_cause: list[Finding]) -> list[Section]:
     """The cause, each finding that it has not already told, and what to ask for next time."""
     facts = dict(verdict.evidence)
     if verdict.cause != "oom_kill" and (peak := peak_text(verdict)):
         facts["peak"] = peak + _largest_holder(verdict)
-    sections = [_section(verdict.summary, facts | {"next": verdict.advice or ""})]
+    sections = [_section(verdict.summary, facts, verdict.advice)]
     for finding in sorted(verdict.findings, key=lambda finding: finding.kind != "child_oom_kill"):
-        if not _explains_cause(finding, verdict):
+        if finding not in told_with_cause:
             where = f" (on {finding.node})" if finding.node != verdict.node else ""
-            sections.append(_section(finding.summary + where, finding.evidence | {"next": finding.advice}))
+            sections.append(_section(finding.summary + where, finding.evidence, finding.advice))
     return [*sections, _section("", {"ask for": _flags(verdict), "unseen": "; ".join(verdict.unseen)})]
 
 
-def _section(heading: str, facts: Facts) -> Section:
-    return Section(heading, {label: text for label, text in facts.items() if text})
+def _section(heading: str, facts: Facts, advice: str | None = None) -> Section:
+    rows = [_row(_ACRONYMS.get(label, label.capitalize()), text) for label, text in facts.items() if text]
+    if advice:
+        rows.append(FactRow("Next", advice.split("\n"), role=Role.ADVICE))
+    return Section(heading, rows)
 
 
-def _explains_cause(finding: Finding, verdict: Verdict) -> bool:
-    if verdict.cause != "oom_kill" or finding.node != verdict.node:
-        return False
-    return finding.advice == verdict.advice or finding.evidence.get("victim", "") == verdict.evidence.get(
-        "victim"
-    )
+def _row(label: str, text: str) -> FactRow:
+    paragraphs = text.split("\n")
+    source = paragraphs.pop().strip() if isinstance(text, WithSource) else None
+    return FactRow(label, paragraphs, source, Role.SUPPORTING if isinstance(text, Supporting) else Role.MAIN)
 
 
 def peak_text(verdict: Verdict) -> str:

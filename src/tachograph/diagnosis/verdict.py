@@ -10,8 +10,6 @@ from tachograph.analysis.profile.model import LineTotal
 # Each piece of evidence is a sentence under a one-word label.
 Facts = dict[str, str]
 
-WATCHED_OUTPUT = "its output (it was only watched)"
-
 
 @dataclass(frozen=True)
 class Victim:

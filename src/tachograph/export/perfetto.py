@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import polars as pl
 
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.export import frames
+from tachograph.export import dataframes
 from tachograph.record.run import Recording, StoredRun
 from tachograph.timeline import markers
 from tachograph.timeline.track import Track
@@ -56,13 +56,13 @@ def write_perfetto(
         for event in chain(_events(number, track.name, slices), _final_zeros(number, track)):
             destination.write(separator + json.dumps(event).encode())
             separator = b",\n"
-        for part in frames.parts([track.recording], everything):
+        for part in dataframes.parts([track.recording], everything):
             destination.write(_counters(part, number, origin, everything).encode())
     destination.write(b"\n]}\n")
 
 
 def _events(number: int, node: str, slices: list[_Slice]) -> Iterator[dict[str, Any]]:
-    yield {"ph": "M", "pid": number, "name": "process_name", "args": {"name": frames.as_unicode(node)}}
+    yield {"ph": "M", "pid": number, "name": "process_name", "args": {"name": dataframes.as_unicode(node)}}
     threads: dict[str, int] = {}
     first_thread_id = _FIRST_THREAD_ID + number * _THREAD_IDS_PER_NODE
     for kind, label, start, end, text in slices:
@@ -70,7 +70,11 @@ def _events(number: int, node: str, slices: list[_Slice]) -> Iterator[dict[str, 
         thread = label if kind == "finding" else f"{kind}s"
         where = {"pid": number, "tid": threads.setdefault(thread, first_thread_id + len(threads))}
         when = {"ph": "i", "s": "t"} if end is None else {"ph": "X", "dur": round((end - start) * 1e6)}
-        labels = {"cat": kind, "name": frames.as_unicode(label), "args": {"text": frames.as_unicode(text)}}
+        labels = {
+            "cat": kind,
+            "name": dataframes.as_unicode(label),
+            "args": {"text": dataframes.as_unicode(text)},
+        }
         yield {**where, **when, "ts": round(start * 1e6), **labels}
     for thread, thread_id in threads.items():
         yield {"ph": "M", "pid": number, "tid": thread_id, "name": "thread_name", "args": {"name": thread}}

@@ -12,7 +12,7 @@ from prometheus_client.core import Metric
 from tachograph.common.errors import TachoError
 from tachograph.common.units import MINUTE
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.export import frames
+from tachograph.export import dataframes
 from tachograph.record.metrics import COUNTERS, unit_of
 from tachograph.record.run import Recording, StoredRun
 from tachograph.targets.runs import recordings_of
@@ -89,8 +89,11 @@ def _of_run(run: StoredRun, recordings: list[Recording]) -> Iterator[_Reading]:
     yield "run_duration_seconds", labels, verdict.duration
     yield "run_peak_memory_bytes", labels, verdict.peak.memory
     for recording in recordings:
-        own = labels | {"node": frames.as_unicode(recording.place.node), "recorder": recording.folder.name}
-        values = frames.latest(recording, _SCOPES)
+        own = labels | {
+            "node": dataframes.as_unicode(recording.place.node),
+            "recorder": recording.folder.name,
+        }
+        values = dataframes.latest(recording, _SCOPES)
         yield "sample_timestamp_seconds", own, values["time"].last()  # type: ignore[misc]
         for _, _, scope, which, metric, value in values.iter_rows():
             # An ended run's gauges are out of date, but its counters still hold.

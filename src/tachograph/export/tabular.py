@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from tachograph.export import frames
+from tachograph.export import dataframes
 from tachograph.record.run import Recording
 
 _CSV_DECIMALS = 3
@@ -23,8 +23,8 @@ def write_csv(recordings: list[Recording], destination: BinaryIO, everything: bo
         .then(integer.cast(pl.String))
         .otherwise(pl.col("value").cast(pl.String))
     )
-    destination.write(frames.NO_ROWS.write_csv().encode())
-    for part in frames.parts(recordings, everything):
+    destination.write(dataframes.NO_ROWS.write_csv().encode())
+    for part in dataframes.parts(recordings, everything):
         cells = part.with_columns(_escape_formulas(pl.col("node", "id")), value=value)
         destination.write(cells.write_csv(include_header=False, float_precision=_CSV_DECIMALS).encode())
 
@@ -34,7 +34,7 @@ def write_parquet(recordings: list[Recording], destination: BinaryIO, everything
     with tempfile.TemporaryDirectory(prefix="tacho-") as folder:
         paths: list[Path] = []
         combined = Path(folder, "combined")
-        for part in chain([frames.NO_ROWS], frames.parts(recordings, everything)):
+        for part in chain([dataframes.NO_ROWS], dataframes.parts(recordings, everything)):
             paths.append(Path(folder, str(len(paths))))
             part.write_parquet(paths[-1], compression="lz4")
         pl.scan_parquet(paths, glob=False).sink_parquet(combined)

@@ -12,7 +12,7 @@ from tachograph.common import extras
 from tachograph.common.errors import TachoError
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.diagnosis.verdict import Verdict
-from tachograph.export import frames
+from tachograph.export import dataframes
 from tachograph.record.run import Recording, StoredRun
 
 _BUCKETS = 1000  # equal parts of a run, of which each keeps its lowest and its highest sample
@@ -107,7 +107,7 @@ def _final_verdict(run: StoredRun, recordings: list[Recording]) -> Verdict:
 def _summary_fields(verdict: Verdict) -> dict[str, str | int]:
     found = {
         "cause": verdict.cause,
-        "summary": frames.as_unicode(verdict.summary),
+        "summary": dataframes.as_unicode(verdict.summary),
         "exit_code": verdict.exit_code,
         "peak_memory": verdict.peak.memory,
         "findings": ", ".join(dict.fromkeys(finding.kind for finding in verdict.findings)) or None,
@@ -118,7 +118,7 @@ def _summary_fields(verdict: Verdict) -> dict[str, str | int]:
 
 def _published(recordings: list[Recording], verdict: Verdict) -> pl.DataFrame:
     """The published metrics, thinned, with the columns time, seconds (into the run), key and value."""
-    found = [frames.NO_ROWS.select("time", seconds="time", key="metric", value="value")]
+    found = [dataframes.NO_ROWS.select("time", seconds="time", key="metric", value="value")]
     seen: Counter[str] = Counter()
     for recording in recordings:
         node = re.sub(r"[^A-Za-z0-9_-]", "_", recording.place.node) or "_"
@@ -127,7 +127,7 @@ def _published(recordings: list[Recording], verdict: Verdict) -> pl.DataFrame:
             node = f"{node}.{seen[node]}"
         prefix = "tacho/" if len(recordings) == 1 else f"tacho/{node}/"
         seconds = (pl.col("time") - recordings[0].started_at).round(3)
-        for part in frames.parts([recording], scopes=["container"]):
+        for part in dataframes.parts([recording], scopes=["container"]):
             named = part.select("time", seconds=seconds, key=prefix + pl.col("metric"), value="value")
             found.append(_extremes(named, verdict.duration))
     values = pl.concat(found)

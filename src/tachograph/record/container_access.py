@@ -1,6 +1,6 @@
-"""A recorder's folder that is lent to a container, whose user may be anyone.
+"""Gives a container, whose user may be anyone, access to a recorder's folder.
 
-It is open to all while it is lent. The folders above it keep the machine's other users out.
+It is open to all while the container runs. The folders above it keep the machine's other users out.
 """
 
 from __future__ import annotations
@@ -13,24 +13,27 @@ from pathlib import Path
 from tachograph.record import layout
 
 
-def lend(folder: Path) -> None:
+def grant(folder: Path) -> None:
     folder.mkdir()
     folder.parent.chmod(0o700)
-    folder.chmod(layout.LENT_MODE)
+    folder.chmod(layout.SHARED_MODE)
     (folder.parents[1] / layout.MANIFEST).chmod(0o644)
 
 
-def drop_oddities(folder: Path) -> None:
-    """A record has only plain files."""
+def remove_non_files(folder: Path) -> None:
+    """Deletes the links and folders that the container has left. A record has only plain files."""
     for path in folder.iterdir():
         if path.is_symlink() or not path.is_file():
             with suppress(OSError):
                 (os.unlink if path.is_symlink() or not path.is_dir() else shutil.rmtree)(path)
 
 
-def take_back(folder: Path, spare: Path) -> None:
-    """Only root can change a file's owner, so another user's file is replaced by a copy, made at `spare`."""
-    drop_oddities(folder)
+def revoke(folder: Path, spare: Path) -> None:
+    """Makes the folder private again.
+
+    Only root can change a file's owner, so another user's file is replaced by a copy, made at `spare`.
+    """
+    remove_non_files(folder)
     folder.chmod(0o700)
     for path in folder.iterdir():
         with suppress(OSError):  # with no room for a copy, it can still be read and deleted

@@ -10,7 +10,7 @@ from typing import Any
 
 from tachograph.record import layout, locks, machine
 
-LENT_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # a target has chosen the recorder's folder
+RECORDER_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # a target has chosen the recorder's folder
 
 _RESERVE_BYTES = 512 * 1024  # holds the last output and events
 _MOODS = (
@@ -54,7 +54,7 @@ def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
 
 def create_recorder_folder(run_folder: str, name: str, metadata: dict[str, Any]) -> str:
     # Popped, or a `tacho run` in the --on-exit command would record there too.
-    if not (folder := os.environ.pop(LENT_FOLDER_VARIABLE, None)):
+    if not (folder := os.environ.pop(RECORDER_FOLDER_VARIABLE, None)):
         create_run_folder(run_folder, name, metadata["started_at"])
         folder = os.path.join(run_folder, layout.RECORDERS, new_recorder_name())
     os.makedirs(folder, 0o700, exist_ok=True)

@@ -26,15 +26,15 @@ RESERVE = "reserve"
 MARKS = "marks"
 MIRROR = "mirror.json"  # only in a copy of a record that is kept elsewhere
 
-LENT_MODE = 0o777  # of a recorder's folder while a container has it
+SHARED_MODE = 0o777  # of a recorder's folder while a container has it
 
 
 def open_private(path: str) -> int:
-    """Open a file for appending, readable by its owner alone, or by both sides of a lent folder."""
+    """Open a file for appending, readable by its owner alone, or by a container and its host."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     with suppress(OSError):
         folder = os.stat(os.path.dirname(path))
-        if folder.st_mode & 0o777 == LENT_MODE:
+        if folder.st_mode & 0o777 == SHARED_MODE:
             os.fchmod(fd, 0o644)
             os.fchown(fd, folder.st_uid, folder.st_gid)  # only root may
     return fd

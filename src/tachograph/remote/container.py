@@ -29,7 +29,7 @@ def run() -> None:
         _fold_heap(folder)
         sys.exit(START_FAILED)
     # The job does not get these: its environment is the one that this process began with.
-    os.environ.update({"TACHO_HOME": config.HOME, create.LENT_FOLDER_VARIABLE: str(folder)})
+    os.environ.update({"TACHO_HOME": config.HOME, create.RECORDER_FOLDER_VARIABLE: str(folder)})
     os.environ["XDG_RUNTIME_DIR"] = config.SPARE
     if not os.access(config.WORK, os.X_OK):
         sys.exit(f"the image's user ({os.getuid()}) may not enter the working folder: run `chmod o+rx` on it")

@@ -11,10 +11,10 @@ from tachograph.common.errors import TachoError
 from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_profile, take_stacks
 from tachograph.record.run import StoredRun
 from tachograph.targets import runs
-from tachograph.targets.base import Request
+from tachograph.targets.base import RemoteRequest
 
 
-def answer(run_folder: Path, request: Request) -> Any:
+def answer(run_folder: Path, request: RemoteRequest) -> Any:
     run, kind = StoredRun.open(run_folder), request["kind"]
     if kind == "stop":
         return runs.stop_run(run, request["grace"])

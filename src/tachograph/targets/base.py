@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tachograph.record.placement import Placement
 
 # A `kind` that `remote.requests` answers, with its arguments.
-Request = dict[str, Any]
+RemoteRequest = dict[str, Any]
 
 _MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 0.01, 3600
 
@@ -95,7 +95,7 @@ class Target(ABC):
         """Bring the run's folder up to date, waiting so long for news. Returns whether more may come."""
 
     @abstractmethod
-    def ask(self, placement: Placement, request: Request) -> list[Any]:
+    def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
         """The answers of the live nodes, or of `request["node"]`, each given beside the job."""
 
     def fetch_outputs(self, placement: Placement) -> None:  # noqa: B027

@@ -19,7 +19,7 @@ from tachograph.record.placement import Placement
 from tachograph.record.run import PROOFS_OF_END, Recording, StoredRun
 from tachograph.recorder import post_mortem, stop
 from tachograph.targets.addresses import open_target
-from tachograph.targets.base import Request, Target, Unreachable
+from tachograph.targets.base import RemoteRequest, Target, Unreachable
 from tachograph.targets.protocol import mirror
 
 _POLL_SECONDS = 0.02
@@ -90,7 +90,7 @@ def _refresh(placement: Placement) -> str | None:
     return None
 
 
-def ask(run: StoredRun, request: Request, only: list[Placement] | None = None) -> list[Any]:
+def ask(run: StoredRun, request: RemoteRequest, only: list[Placement] | None = None) -> list[Any]:
     """The answers of all its live nodes on targets, asked together, since ranks wait for each other."""
     placements = unfinished(run) if only is None else only
     if len(placements) == 1:

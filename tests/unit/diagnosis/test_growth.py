@@ -90,7 +90,7 @@ def test_a_leak_that_thrashes_at_the_limit_before_the_kill(record):
         record.sample(time, size, cgroup={"memory_current": size, "memory_file": 0})
     verdict = killed(record, 300)
     assert (verdict.cause, kinds(verdict)) == ("oom_kill", {"memory_growth"})
-    assert "3 min" in verdict.evidence["pinned"]
+    assert "3 min" in verdict.evidence["full"]
     assert verdict.suggested.memory is None
 
 
@@ -130,7 +130,7 @@ def test_a_short_host_does_not_hide_a_leak_in_a_container(record):
         host = Host(memory_total=512 * GIB, memory_available=GIB)
         record.sample(time, GIB + time * 150 * MIB, more={Host: {0: host}})
     verdict = killed(record, 100)
-    assert "memory_growth" in kinds(verdict) and "pinned" not in verdict.evidence
+    assert "memory_growth" in kinds(verdict) and "full" not in verdict.evidence
 
 
 def test_a_slow_spike_in_a_long_run_is_no_leak(record):

@@ -110,7 +110,12 @@ def test_throttling_counts_when_time_is_lost_to_it(record, waited_per_second, ex
 
 
 def test_a_neighbour_is_not_blamed_for_throttling_that_went_unsampled(record):
-    quota = {"cpu_quota_usec": 100_000, "cpu_period_usec": 100_000}
+    quota = {
+        "cpu_quota_usec": 100_000,
+        "cpu_period_usec": 100_000,
+        "cpu_nr_throttled": 0,
+        "cpu_throttled_usec": 0,
+    }
     for time in range(3):
         record.sample(time, cgroup=quota)
     record.add(

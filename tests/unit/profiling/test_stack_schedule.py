@@ -1,12 +1,12 @@
 """When the stacks of an idle job are captured."""
 
 from tachograph.common.units import HOUR
-from tachograph.recorder.sampler.probes.stacks import Schedule
+from tachograph.recorder.sampler.probes.stacks import IdleSchedule
 
 
 def captured_after(sleeps):
     """For each sleep of a job, how far into it each capture came."""
-    schedule, now, found = Schedule(), 0, []
+    schedule, now, found = IdleSchedule(), 0, []
     for busy, seconds in sleeps:
         now += busy
         found.append([idle for idle in range(seconds) if schedule.is_due(now + idle, idle)])

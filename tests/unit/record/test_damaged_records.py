@@ -10,7 +10,7 @@ from tachograph.common.errors import TachoError
 from tachograph.dashboard.log import read_log
 from tachograph.dashboard.processes import process_table
 from tachograph.diagnosis.diagnose import diagnose
-from tachograph.export import frames
+from tachograph.export import dataframes
 from tachograph.profiling.html_page import to_json
 from tachograph.record import machine, store
 from tachograph.record.events import from_json
@@ -105,6 +105,6 @@ def test_a_record_with_any_file_cut_short_or_missing_still_gives_a_verdict(tmp_p
         for size in [None, *(rng.randrange(len(whole) + 1) for _ in range(15))]:
             path.unlink() if size is None else path.write_bytes(whole[:size])
             causes.add(diagnose(run, run.recordings()).cause)
-            assert frames.whole(run.recordings())["value"].is_finite().all()
+            assert dataframes.whole(run.recordings())["value"].is_finite().all()
         path.write_bytes(whole)
     assert "error" in causes and causes <= {"error", "lost", "running"}

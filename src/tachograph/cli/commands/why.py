@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tachograph.cli import verdict_text
 from tachograph.cli.arguments import add_json, add_run
-from tachograph.diagnosis.diagnose import diagnose
+from tachograph.diagnosis.diagnose import diagnosis_of
 from tachograph.record import store
 from tachograph.targets.runs import recordings_of
 
@@ -18,5 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     run = store.find(arguments.run)
-    verdict = diagnose(run, recordings_of(run))
-    print(verdict_text.as_json(verdict) if arguments.json else verdict_text.in_full(verdict, arguments.run))
+    diagnosis = diagnosis_of(run, recordings_of(run))
+    if arguments.json:
+        print(verdict_text.as_json(diagnosis.verdict))
+    else:
+        print(verdict_text.in_full(diagnosis, arguments.run))

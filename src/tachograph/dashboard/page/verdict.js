@@ -4,8 +4,7 @@ import { h, size } from "dom";
 import { prose } from "format";
 import { peakMeter, stateOf } from "widgets";
 
-// Folded away from a long list of facts, so that the timeline starts on the first screen.
-const SUPPORTING = ["job", "full", "grower", "callers", "heap", "source"];
+// In a longer list the supporting facts are folded away, so that the timeline starts on the first screen.
 const MAX_UNFOLDED_FACTS = 4;
 
 export function verdictCard({ run, summary }, explained) {
@@ -21,9 +20,9 @@ export function verdictCard({ run, summary }, explained) {
   };
   const card = h(selector,
     h(".story",
-      h("h2", prose(cause.heading)), facts(cause.facts),
-      findings.map((finding) => [h("h3", prose(finding.heading)), facts(finding.facts)]),
-      facts(closing.facts)));
+      h("h2", prose(cause.heading)), facts(cause.rows),
+      findings.map((finding) => [h("h3", prose(finding.heading)), facts(finding.rows)]),
+      facts(closing.rows)));
   const unfold = (isOpen) => {
     card.classList.toggle("folded", !isOpen);
     Object.assign(toggle, { ariaExpanded: isOpen, textContent: isOpen ? "Less evidence" : "All the evidence" });
@@ -35,11 +34,9 @@ export function verdictCard({ run, summary }, explained) {
   return card;
 }
 
-function facts(given) {
-  // An indented line is a line of source.
-  const paragraph = (text) => h("p", text.startsWith("  ") ? h("code.source", text.trim()) : prose(text));
-  const entries = Object.entries(given);
-  const weight = (label) => (label === "next" ? "next" : entries.length > MAX_UNFOLDED_FACTS && SUPPORTING.includes(label) ? "supporting" : "");
-  return h("dl.facts", entries.map(([label, text]) =>
-    h(`.${weight(label)}`, h("dt", label === "gpu" ? "GPU" : label), h("dd", text.split("\n").map(paragraph)))));
+function facts(rows) {
+  const classes = { main: "", advice: "next", supporting: rows.length > MAX_UNFOLDED_FACTS ? "supporting" : "" };
+  return h("dl.facts", rows.map(({ label, paragraphs, source, role }) =>
+    h(`.${classes[role]}`, h("dt", label),
+      h("dd", paragraphs.map((text) => h("p", prose(text))), source && h("p", h("code.source", source))))));
 }

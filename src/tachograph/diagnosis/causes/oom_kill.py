@@ -17,7 +17,7 @@ from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis import wording
 from tachograph.diagnosis.blame import Blame
 from tachograph.diagnosis.blame_facts import blame_facts
-from tachograph.diagnosis.rules import Cause, Observation
+from tachograph.diagnosis.rules import Cause, Observation, Supporting
 from tachograph.diagnosis.verdict import Facts
 from tachograph.record.tables import Process
 
@@ -68,19 +68,24 @@ def _cause(node: NodeModel, kill: Kill, reasons: Facts, with_spike: bool) -> Cau
             f"It rose {rise} in the last {format_duration(max(_MIN_SPIKE_SECONDS, spike.seconds))}."
         )
     if (full := at_limit(node)) and full.seconds >= thresholds.AT_LIMIT_MIN_SECONDS:
-        facts["full"] = f"It sat at the limit for {format_duration(full.seconds)} before the kill."
+        facts["full"] = Supporting(
+            f"It sat at the limit for {format_duration(full.seconds)} before the kill."
+        )
     source = wording.kill_source(kill)
     if kill.process is not node.top and node.failed_by_itself:
         source += f" The job then exited with code {node.exit_code}."
-    facts |= reasons | {"source": source}
+    facts |= reasons | {"source": Supporting(source)}
     return Cause("oom_kill", "out of memory", facts, _advice(node, kill), kill.process, "kernel")
 
 
 def _usage(node: NodeModel, kill: Kill) -> Facts:
     """Who had the memory, where that was more than the victim."""
-    sample, outside, facts = fullest_before(node, kill), outside_usage(node, kill), {}
+    sample, outside = fullest_before(node, kill), outside_usage(node, kill)
+    facts: Facts = {}
     if sample.memory_seen and (processes := len(sample.rows(Process))) > 1:
-        facts["job"] = f"{format_size(sample.memory_seen)} in {processes} processes, when last sampled"
+        facts["job"] = Supporting(
+            f"{format_size(sample.memory_seen)} in {processes} processes, when last sampled"
+        )
     if outside.files:
         facts["files"] = (
             f"{format_size(outside.files)} was in /dev/shm or another tmpfs, which counts as memory."

@@ -12,7 +12,7 @@ from tachograph.analysis.output.messages import quoted
 from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis import wording
-from tachograph.diagnosis.rules import Cause
+from tachograph.diagnosis.rules import Cause, Supporting
 from tachograph.diagnosis.verdict import Facts
 from tachograph.record.events import (
     Evicted,
@@ -73,7 +73,7 @@ def evicted(node: NodeModel, run: RunModel) -> Cause | None:
     event = node.recording.first(Evicted)
     if event is None:
         return None
-    facts = {"source": event.detail} if event.detail else {}
+    facts: Facts = {"source": Supporting(event.detail)} if event.detail else {}
     advice = event.advice or "Save checkpoints often, and start it again from the last one."
     return Cause("evicted", event.reason, facts, advice, node.top, event.by)
 

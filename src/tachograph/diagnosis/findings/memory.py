@@ -13,7 +13,7 @@ from tachograph.analysis.node import NodeModel
 from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_duration, format_rate, format_size
 from tachograph.diagnosis import wording
-from tachograph.diagnosis.rules import Cause, Observation
+from tachograph.diagnosis.rules import Cause, Observation, Supporting
 
 
 def memory_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
@@ -31,7 +31,7 @@ def memory_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation |
     rate = format_rate(growth.rate, growth.seconds)
     facts = {"growth": f"{rate}, steadily, since {since}"}
     if grower := growths.main_grower(node, growth):
-        facts["grower"] = f"{grower[0].label} grew by {format_size(grower[1])}"
+        facts["grower"] = Supporting(f"{grower[0].label} grew by {format_size(grower[1])}")
     if node.is_running and (remaining := growths.seconds_left(node)) is not None:
         facts["limit"] = f"At this rate, full in about {format_duration(remaining)}."
     if reserved:
@@ -88,7 +88,7 @@ def child_oom_kill(node: NodeModel, run: RunModel, cause: Cause) -> Observation 
     which = "a process" if len(kills) == 1 else f"{len(kills)} processes"
     when = f"{'the last ' if len(kills) > 1 else ''}{format_duration(last.time)} in"
     limit = {} if last.monitor else {"limit": wording.kill_limit(node, last)}
-    facts = {"victim": wording.victim(last), **limit, "source": wording.kill_source(last)}
+    facts = {"victim": wording.victim(last), **limit, "source": Supporting(wording.kill_source(last))}
     advice = (
         wording.MONITOR_REMEDIES[last.monitor]
         if last.monitor

@@ -50,7 +50,7 @@ def finish(
             if engine:
                 engine.remove(handle.name)
                 engine.remove(handle.trial_name)
-        container_access.take_back(handle.folder, handle.cleanup_lock.with_suffix(".copy"))
+        container_access.revoke(handle.folder, handle.cleanup_lock.with_suffix(".copy"))
         lock.truncate(0)
         _conclude(handle)
     handle.cleanup_lock.unlink()
@@ -59,7 +59,7 @@ def finish(
 def _record(
     handle: ContainerHandle, engine: Engine | None, failure: StartFailed | None, oom_notices: int | None
 ) -> None:
-    container_access.drop_oddities(handle.folder)
+    container_access.remove_non_files(handle.folder)
     container = engine.inspect(handle.name) if engine and not failure else None
     recording = handle.recording()
     if recording is None or not recording.has(JobStarted, *ENDINGS):

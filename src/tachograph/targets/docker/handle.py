@@ -59,7 +59,7 @@ class ContainerHandle:
             recording = self.recording()
             when = machine.uptime() - recording.metadata["uptime_origin"] if recording else 0
         # The container can put anything in this folder, and a link must not lead us to write elsewhere.
-        container_access.drop_oddities(self.folder)
+        container_access.remove_non_files(self.folder)
         append_event(str(self.folder), HOST_WRITER, event.at(when))
 
     def lock_cleanup(self, is_new: bool = False) -> IO[bytes] | None:

@@ -22,7 +22,7 @@ from tachograph.record.home import home_folder, runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.recorder import stop
-from tachograph.targets.base import NoRoom, NotStarted, Options, Request
+from tachograph.targets.base import NoRoom, NotStarted, Options, RemoteRequest
 from tachograph.targets.docker import config, ending
 from tachograph.targets.docker.engine import Engine
 from tachograph.targets.docker.handle import ContainerHandle, terminate
@@ -98,7 +98,7 @@ class DockerTarget(LocalTarget):
                 handle.cleanup_lock.unlink()
                 raise TachoError(f"another tacho has just run {placement.run_id}: see `tacho logs` for it")
             lock.write(b"-")
-            container_access.lend(handle.folder)
+            container_access.grant(handle.folder)
             placement.save()
             ContainerMonitor(handle, lock, job, options, has_stdin).start()
 
@@ -115,7 +115,7 @@ class DockerTarget(LocalTarget):
             _await_exit_report(handle)
         return handle.cleanup_lock.exists()
 
-    def ask(self, placement: Placement, request: Request) -> list[Any]:
+    def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
         handle = ContainerHandle(placement)
         if placement.is_another_nodes:
             raise TachoError(f"its container is on {placement.node}: run this command there")

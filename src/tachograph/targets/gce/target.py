@@ -10,7 +10,7 @@ from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.targets.base import NotStarted, Options, Request, Unreachable
+from tachograph.targets.base import NotStarted, Options, RemoteRequest, Unreachable
 from tachograph.targets.gce import instances, login, termination
 from tachograph.targets.gce.address import Address
 from tachograph.targets.ssh.connection import Connection
@@ -106,7 +106,7 @@ class GceTarget(SshTarget):
             return termination.Absence(f"{name} went down, and does not answer")
         raise error
 
-    def ask(self, placement: Placement, request: Request) -> list[Any]:
+    def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
         with suppress(instances.InstanceGone):
             return super().ask(placement, request)
         return []

@@ -14,7 +14,7 @@ from kubernetes.stream import ws_client
 from tachograph.cluster.api import ApiError
 from tachograph.common.errors import TachoError
 from tachograph.common.units import KIB
-from tachograph.targets.base import Request
+from tachograph.targets.base import RemoteRequest
 from tachograph.targets.kubernetes.names import SIDECAR
 from tachograph.targets.kubernetes.namespace import Namespace
 from tachograph.targets.kubernetes.pod_spec import program
@@ -38,7 +38,7 @@ class ExecSession:
         self._streams = _Streams(_connect(namespace, pod, container, [*program("exec"), *flags]))
         self._wire = Wire(io.BufferedReader(self._streams), cast(IO[bytes], self._streams))
 
-    def call(self, request: Request) -> Iterator[WireMessage]:
+    def call(self, request: RemoteRequest) -> Iterator[WireMessage]:
         """Sends a request and yields the reply, which must be read to its end before the next call."""
         try:
             self._wire.send(request)

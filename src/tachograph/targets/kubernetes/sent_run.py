@@ -13,7 +13,7 @@ from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.record.events import StartFailed, StopRequested
 from tachograph.record.placement import Placement
-from tachograph.targets.base import Request, Unreachable
+from tachograph.targets.base import RemoteRequest, Unreachable
 from tachograph.targets.kubernetes import claim_reader, status
 from tachograph.targets.kubernetes.exec_session import ExecSession
 from tachograph.targets.kubernetes.names import JOB, SIDECAR
@@ -109,7 +109,7 @@ class SentRun:
             if not status.has_ended(pod) and not self.tracker.copies[rank].notes.is_closed
         }
 
-    def ask(self, request: Request) -> list[Any]:
+    def ask(self, request: RemoteRequest) -> list[Any]:
         self.tracker.update(follow=False)
         copies = self.tracker.copies
         pods = [

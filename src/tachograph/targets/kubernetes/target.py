@@ -14,7 +14,7 @@ from tachograph.common.extras import require
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
+from tachograph.targets.base import NotStarted, Options, RemoteRequest, Target, Unreachable
 from tachograph.targets.protocol import workdir
 
 require("kubernetes", "kubernetes", "yaml")
@@ -103,7 +103,7 @@ class KubernetesTarget(Target):
         with _explaining():
             return self._run(placement).pull(wait_seconds)
 
-    def ask(self, placement: Placement, request: Request) -> list[Any]:
+    def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
         with _explaining():
             run = self._run(placement)
             return [run.stop(request["grace"])] if request["kind"] == "stop" else run.ask(request)

@@ -16,7 +16,7 @@ from tachograph.job.spec import Job
 from tachograph.record import create, layout
 from tachograph.record.events import StartFailed
 from tachograph.recorder.plan import START_FAILED
-from tachograph.targets.base import NoRoom, NotStarted, Options, Request, Target
+from tachograph.targets.base import NoRoom, NotStarted, Options, RemoteRequest, Target
 from tachograph.targets.local import exec_recorder
 
 # The record's readers are imported late, since every plain local job is checked by this class.
@@ -45,7 +45,7 @@ class LocalTarget(Target):
             try:
                 os.setsid()  # Ctrl-C is for the caller, which withdraws the job
                 folder = placement.run_folder / layout.RECORDERS / recorder
-                os.environ[create.LENT_FOLDER_VARIABLE] = str(folder)
+                os.environ[create.RECORDER_FOLDER_VARIABLE] = str(folder)
                 exec_recorder.become_recorder(job, replace(options, detach=True))
             except (TachoError, OSError) as error:
                 warn(str(error))
@@ -68,7 +68,7 @@ class LocalTarget(Target):
             return placement.is_another_nodes  # whose launch cannot be seen from here
         return self._tails.setdefault(recording.folder, Tail(recording)).now().is_running
 
-    def ask(self, placement: Placement, request: Request) -> list[Any]:
+    def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
         return []  # the caller reaches this machine's processes itself
 
     def gpus(self) -> list[dict[str, Any]]:

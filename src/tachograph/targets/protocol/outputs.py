@@ -17,13 +17,13 @@ from tachograph.record import layout
 from tachograph.record.home import home_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
-from tachograph.targets.base import Request
+from tachograph.targets.base import RemoteRequest
 from tachograph.targets.protocol import transfer
 from tachograph.targets.protocol.transfer import FileEntry
 from tachograph.targets.protocol.wire import WireMessage
 
 
-def fetch(call: Callable[[Request], Iterator[WireMessage]], placement: Placement) -> None:
+def fetch(call: Callable[[RemoteRequest], Iterator[WireMessage]], placement: Placement) -> None:
     """Fetches the outputs that differ.
 
     A file changed here during the run is kept, and the job's put beside it.

@@ -19,7 +19,7 @@ from tachograph.common.retry import backoff
 from tachograph.common.units import GIB, MIB, counted, format_size
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
-from tachograph.targets.base import NotStarted, Options, Request, Target, Unreachable
+from tachograph.targets.base import NotStarted, Options, RemoteRequest, Target, Unreachable
 from tachograph.targets.protocol import mirror, outputs, transfer, workdir
 from tachograph.targets.protocol.transfer import FileEntry
 from tachograph.targets.ssh.connection import Connection, Route
@@ -80,7 +80,7 @@ class SshTarget(Target):
             first.greet()  # a machine that never answers is not tried again
         self._with_retries(send)
 
-    def _await_start(self, placement: Placement, request: Request) -> None:
+    def _await_start(self, placement: Placement, request: RemoteRequest) -> None:
         """Asks for the launch, and prints what it says.
 
         The run starts once, however often it is asked for.
@@ -118,7 +118,7 @@ class SshTarget(Target):
         placement.state["has_no_record"] = not status["has_record"]
         return bool(status["goes_on"])
 
-    def ask(self, placement: Placement, request: Request) -> list[Any]:
+    def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
         with self._connection() as connection:
             asked = {**_request_for(placement, "ask"), "request": request}
             replies = connection.call(asked, is_quick=request["kind"] == "signal")
@@ -157,7 +157,7 @@ class SshTarget(Target):
         self._idle.append(connection)
 
 
-def _request_for(placement: Placement, verb: str) -> Request:
+def _request_for(placement: Placement, verb: str) -> RemoteRequest:
     return {"verb": verb, "run": placement.run_id, "key": placement.key}
 
 
