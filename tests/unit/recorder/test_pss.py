@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tachograph.common.units import HOUR, MIB
-from tachograph.record.tables import JobTotals, Process, Pss
-from tachograph.recorder.sampler.probes import pss
+from tachograph.record.tables import Cgroup, JobTotals, Process, Pss
+from tachograph.recorder.sampler.probes import cgroup, pss
 from tachograph.recorder.sampler.probes.base import EventQueue
 from tachograph.system import procfs
 
@@ -28,16 +28,24 @@ class FakeMember:
 class ForkedJob:
     """A parent and its workers, which copy the same pages. It stands in for the probe of processes."""
 
-    def __init__(self, monkeypatch, sweep_seconds):
+    def __init__(self, monkeypatch, sweep_seconds, limit=None):
         self.members = {key: FakeMember(key) for key in range(1 + WORKERS)}
         self.now = self.spent = self.copied = self.faulted = 0
         self.is_dying = False
         self.sweep_times, self.totals_seen = [], []
         self._sweep_seconds = sweep_seconds
-        self._probe = pss.PssProbe(self, EventQueue(lambda: self.now))
+        self.held_at_reads, self.copied_in_a_read = [], 0
+        reader = SimpleNamespace(read=lambda: Cgroup(memory_anon=self.held, memory_max=limit))
+        monkeypatch.setattr(cgroup, "CgroupReader", lambda located: reader)
+        self._cgroup = cgroup.CgroupProbe({"memory": None}, lambda: self.now)
+        self._probe = pss.PssProbe(self, self._cgroup, EventQueue(lambda: self.now))
         kernel = SimpleNamespace(of_process=self._rollup, stat_of=self._stat)
         monkeypatch.setattr(pss, "procfs", kernel)
         monkeypatch.setattr(pss, "time", SimpleNamespace(thread_time=lambda: self.spent))
+
+    @property
+    def held(self):
+        return INHERITED + WORKERS * self.copied
 
     @property
     def totals(self):
@@ -53,6 +61,7 @@ class ForkedJob:
             for key, member in self.members.items():
                 faults = self.faulted // procfs.PAGE if key else 0
                 member.stat = member.stat._replace(cpu_ms=round(self.now * 1000), minor_faults=faults)
+            self._cgroup.read()
             if rows := self._probe.read()[Pss]:
                 self.totals_seen.append(sum(row.pss_anon for row in rows.values()))
 
@@ -60,6 +69,8 @@ class ForkedJob:
         return None if self.is_dying else self.members[pid].stat
 
     def _rollup(self, pid, name):
+        self.held_at_reads.append(self.held)
+        self.copied += self.copied_in_a_read
         if pid == 0:
             self.spent += self._sweep_seconds
             self.sweep_times.append(self.now)
@@ -94,3 +105,20 @@ def test_faults_that_copy_nothing_add_a_few_sweeps_and_then_none(monkeypatch, sw
 
     (calm_total, calm_late), (total, late) = sweeps(0), sweeps(500 * MIB)
     assert total <= calm_total + 8 and late <= calm_late + 1
+
+
+@pytest.mark.parametrize("copying_seconds", [2, 8, 60])
+def test_no_process_is_read_just_before_a_kill(monkeypatch, copying_seconds):
+    limit, copies = INHERITED + WORKERS * 140 * MIB, 140 * MIB / copying_seconds
+    job = ForkedJob(monkeypatch, sweep_seconds=0.005, limit=limit)
+    job.run(1, step=0.1)
+    job.run(copying_seconds, step=0.1, copies=copies)
+    job.run(100, step=0.1)  # it thrashes there
+    assert (limit + INHERITED) / 2 < max(job.held_at_reads) < limit - WORKERS * copies * 0.5
+
+
+def test_a_sweep_is_given_up_when_a_spike_begins(monkeypatch):
+    job = ForkedJob(monkeypatch, sweep_seconds=0.005, limit=INHERITED + WORKERS * 100 * MIB)
+    job.copied_in_a_read = 50 * MIB
+    job.run(0.5, step=0.25)
+    assert job.held_at_reads == [INHERITED] and not job.totals_seen

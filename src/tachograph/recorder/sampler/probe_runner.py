@@ -7,10 +7,11 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from tachograph.common.log import warn
+from tachograph.common.retry import backoff
 from tachograph.record.events import JobStarted, Unobserved
 from tachograph.record.tables import Tables
 from tachograph.recorder.journal import Shared
@@ -50,8 +51,9 @@ def make_probes(
     proc = "/proc/self" if plan.watch_pid is None else f"/proc/{plan.watch_pid}"
     root = "" if plan.watch_pid is None else f"{proc}/root"
     memory, heap_folder = located.get("memory"), start.heap_folder
+    cgroup = CgroupProbe(located, events.now)
     probes: list[Probe] = [
-        CgroupProbe(located),
+        cgroup,
         HostProbe(),
         processes,
         ShmProbe(root),
@@ -64,7 +66,7 @@ def make_probes(
     return [
         *probes,
         DisksProbe(processes, events, proc, root, paths_among([*plan.command, *plan.env.values()])),
-        PssProbe(processes, events),
+        PssProbe(processes, cgroup, events),
         GpusProbe(processes, events),
         StacksProbe(processes, events, plan.env.get("PATH") or os.environ.get("PATH", "")),
     ]
@@ -80,20 +82,20 @@ class _ProbeState:
         self.busy_since: float | None = None
         self.is_last = False
         self._events = events
-        self._retry_seconds = 0.0
+        self._pauses: Iterator[float] | None = None  # before each new try, while it keeps failing
         self._has_reported = False
 
     def read(self) -> None:
         self.busy_since = began = self._events.now()
         try:
             self.tables = self.probe.read_last() if self.is_last else self.probe.read()
-            self.due, self._retry_seconds = began + self.probe.period, 0
+            self.due, self._pauses = began + self.probe.period, None
         except Unavailable as reason:
             self.tables, self.due = {}, math.inf
             self.report_failure(str(reason), should_warn=not self.probe.is_often_absent)
         except Exception as error:
-            self.tables, self.due = {}, began + self._retry_seconds
-            self._retry_seconds = min(2 * self._retry_seconds + _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+            self.tables, self.due = {}, began + (next(self._pauses) if self._pauses else 0)
+            self._pauses = self._pauses or backoff(_MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS)
             self.report_failure(str(error) if isinstance(error, OSError) else repr(error))
         finally:
             self.busy_since = None

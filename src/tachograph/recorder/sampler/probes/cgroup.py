@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection
 
+from tachograph.analysis import thresholds
 from tachograph.record.tables import Cgroup, Neighbours, Tables
 from tachograph.recorder.sampler.probes.base import Probe, Unavailable
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
@@ -20,15 +22,28 @@ class CgroupProbe(Probe):
 
     subject = "the container"
 
-    def __init__(self, located: cgroups.Cgroups) -> None:
+    def __init__(self, located: cgroups.Cgroups, now: Callable[[], float]) -> None:
         self._located = located
+        self._now = now
         self._reader: CgroupReader | None = None
+        self._recent: deque[tuple[float, Cgroup]] = deque(maxlen=2)
 
     def read(self) -> Tables:
         if not self._located:
             raise Unavailable("no cgroups are mounted")
         self._reader = self._reader or CgroupReader(self._located)
-        return {Cgroup: {0: self._reader.read()}}
+        self._recent.append((self._now(), self._reader.read()))
+        return {Cgroup: {0: self._recent[-1][1]}}
+
+    def may_fill_within(self, seconds: float) -> bool:
+        """Whether the job is at its memory limit just now, or rising fast enough to get there that soon."""
+        if not self._reader or not self._recent:
+            return False
+        (then, before), now, latest = self._recent[0], self._now(), self._reader.read()
+        if latest.memory_max is None or latest.memory_held is None or before.memory_held is None:
+            return False
+        rate = max(0, latest.memory_held - before.memory_held) / (now - then) if now > then else 0
+        return latest.memory_held + rate * seconds >= thresholds.USABLE_SHARE * latest.memory_max
 
 
 class NeighboursProbe(Probe):

@@ -13,6 +13,7 @@ from tachograph.common.token_bucket import TokenBucket
 from tachograph.common.units import MIB
 from tachograph.record.tables import Pss, Row, Tables
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
+from tachograph.recorder.sampler.probes.cgroup import CgroupProbe
 from tachograph.recorder.sampler.probes.member import Member
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
 from tachograph.system import procfs
@@ -28,6 +29,9 @@ _MIN_COPIED_BYTES, _MIN_COPIED_SHARE = 32 * MIB, 1 / 10
 _MIN_RISE_SHARE = 1 / 20
 # A job that keeps mapping and unmapping buffers has many faults that copy nothing.
 _FALSE_ALARM_FACTOR = 4
+# A process that is killed while it is being read keeps its memory until the read ends, and meanwhile the
+# kernel kills another. So none is read this soon before a kill. On a busy machine a read can take as long.
+_KILL_MARGIN_SECONDS = 0.5
 
 
 class PssProbe(Probe):
@@ -35,8 +39,9 @@ class PssProbe(Probe):
 
     subject = "how the processes share memory"
 
-    def __init__(self, processes: ProcessesProbe, events: EventQueue) -> None:
+    def __init__(self, processes: ProcessesProbe, cgroup: CgroupProbe, events: EventQueue) -> None:
         self._processes = processes
+        self._cgroup = cgroup
         self._events = events
         self._rows: dict[int, Row] = {}
         self._sweeps = 0
@@ -54,7 +59,7 @@ class PssProbe(Probe):
         self._follow(now, members)
         if len(members) > 1:
             is_routine = self._is_routine_due(now, members)
-            if is_routine or self._may_have_copied(members):
+            if (is_routine or self._may_have_copied(members)) and not self._is_kill_near():
                 began = time.thread_time()
                 is_new_high = self._sweep(now, members)
                 if is_routine or not is_new_high:
@@ -98,11 +103,18 @@ class PssProbe(Probe):
         copied = min(shared, faults * PAGE // self._faults_per_copy)
         return copied >= max(_MIN_COPIED_BYTES, (job.memory or 0) * _MIN_COPIED_SHARE)
 
+    def _is_kill_near(self) -> bool:
+        return self._cgroup.may_fill_within(_KILL_MARGIN_SECONDS)
+
     def _sweep(self, now: float, members: list[Member]) -> bool:
         """Reads every process, and returns whether they hold clearly more than at any sweep before."""
         self._last_sweep, self._cpu_ms = now, sum(member.stat.cpu_ms for member in members)
         self._stats_at_sweep = {member.key: member.stat for member in members}
-        rollups = {member: procfs.of_process(member.pid, "smaps_rollup") for member in members}
+        rollups = {}
+        for member in members:
+            if rollups and self._is_kill_near():
+                return False
+            rollups[member] = procfs.of_process(member.pid, "smaps_rollup")
         # A sharer that ended meanwhile has left its pages to the others, and they would count twice.
         if any(member.anon_pooled and not _has_memory(member) for member in members):
             return False
