@@ -7,8 +7,8 @@ import os
 import time
 
 VARIABLE = "TACHO_MARKS"
-MOST_CHARACTERS = 200
-MOST_BYTES = 1024**2
+MAX_CHARACTERS = 200
+MAX_BYTES = 1024**2
 
 _BURST_MARKS, _MARKS_PER_SECOND = 100, 10  # for each process
 _UNTHROTTLED_BYTES = 128 * 1024  # for all of them together
@@ -33,7 +33,7 @@ def mark(text: object) -> None:
     if not path or (_stuck and _stuck[0] == os.getpid() and _stuck[1].locked()):
         return
     try:
-        words = " ".join(str(text)[:MOST_CHARACTERS].split())
+        words = " ".join(str(text)[:MAX_CHARACTERS].split())
         # It starts with a newline, so that a line which a full disk cut short cannot swallow it.
         line = f"\n{time.clock_gettime(time.CLOCK_BOOTTIME):.3f} {words}\n".encode(errors="replace")
         # A store that has stopped answering then holds up a thread, and not the job.
@@ -54,7 +54,7 @@ def _append(path: str, line: bytes, writing: _thread.LockType) -> None:
             # The fuller the file, the further apart the marks, so that a long run keeps some to its end.
             fullness = file.st_size / _UNTHROTTLED_BYTES
             is_due = fullness < 1 or time.time() - file.st_mtime >= fullness**_THROTTLE_EXPONENT
-            if is_due and file.st_size + len(line) <= MOST_BYTES:
+            if is_due and file.st_size + len(line) <= MAX_BYTES:
                 os.write(fd, line)
         finally:
             os.close(fd)

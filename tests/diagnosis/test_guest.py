@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tachograph.recorder.plan import START_FAILED
+from tachograph.common.errors import START_FAILED_CODE
 from tests.helpers import jobs
 from tests.helpers.command import TACHO, kinds
 from tests.helpers.steady_jobs import STEADY_LEAK, awaiting_samples, findings
@@ -114,5 +114,5 @@ def test_limits_in_a_child_cgroup_and_in_a_systemd_scope(results, outcome, name)
 
 def test_a_limit_that_cannot_be_set_is_refused(results, outcome):
     code, verdict = outcome("shared")
-    assert (code, verdict["cause"]) == (START_FAILED, "start_failed")
+    assert (code, verdict["cause"]) == (START_FAILED_CODE, "start_failed")
     assert "other processes share" in (results / "shared.err").read_text()

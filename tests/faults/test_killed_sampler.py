@@ -12,9 +12,9 @@ from pathlib import Path
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.record.run import StoredRun
 from tachograph.record.tables import Process
-from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.main import Sampler
+from tachograph.recorder.shared import SharedState
 from tachograph.system import cgroups, procfs
 from tests.helpers import needs
 from tests.helpers.records import Record
@@ -43,7 +43,7 @@ def kill_one(run_folder, job, rng):
     start = {"pid": job, "start_ticks": procfs.stat_of(job).start_ticks, **ours}
     if not (sampler := os.fork()):
         try:
-            CountingSampler(begun, plan, folder, cgroups.locate(), Shared(), start).run(os.pipe()[0])
+            CountingSampler(begun, plan, folder, cgroups.locate(), SharedState(), start).run(os.pipe()[0])
         finally:
             os._exit(1)
     wanted = rng.choice([0, 1, 2, 5, 10, 20]) if rng.random() < 0.95 else 130  # past the second key frame

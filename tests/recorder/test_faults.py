@@ -11,10 +11,11 @@ import pytest
 
 from tachograph.record import output
 from tachograph.record.tables import Host, Process, Shm
-from tachograph.recorder.journal import Journal, Shared
+from tachograph.recorder.journal import Journal
 from tachograph.recorder.sampler import probe_runner
 from tachograph.recorder.sampler.probe_runner import ProbeRunner
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
+from tachograph.recorder.shared import SharedState
 from tests.helpers import jobs, needs
 from tests.helpers.command import TACHO, is_alive, python, until
 from tests.helpers.waiting import READS_A_LINE, await_sample, has, run_until
@@ -122,7 +123,7 @@ def test_a_store_that_the_job_fills_still_gets_the_verdict(tacho, confine):
 
 def test_a_store_that_hangs_never_holds_the_output_up(tmp_path):
     os.mkfifo(tmp_path / "output.000000")  # opening it blocks, as a dead NFS server would
-    journal = Journal(str(tmp_path), Shared())
+    journal = Journal(str(tmp_path), SharedState())
     journal.start()
     for _ in range(2000):
         journal.output(1, bytes(65536), 0)

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from tachograph.analysis import thresholds
 from tachograph.analysis.conditions import mapped_bytes
 from tachograph.analysis.series import increase
+from tachograph.common.errors import START_FAILED_CODE
 from tachograph.record.events import (
-    START_FAILED_CODE,
     AnyEvent,
     ContainerExited,
     Event,

@@ -7,13 +7,12 @@ import sys
 from collections import deque
 from dataclasses import replace
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
 from tachograph.recorder.detach import announce_run
-from tachograph.recorder.plan import START_FAILED
 from tachograph.targets import start
 from tachograph.targets.base import NotStarted, Options
 
@@ -56,7 +55,7 @@ def launch(job: Job, options: Options) -> int:
     except NotStarted as error:
         if str(error):
             warn(str(error))
-        return START_FAILED
+        return START_FAILED_CODE
     if signals is None:
         announce_run(job.name or "", placement.run_id)
         return 0
@@ -105,6 +104,6 @@ def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit:
     print(verdict_text.after_run(diagnosis), file=sys.stderr, flush=True)
     if on_exit and not runs.target_of(placement).runs_on_exit:
         conclusion.notify(on_exit, verdict_text.as_json(verdict) + "\n")
-    if signals.last and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED):
+    if signals.last and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED_CODE):
         return 128 + signals.last  # it was still queued
     return _STATUS_UNKNOWN if verdict.exit_code is None else verdict.exit_code

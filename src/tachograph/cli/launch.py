@@ -8,10 +8,9 @@ import sys
 from dataclasses import replace
 from typing import NoReturn
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
-from tachograph.recorder.plan import START_FAILED
 from tachograph.targets import addresses
 from tachograph.targets.base import Options
 from tachograph.targets.local import exec_recorder
@@ -27,7 +26,7 @@ def main() -> None:
         run_and_exit(Job.from_json(job), Options(**options))
     except (TachoError, OSError) as error:
         warn(str(error))
-        sys.exit(START_FAILED)
+        sys.exit(START_FAILED_CODE)
 
 
 def describe(job: Job, options: Options) -> str:

@@ -15,8 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from tachograph import __version__
-from tachograph.common.errors import TachoError
-from tachograph.recorder.plan import START_FAILED
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 
 # Each is a module in `commands`, with `add_arguments(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -64,7 +63,7 @@ def main() -> None:
     except (TachoError, OSError) as error:
         print(f"tacho: {error}", file=sys.stderr)
         if words[0] == "run":  # it passes the job's exit code on, so its own failures must look different
-            sys.exit(START_FAILED)
+            sys.exit(START_FAILED_CODE)
         sys.exit(_USAGE_ERROR if isinstance(error, _UsageError) else 1)
 
 

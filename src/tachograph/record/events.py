@@ -17,8 +17,6 @@ else:  # Python 3.9 lacks it, and only a type checker needs it
         return lambda cls: cls
 
 
-START_FAILED_CODE = 125  # the exit code of a job that never started, as Docker has it
-
 _BY_KIND: dict[str, "type[Event]"] = {}
 _FIELDS: dict[type, list[tuple[str, str, schema.Check, bool]]] = {}  # worked out only by readers
 

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from tachograph.marking import MOST_BYTES, MOST_CHARACTERS
+from tachograph.marking import MAX_BYTES, MAX_CHARACTERS
 from tachograph.record import layout
 from tachograph.record.run import Recording
 
@@ -27,11 +27,11 @@ def read_marks(recording: Recording) -> list[Mark]:
     with suppress(OSError):
         fd = os.open(recording.folder / layout.MARKS, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
-            content = os.pread(fd, MOST_BYTES, 0)
+            content = os.pread(fd, MAX_BYTES, 0)
         finally:
             os.close(fd)
     marks = [
-        Mark(round(float(uptime) - recording.metadata["uptime_origin"], 3), text[:MOST_CHARACTERS])
+        Mark(round(float(uptime) - recording.metadata["uptime_origin"], 3), text[:MAX_CHARACTERS])
         for uptime, text in _LINE.findall(content.decode(errors="replace"))
     ]
     return sorted((mark for mark in marks if mark.time >= 0), key=lambda mark: mark.time)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tachograph.common import log
-from tachograph.recorder.plan import START_FAILED, Plan
+from tachograph.common.errors import START_FAILED_CODE
+from tachograph.recorder.plan import Plan
 from tachograph.system import linux
 
 _STARTED, _QUEUED = b".", b"q"
@@ -32,7 +33,7 @@ def detach(plan: Plan) -> Callable[..., None]:
         os.close(announce)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if not (state_byte := os.read(started, 1)):
-            os._exit(START_FAILED)
+            os._exit(START_FAILED_CODE)
         if not plan.is_followed:
             run_id = os.path.basename(plan.run_folder)
             announce_run(plan.name, run_id, is_queued=state_byte == _QUEUED, has_log=plan.watch_pid is None)

@@ -2,54 +2,23 @@
 
 from __future__ import annotations
 
-import errno
-import mmap
 import os
 import threading
 from collections import deque
 from contextlib import suppress
 
 from tachograph.common.log import warn
-from tachograph.record import create, layout, machine
+from tachograph.record import create, layout
 from tachograph.record.event_log import EventWriter
 from tachograph.record.events import Event, Warned
 from tachograph.record.output import Chunk, OutputWriter
+from tachograph.recorder.shared import SharedState
 
 _MAX_QUEUED_BYTES = 512 * 1024
 _CHUNK_OVERHEAD_BYTES = 200
 _MAX_RETRIED_BYTES = 128 * 1024  # of output that the store refused
 _STORE_TIMEOUT_SECONDS = 0.25  # after which the oldest output is dropped from the queue
 _HEARTBEAT_SECONDS = 5
-_OUTPUT_BYTES, _STORE_FAILED = range(2)
-
-
-class Shared:
-    """The clock and counters that the supervisor and the sampler share. Make it before the fork."""
-
-    def __init__(self) -> None:
-        self.origin = machine.uptime()
-        self._numbers = memoryview(mmap.mmap(-1, 16)).cast("Q")
-
-    def now(self) -> float:
-        """Seconds since the recorder began."""
-        return machine.uptime() - self.origin
-
-    @property
-    def output_bytes(self) -> int:
-        return self._numbers[_OUTPUT_BYTES]
-
-    def count_output(self, size: int) -> None:
-        self._numbers[_OUTPUT_BYTES] += size
-
-    def warn_of_store(self, error: OSError) -> None:
-        """Warns that the record cannot be written, once for both processes."""
-        if not self._numbers[_STORE_FAILED]:
-            self._numbers[_STORE_FAILED] = 1
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            remedy = "Free space with `tacho rm --older-than 7d`, or set" if is_full else "Set"
-            warn(
-                f"cannot write the record ({error}); the job goes on. {remedy} TACHO_HOME to another folder."
-            )
 
 
 class Journal:
@@ -58,7 +27,7 @@ class Journal:
     With no folder, it keeps nothing.
     """
 
-    def __init__(self, folder: str | None, shared: Shared) -> None:
+    def __init__(self, folder: str | None, shared: SharedState) -> None:
         self._folder = folder
         self._shared = shared
         self._changed = threading.Condition()

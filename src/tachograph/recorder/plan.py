@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
-START_FAILED = 125
+from tachograph.common.errors import START_FAILED_CODE
+
 SETUP_FAILED = "tacho: setup failed with code"
 
 
@@ -42,7 +43,7 @@ class Plan(NamedTuple):
         # Bash where there is one, since `source` and conda's scripts expect it.
         has_bash = any(os.access(f"{folder}/bash", os.X_OK) for folder in os.get_exec_path(self.env))
         script = (
-            f"trap 'echo \"{SETUP_FAILED} $?\" >&2; exit {START_FAILED}' EXIT; set -e; "
+            f"trap 'echo \"{SETUP_FAILED} $?\" >&2; exit {START_FAILED_CODE}' EXIT; set -e; "
             f"{self.setup}\n(exit $?); set +e; trap - EXIT"
         )
         words = " ".join("'" + word.replace("'", "'\\''") + "'" for word in self.command)

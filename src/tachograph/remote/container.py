@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tachograph.common.errors import START_FAILED_CODE
 from tachograph.job.spec import Job
 from tachograph.record import create, layout
-from tachograph.recorder.plan import START_FAILED
 from tachograph.system import procfs
 from tachograph.targets.base import Options
 from tachograph.targets.docker import config
@@ -27,7 +27,7 @@ def run() -> None:
     folder = Path(config.run_folder(options.run_id or ""), layout.RECORDERS, settings["recorder"])
     if (folder / layout.METADATA).exists():  # a container that is started again must not run the job again
         _fold_heap(folder)
-        sys.exit(START_FAILED)
+        sys.exit(START_FAILED_CODE)
     # The job does not get these: its environment is the one that this process began with.
     os.environ.update({"TACHO_HOME": config.HOME, create.RECORDER_FOLDER_VARIABLE: str(folder)})
     os.environ["XDG_RUNTIME_DIR"] = config.SPARE

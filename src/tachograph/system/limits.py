@@ -21,7 +21,7 @@ def controllers_for(memory: int | None, cpus: float | None) -> list[str]:
     return [name for name, amount in (("memory", memory), ("cpu", cpus)) if amount]
 
 
-def obstacle(located: cgroups.Cgroups, controller: str) -> str | None:
+def why_unavailable(located: cgroups.Cgroups, controller: str) -> str | None:
     """Why no child cgroup with this controller can be made here, if none can."""
     if controller not in located:
         return f"no {controller} cgroup controller is mounted"
@@ -56,7 +56,7 @@ class Limits:
         self._folders: list[str] = []
         wanted = controllers_for(memory, cpus)
         for controller in wanted:
-            if reason := obstacle(own, controller):
+            if reason := why_unavailable(own, controller):
                 raise _limit_error(controller, reason)
         suffix = os.urandom(4).hex()
         for controller in wanted:

@@ -23,13 +23,13 @@ class OomAlarm:
         with suppress(OSError):
             if folder and self.is_v2:
                 self.fd = os.open(f"{folder}/memory.events", os.O_RDONLY)
-                self.has_rung()
+                self.has_fired()
             elif folder:
                 notices, control = linux.eventfd(), os.open(f"{folder}/memory.oom_control", os.O_RDONLY)
                 procfs.write(f"{folder}/cgroup.event_control", f"{notices} {control}")
                 self.fd = notices
 
-    def has_rung(self) -> bool:
+    def has_fired(self) -> bool:
         """Whether the cgroup ran out of memory.
 
         Call it when `fd` is ready, as in v2 it is after any reclaim.

@@ -18,7 +18,7 @@ from tachograph.system import procfs
 # As in the `stacks` event: a name, and frames of [file, line, function], innermost first.
 Thread = dict[str, Any]
 
-MOST_MEMORY = 48 * MIB
+MAX_MEMORY_BYTES = 48 * MIB
 _MAX_OUTPUT_BYTES = 2 * MIB
 _MAX_NAME_CHARACTERS = 300
 _READ_BYTES = 65536
@@ -99,7 +99,7 @@ def _limit_resources(child: int) -> None:
         procfs.write(f"/proc/{child}/oom_score_adj", "1000")
     with suppress(OSError, ValueError):
         resource.prlimit(child, resource.RLIMIT_CORE, (0, 0))
-        resource.prlimit(child, resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+        resource.prlimit(child, resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
 
 
 def _read_all(source: int, deadline: float) -> bytes:

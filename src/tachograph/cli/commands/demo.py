@@ -9,9 +9,8 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 from tachograph.common.log import warn
-from tachograph.recorder.plan import START_FAILED
 from tachograph.targets.local import doctor
 
 _MEMORY_LIMIT = "256Mi"
@@ -32,5 +31,5 @@ def execute(arguments: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="demo-") as folder:
         # Inside our own package, it would not pass for the user's code.
         script = shutil.copy(Path(__file__).parents[1] / "leaky_job.py", Path(folder, "train.py"))
-        if subprocess.run([*tacho, sys.executable, script], check=False).returncode == START_FAILED:
+        if subprocess.run([*tacho, sys.executable, script], check=False).returncode == START_FAILED_CODE:
             raise TachoError("the demo could not start: see `tacho doctor`")

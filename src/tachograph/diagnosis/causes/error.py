@@ -12,11 +12,12 @@ from tachograph.analysis.node import NodeModel, exit_code_for
 from tachograph.analysis.output.final_error import final_error
 from tachograph.analysis.output.messages import ErrorMessage, Quote, quoted
 from tachograph.analysis.run import RunModel
+from tachograph.common.errors import START_FAILED_CODE
 from tachograph.diagnosis import wording
 from tachograph.diagnosis.causes.disk_full import WRITE_FAILED, disk_facts
 from tachograph.diagnosis.rules import Cause
 from tachograph.diagnosis.verdict import Facts
-from tachograph.record.events import START_FAILED_CODE, XidReported
+from tachograph.record.events import XidReported
 from tachograph.record.frames import frame_at, own_frame
 from tachograph.recorder.plan import SETUP_FAILED
 

@@ -4,7 +4,7 @@ import { fill, h, isTyping, size } from "dom";
 const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 2;
 const NARROWEST_LABEL_PIXELS = 30;
-const MOST_PROCESSES_APART = 8; // a crowd of workers reads better merged
+const MAX_PROCESSES_APART = 8; // a crowd of workers reads better merged
 const HINT = "Callers are above what they call. Click a bar to zoom, and Esc to go back.";
 
 const place = (frame, file) => (frame.line ? `${file}:${frame.line}` : file);
@@ -28,7 +28,7 @@ export class Flame {
       placeholder: "Search functions, files and source", oninput: () => this.draw(),
     });
     this.own = box("own", Boolean(options.own));
-    this.split = box("process", processes <= MOST_PROCESSES_APART);
+    this.split = box("process", processes <= MAX_PROCESSES_APART);
     this.asTable = box("table", Boolean(options.table));
     this.reset = h("button.reset", { onclick: () => this.zoom(this.root) }, "Reset zoom");
     this.matched = h("output.matched");

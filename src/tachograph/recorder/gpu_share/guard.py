@@ -77,7 +77,7 @@ class GpuShareGuard:
             if grant.parts:
                 self._warn("gpu_unwatched", f"cannot watch the GPU share from here ({reason})")
 
-    def look(self, on_stopping: Callable[[], None] = lambda: None) -> None:
+    def check(self, on_stopping: Callable[[], None] = lambda: None) -> None:
         """Checks the job once. Call it every `period` seconds."""
         if not self._nvml or not self._devices:
             return

@@ -108,7 +108,7 @@ class GpuShareHolder:
             if self._booking:
                 with suppress(TachoError):
                     self._booking.refresh()
-            guard.look(lambda: self._reply(stopping=True))
+            guard.check(lambda: self._reply(stopping=True))
 
     def _reply(self, **message: Any) -> None:
         with suppress(OSError), open(self._replies, "wb", closefd=False) as replies:

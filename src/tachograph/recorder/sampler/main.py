@@ -15,13 +15,13 @@ from tachograph.record.event_log import EventWriter
 from tachograph.record.events import JobExited, JobStarted, OomCounted, SupervisorLost, Warned
 from tachograph.record.sample_writer import SampleWriter
 from tachograph.record.tables import Cgroup, Gpu, JobTotals, Peaks, Sample, Shm
-from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.forecast import Forecast
 from tachograph.recorder.sampler.pace import Pace
 from tachograph.recorder.sampler.probe_runner import ProbeRunner, make_probes
 from tachograph.recorder.sampler.probes.base import EventQueue
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+from tachograph.recorder.shared import SharedState
 from tachograph.system import procfs
 from tachograph.system.cgroups import Cgroups
 from tachograph.system.oom_alarm import OomAlarm
@@ -30,7 +30,7 @@ from tachograph.system.process_tree import ProcessTree
 _AFTER_OOM_SECONDS = 0.1
 
 
-def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, control: int) -> None:
+def run(plan: Plan, folder: str, located: Cgroups, shared: SharedState, control: int) -> None:
     """Samples the job from its start to its end.
 
     The supervisor writes one line to `control` when the job has started, and an empty one when it has ended.
@@ -49,7 +49,9 @@ def run(plan: Plan, folder: str, located: Cgroups, shared: Shared, control: int)
 class Sampler:
     """The loop that reads the probes, appends a sample, and sleeps."""
 
-    def __init__(self, plan: Plan, folder: str, located: Cgroups, shared: Shared, start: JobStarted) -> None:
+    def __init__(
+        self, plan: Plan, folder: str, located: Cgroups, shared: SharedState, start: JobStarted
+    ) -> None:
         self._folder = folder
         self._shared = shared
         self._start = start
@@ -138,7 +140,7 @@ class Sampler:
                 if self._is_orphaned:
                     self._events.add(SupervisorLost())
                 return False
-            if ready and self._alarm.has_rung():
+            if ready and self._alarm.has_fired():
                 return True
             if self._shared.now() >= until:
                 return False

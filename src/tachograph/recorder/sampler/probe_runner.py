@@ -14,7 +14,6 @@ from tachograph.common.log import warn
 from tachograph.common.retry import backoff
 from tachograph.record.events import JobStarted, Unobserved
 from tachograph.record.tables import Tables
-from tachograph.recorder.journal import Shared
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe, Unavailable
 from tachograph.recorder.sampler.probes.cgroup import CgroupProbe, NeighboursProbe
@@ -28,6 +27,7 @@ from tachograph.recorder.sampler.probes.pss import PssProbe
 from tachograph.recorder.sampler.probes.roles import RolesProbe
 from tachograph.recorder.sampler.probes.shm import ShmProbe
 from tachograph.recorder.sampler.probes.stacks import StacksProbe
+from tachograph.recorder.shared import SharedState
 from tachograph.system.cgroups import Cgroups
 
 _TIMEOUT_SECONDS = 0.1  # after which another thread takes over the remaining probes
@@ -45,7 +45,7 @@ def make_probes(
     start: JobStarted,
     processes: ProcessesProbe,
     events: EventQueue,
-    shared: Shared,
+    shared: SharedState,
 ) -> list[Probe]:
     """The probes in the order of reading: what changes fastest first, and what may be slow last."""
     proc = "/proc/self" if plan.watch_pid is None else f"/proc/{plan.watch_pid}"

@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 from tachograph.common.log import warn
 from tachograph.common.units import format_size
 from tachograph.record.events import Event, JobExited, StartFailed
 from tachograph.record.tables import Cgroup
 from tachograph.recorder.output.job_output import JobOutput
-from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.sampler.probes.shm import read_shm
 from tachograph.recorder.spawn import WATCHED_SIGNALS, Interrupted, raise_signal
 from tachograph.recorder.supervisor import leftovers
@@ -211,5 +210,5 @@ class Supervisor:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             raise_signal(signal.SIGINT)
         if self._status is None:
-            return START_FAILED
+            return START_FAILED_CODE
         return self._status if self._status >= 0 else _SIGNAL_EXIT_BASE - self._status

@@ -15,8 +15,9 @@ from tachograph.common.log import redirect, warn
 from tachograph.heap import preload
 from tachograph.record import create, layout, machine
 from tachograph.record.events import Event, JobStarted, StartFailed, Unobserved
-from tachograph.recorder.journal import Journal, Shared
+from tachograph.recorder.journal import Journal
 from tachograph.recorder.plan import Plan
+from tachograph.recorder.shared import SharedState
 from tachograph.recorder.spawn import Inheritance, fork_helper
 from tachograph.system import cgroups, linux, procfs
 
@@ -30,7 +31,7 @@ class Session:
     def __init__(self, plan: Plan, inheritance: Inheritance) -> None:
         self.plan = plan
         self.inheritance = inheritance
-        self.shared = Shared()
+        self.shared = SharedState()
         self.sampler_pid: int | None = None
         self._heap_folder: str | None = None
         self._metadata = {

@@ -10,11 +10,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 from tachograph.common.log import warn
 from tachograph.heap import places
 from tachograph.job.spec import Job, Resources
-from tachograph.recorder.plan import START_FAILED
 from tachograph.remote.pod.shared_folder import Pod
 from tachograph.targets.base import Options
 from tachograph.targets.local import exec_recorder
@@ -39,7 +38,7 @@ def main(root: str, command: list[str]) -> None:
         exec_recorder.become_recorder(job, options)
     except (TachoError, OSError) as error:
         warn(str(error))
-        sys.exit(START_FAILED)
+        sys.exit(START_FAILED_CODE)
 
 
 def _working_folder(pod: Pod, job: Job) -> str | None:

@@ -67,7 +67,7 @@ class ContainerShare:
             with suppress(TachoError, OSError):
                 self._share.refresh()
             with suppress(TachoError):
-                guard.look()
+                guard.check()
 
     def _event(self, event: Event) -> None:
         with suppress(OSError):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tachograph.cluster.api import ApiError, Object, amount_of
 from tachograph.cluster.claims import STOPPED_REASON
+from tachograph.common.errors import START_FAILED_CODE
 from tachograph.record.events import (
     ContainerExited,
     Event,
@@ -21,7 +22,6 @@ from tachograph.record.events import (
     TornDown,
 )
 from tachograph.record.run import Recording
-from tachograph.recorder.plan import START_FAILED
 from tachograph.recorder.post_mortem import last_moment
 from tachograph.targets.kubernetes import status
 from tachograph.targets.kubernetes.names import JOB
@@ -93,7 +93,7 @@ def _of_container(pod: Object) -> Termination:
         return Termination()
     (container,) = (it for it in pod["spec"]["containers"] if it["name"] == JOB)
     limit = container.get("resources", {}).get("limits", {}).get("memory")
-    has_failed_early = ended.get("reason") == "StartError" or ended["exitCode"] == START_FAILED
+    has_failed_early = ended.get("reason") == "StartError" or ended["exitCode"] == START_FAILED_CODE
     return Termination(
         exit_code=ended["exitCode"],
         oom_killed=ended.get("reason") == "OOMKilled",

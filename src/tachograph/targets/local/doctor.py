@@ -55,7 +55,7 @@ def survey() -> list[Check]:
 
 def limit(controller: str) -> Check:
     name = limits.FLAGS[controller]
-    problem = limits.obstacle(cgroups.locate(), controller)
+    problem = limits.why_unavailable(cgroups.locate(), controller)
     if problem is None:
         return Check(name, True, "set in a child cgroup")
     scope = systemd.scope_command()

@@ -44,7 +44,9 @@ def become_recorder(job: Job, options: Options) -> NoReturn:
     if resources.shm and os.path.realpath(plan.run_folder).startswith("/dev/shm/"):
         raise TachoError("--shm would hide the record, which is under /dev/shm: set TACHO_HOME elsewhere")
     wanted = limits.controllers_for(resources.memory, resources.cpus)
-    needs_scope = wanted and any(limits.obstacle(cgroups.locate(), controller) for controller in wanted)
+    needs_scope = wanted and any(
+        limits.why_unavailable(cgroups.locate(), controller) for controller in wanted
+    )
     if job.workdir:
         os.chdir(job.workdir)
     _exec(plan, (systemd.scope_command() or []) if needs_scope else [])

@@ -10,12 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record import create, layout
 from tachograph.record.events import StartFailed
-from tachograph.recorder.plan import START_FAILED
 from tachograph.targets.base import NoRoom, NotStarted, Options, RemoteRequest, Target
 from tachograph.targets.local import exec_recorder
 
@@ -50,7 +49,7 @@ class LocalTarget(Target):
             except (TachoError, OSError) as error:
                 warn(str(error))
             finally:
-                os._exit(START_FAILED)
+                os._exit(START_FAILED_CODE)
         try:
             has_failed = os.waitpid(child, 0)[1]
         except (KeyboardInterrupt, SystemExit):

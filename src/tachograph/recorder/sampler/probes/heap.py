@@ -14,10 +14,10 @@ from tachograph.record import layout
 from tachograph.record.events import HeapNoted
 from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.tables import HeapTotals, Tables
-from tachograph.recorder.journal import Shared
 from tachograph.recorder.sampler.heap_writer import MAX_LISTED_SITES, MIN_SITE_BYTES, HeapWriter, totals_of
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+from tachograph.recorder.shared import SharedState
 
 _CORE_SHARE, _BURST_SECONDS = 0.001, 0.15
 _BYTES_PER_SECOND, _BURST_BYTES = 30, 2 * MIB
@@ -40,7 +40,12 @@ class HeapProbe(Probe):
     subject = "the heap"
 
     def __init__(
-        self, processes: ProcessesProbe, events: EventQueue, shared: Shared, folder: str, heap_folder: str
+        self,
+        processes: ProcessesProbe,
+        events: EventQueue,
+        shared: SharedState,
+        folder: str,
+        heap_folder: str,
     ) -> None:
         self._processes = processes
         self._events = events

@@ -10,9 +10,9 @@ from contextlib import suppress
 from tachograph.common.units import MINUTE
 from tachograph.record.events import ProcessEnded, ProcessStarted
 from tachograph.record.tables import JobTotals, Process, Tables
-from tachograph.recorder.journal import Shared
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
 from tachograph.recorder.sampler.probes.member import DESCRIPTORS_HELD, Member
+from tachograph.recorder.shared import SharedState
 from tachograph.system import procfs
 from tachograph.system.process_tree import ProcessTree
 
@@ -31,7 +31,7 @@ class ProcessesProbe(Probe):
     subject = "the job's processes"
 
     def __init__(
-        self, tree: ProcessTree, top: int, events: EventQueue, shared: Shared, detailed: bool
+        self, tree: ProcessTree, top: int, events: EventQueue, shared: SharedState, detailed: bool
     ) -> None:
         # Replaced and never changed, because other probes read them from other threads.
         self.members: dict[int, Member] = {}

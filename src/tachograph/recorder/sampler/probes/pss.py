@@ -110,7 +110,7 @@ class PssProbe(Probe):
         """Reads every process, and returns whether they hold clearly more than at any sweep before."""
         self._last_sweep, self._cpu_ms = now, sum(member.stat.cpu_ms for member in members)
         self._stats_at_sweep = {member.key: member.stat for member in members}
-        rollups = {}
+        rollups: dict[Member, bytes] = {}
         for member in members:
             if rollups and self._is_kill_near():
                 return False

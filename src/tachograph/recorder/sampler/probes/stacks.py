@@ -135,7 +135,7 @@ class StacksProbe(Probe):
         while self._pending and time.monotonic() < deadline:
             member = self._pending.pop(0)
             try:
-                if not program or not self._captures_left or not self._has_room(py_spy.MOST_MEMORY):
+                if not program or not self._captures_left or not self._has_room(py_spy.MAX_MEMORY_BYTES):
                     self._pending = []
                 elif py_spy.runs_python(member.pid):
                     self._captures_left -= 1
