@@ -143,7 +143,8 @@ def test_a_kill_that_a_pipe_hides_is_told_first(tacho, confine):
     done = tacho.run(job, within=confine(memory="150Mi"))
     assert (done.returncode, tacho.why()["cause"]) == (0, "ok")
     headings = [line for line in tacho("why").stdout.splitlines() if not line.startswith(" ")]
-    assert "but a process was killed" in headings[0] and headings[1].startswith("The kernel killed")
+    assert "but a process ran out of memory and was killed" in headings[0]
+    assert headings[1].startswith("The kernel killed")
     assert "pipefail" in done.stderr and "--cpus" not in done.stderr
     assert "ok, after a kill" in tacho("ls").stdout
 

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from tachograph.diagnosis.diagnose import diagnose
+from tachograph.record.events import JobStarted
 from tachograph.record.run import StoredRun
 from tachograph.record.tables import Process
 from tachograph.recorder.plan import Plan
@@ -39,12 +41,13 @@ def kill_one(run_folder, job, rng):
     folder, begun = Record(run_folder).folder, memoryview(mmap.mmap(-1, 8)).cast("Q")
     Path(folder, "samples").unlink()
     plan = Plan(str(run_folder), "killed", [], {}, [], watch_pid=job, interval=1e-6)
-    ours = {"supervisor": os.getpid(), "helpers": [], "heap_folder": None}
-    start = {"pid": job, "start_ticks": procfs.stat_of(job).start_ticks, **ours}
+    ours = {"supervisor": os.getpid(), "supervisor_start_ticks": None, "helpers": []}
+    start = JobStarted(pid=job, name="sh", start_ticks=procfs.stat_of(job).start_ticks, **ours)
     if not (sampler := os.fork()):
         try:
             CountingSampler(begun, plan, folder, cgroups.locate(), SharedState(), start).run(os.pipe()[0])
         finally:
+            traceback.print_exc()
             os._exit(1)
     wanted = rng.choice([0, 1, 2, 5, 10, 20]) if rng.random() < 0.95 else 130  # past the second key frame
     while begun[0] < wanted and procfs.stat_of(sampler).state != ord("Z"):
@@ -56,7 +59,7 @@ def kill_one(run_folder, job, rng):
 
 
 def kill_many(folder):
-    rng, churns = random.Random(0), "for _ in $(seq 3000); do sleep 0.05; done"
+    rng, churns = random.Random(0), "while kill -0 $PPID; do sleep 0.05; done"
     with subprocess.Popen(["sh", "-c", churns]) as job:
         try:
             for number in range(KILLS):
