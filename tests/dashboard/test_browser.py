@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import tachograph
 from tachograph.common.units import GIB
+from tachograph.record.events import GpuFound, GpuQueued, PodPending, ProcessNamed, XidReported
 from tachograph.record.placement import Placement
 from tachograph.record.tables import Gpu, Peaks
 from tests.helpers.command import until
@@ -18,11 +19,11 @@ from tests.helpers.records import Record
 
 def test_gaps_peaks_markers_and_the_keyboard(page, server):
     record = Record(run_folder(server.tacho, "spiky"))
-    record.event(0, "gpu", id=0, uuid="GPU-0", name="Generated H100")
+    record.add(GpuFound(time=0, id=0, uuid="GPU-0", name="Generated H100"))
     for time in (*range(2000), *range(3000, 5001)):
         gpu = Gpu(90, memory_used=60 * GIB, memory_total=80 * GIB)
         record.sample(time, 9 * GIB if time == 4321 else GIB, more={Gpu: {0: gpu}})
-    record.event(4000, "xid", id=0, xid=79)
+    record.add(XidReported(time=4000, id=0, xid=79))
     record.ends(5000, 0)
     page.goto(f"{server.address}#run=spiky")
     expect(page.locator(".figures")).to_be_visible()  # the rows move down for the verdict
@@ -64,7 +65,7 @@ def test_gaps_peaks_markers_and_the_keyboard(page, server):
 
 def test_a_wait_in_the_queue_is_named_and_not_hatched(page, server):
     record = Unstarted(run_folder(server.tacho, "patient"))
-    record.event(0, "gpu_wait", **GPU_WAIT)
+    record.add(GpuQueued(time=0, **GPU_WAIT))
     record.starts(30)
     for time in range(30, 60):
         record.sample(time)
@@ -88,8 +89,8 @@ def test_many_gpus_open_as_a_heat_map_with_the_outlier_first(page, server):
 
 def test_the_jobs_text_stays_text_in_every_view_and_in_a_notebook(page, server):
     record = Record(run_folder(server.tacho, "marked-up", MARKUP), MARKUP, command=[MARKUP])
-    record.event(0, "gpu", id=0, uuid=MARKUP, name=MARKUP)
-    record.event(0, "process_named", id=0, name=MARKUP, role=MARKUP, script="\udcff")
+    record.add(GpuFound(time=0, id=0, uuid=MARKUP, name=MARKUP))
+    record.add(ProcessNamed(time=0, id=0, name=MARKUP, role=MARKUP, script="\udcff"))
     for time in range(20):
         record.sample(time, more={Gpu: {0: Gpu(50)}})
     record.prints(
@@ -127,7 +128,7 @@ def test_an_open_page_follows_a_run_from_out_of_reach_to_its_removal(page, serve
     page.goto(f"{server.address}#run=sent-far-away&tab=processes")
     expect(page.get_by_role("alert").first).to_contain_text("Nothing of sent-far-away is here yet")
     record = Unstarted(folder, command=["python", "train.py", *["--flag"] * 100])
-    record.event(1, "pending", text="no node fits")
+    record.add(PodPending(time=1, text="no node fits"))
     placement.path.unlink()
     expect(page.locator(".badge")).to_have_text("Queued")
     assert page.locator("h1").bounding_box()["height"] < 40  # a long command does not squeeze the name

@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from tachograph.record.events import PostMortem
 from tests.helpers.dashboard import Server, run_folder, served
 from tests.helpers.profile_jobs import refusal
 from tests.helpers.records import Record
@@ -89,7 +90,7 @@ def test_errors_say_why(server, path, body, status, words):
 def test_a_damaged_run_is_named_and_a_changed_one_is_judged_again(server):
     (run_folder(server.tacho, "torn") / "manifest.json").write_text("{")
     record = Record(run_folder(server.tacho, "late"))
-    record.event(1, "post_mortem")
+    record.add(PostMortem(time=1))
     assert "torn" in server.answer("")["skipped"][0]
     assert server.answer("/late/verdict")["verdict"]["cause"] == "lost"
     record.ends(2, 0)

@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tachograph.common.units import GIB
 from tachograph.export.prometheus import exposition
+from tachograph.record.events import DiskFound, GpuFound
 from tachograph.record.run import StoredRun
 from tachograph.record.tables import Disk, Gpu
 from tests.helpers import needs
@@ -13,7 +14,7 @@ from tests.helpers.command import python, until
 from tests.helpers.long_records import gpu_node
 from tests.helpers.records import Record
 
-PROMTOOL = Path(__file__).parents[2] / ".rigs" / "promtool"
+PROMTOOL = needs.RIGS / "promtool"
 
 
 def scrape(home):
@@ -50,8 +51,8 @@ def test_a_real_live_run(tacho):
 def test_units_are_prometheus_own_and_names_stay_text(tacho):
     for _ in range(2):
         record = Record(tacho.home / "runs" / "live", 'a"\\\n}\udcff')
-        record.event(0, "gpu", id=0, uuid="GPU-a", name="H100")
-        record.event(0, "disk", id=0, mount="/data")
+        record.add(GpuFound(time=0, id=0, uuid="GPU-a", name="H100"))
+        record.add(DiskFound(time=0, id=0, mount="/data"))
         for time in range(3):
             gpu = Gpu(time, 1, GIB, 250_500, 60, 1980, GIB, 0, 1, 80 * GIB, 700_000, 1980)
             more = {Gpu: {0: gpu}, Disk: {0: Disk(5, 6, 7)}}

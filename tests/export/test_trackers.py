@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tachograph.common.units import GIB
+from tachograph.record.events import JobExited
 from tests.helpers.command import TACHO, python
 from tests.helpers.records import Record
 from tests.rigs.network import loopback_only
@@ -19,7 +20,7 @@ def offline(tacho):
     for time in range(2500):
         record.sample(time, cgroup={"memory_current": (16 if time == 1234 else 4) * GIB})
     record.prints(2499, "ValueError: bad batch\n")
-    record.event(2500, "exit", status=1)
+    record.add(JobExited(time=2500, status=1))
     tacho.env = {
         name: value for name, value in tacho.env.items() if not name.startswith(("MLFLOW_", "WANDB_"))
     }

@@ -16,7 +16,7 @@ from tests.rigs.confinement import OWN_PIDS
 
 pytestmark = pytest.mark.usefixtures("host_pids")
 
-OLDEST_PYTHON = Path(__file__).parents[2] / ".rigs/python/3.9/bin/python"
+OLDEST_PYTHON = needs.RIGS / "python/3.9/bin/python"
 SHORT_GRACE = ("--env", "TACHO_GPU_GRACE=200ms")
 # As under sudo: the job can become a user whom tacho may not signal.
 MAY_NOT_KILL = ["setpriv", "--bounding-set=-kill", "--inh-caps=-kill"]

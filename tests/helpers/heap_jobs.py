@@ -17,7 +17,7 @@ from tests.helpers.command import until
 
 MIB = 1 << 20
 HERE = Path(__file__).parents[1] / "heap"
-RIGS = HERE.parents[1] / ".rigs"
+RIGS = needs.RIGS
 PACKAGE = Path(preload.__file__).parent
 VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 

@@ -68,17 +68,13 @@ class Record:
 
     def add(self, event):
         """Write one of the events of `tachograph.record.events`."""
-        fields = event.as_json()
-        assert from_json(fields), f"a reader would drop {event}"
-        self.event(fields.pop("time"), fields.pop("event"), **fields)
+        assert from_json(event.as_json()), f"a reader would drop {event}"
+        self._events.queue(event)
+        self._events.flush()
 
     def starts(self, time, heap_folder=None):
         ours = {"supervisor": 99, "supervisor_start_ticks": 1, "helpers": [], "heap_folder": heap_folder}
         self.add(JobStarted(time=time, pid=TOP_PID, name="python", start_ticks=1, **ours))
-
-    def event(self, time, kind, **fields):  # TRANSITION: use `add`
-        self._events.queue_line({"time": round(time, 3), "event": kind, **fields})
-        self._events.flush()
 
     def process(self, key, started=0):
         fields = {"pid": TOP_PID + key, "parent": 0 if key else None, "name": "python", "start_ticks": 1}

@@ -3,9 +3,10 @@
 import json
 import os
 import signal
-from pathlib import Path
 
-OLDEST_PYTHON = Path(__file__).parents[2] / ".rigs/python/3.9/bin/python3"
+from tests.helpers import needs
+
+OLDEST_PYTHON = needs.RIGS / "python/3.9/bin/python3"
 
 AWKWARD = [
     "two words",

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.helpers import needs
 from tests.helpers.command import python, until
 from tests.helpers.waiting import await_sample, has
 
-PYTHONS = Path(__file__).parents[2] / ".rigs" / "python"
+PYTHONS = needs.RIGS / "python"
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.15"])

@@ -13,7 +13,7 @@ from tachograph.cluster.api import Api, ApiError
 from tests.helpers import command, needs
 from tests.rigs.network import Network
 
-PROGRAMS = Path(__file__).parents[2] / ".rigs" / "kubernetes" / "bin"
+PROGRAMS = needs.RIGS / "kubernetes" / "bin"
 # The address of the `kubernetes` Service, so that pods reach the server with no kube-proxy.
 ADDRESS = "10.96.0.1"
 TIMEOUT_SECONDS = 200  # each step passes through several programs on a busy machine

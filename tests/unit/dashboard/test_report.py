@@ -3,6 +3,7 @@
 import pytest
 
 from tachograph.dashboard.report import report_html
+from tachograph.record.events import PodPending, StartFailed
 from tachograph.record.run import StoredRun
 from tests.helpers.dashboard import Unstarted, run_folder
 from tests.helpers.profile_jobs import refusal
@@ -42,9 +43,9 @@ def test_no_rule_brings_the_output_into_a_report_without_logs(tacho, cause, stat
 
 def test_a_report_without_logs_omits_a_failed_start_beside_a_waiting_node(tacho):
     folder = run_folder(tacho, "pair")
-    Unstarted(folder, "a").event(1, "pending", text="no node fits")
+    Unstarted(folder, "a").add(PodPending(time=1, text="no node fits"))
     failed = Unstarted(folder, "b")
-    failed.event(1, "start_failed", reason=f"cannot start './{SECRET}'.")
+    failed.add(StartFailed(time=1, reason=f"cannot start './{SECRET}'."))
     assert_secret_is_left_out(failed, "running")
 
 

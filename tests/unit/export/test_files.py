@@ -7,6 +7,7 @@ import pytest
 
 import tachograph
 from tachograph.common.units import GIB
+from tachograph.record.events import DiskFound, JobExited
 from tachograph.record.metrics import CORE
 from tachograph.record.tables import Disk, Host
 from tests.helpers.long_records import gpu_node
@@ -22,7 +23,7 @@ def test_text_stays_text_and_sizes_stay_whole(export, folder):
     record = Record(folder, '=cmd|"a",b')
     mounts = ["/plain", "@SUM(1)", "-1", "\r=1", "/a\n,b", "/\udcff"]
     for key, mount in enumerate(mounts):
-        record.event(0, "disk", id=key, mount=mount)
+        record.add(DiskFound(time=0, id=key, mount=mount))
     host = Host(memory_total=3000 * GIB + 1, memory_available=2000 * GIB)
     record.sample(0.5, more={Disk: dict.fromkeys(range(6), Disk(free=1)), Host: {0: host}})
     rows = list(csv.DictReader(io.StringIO(export().stdout.decode(), newline="")))
@@ -52,7 +53,7 @@ def test_a_trace_has_counters_marks_and_gaps(tacho, export, folder):
     for time in [*range(5), *range(50, 55)]:
         record.sample(time, (3 if time == 51 else 1) * GIB)
     record.process_ended(55, 0, 1)
-    record.event(55, "exit", status=1)
+    record.add(JobExited(time=55, status=1))
     with open(f"{record.folder}/marks", "w") as marks:
         marks.write('102.500 epoch "3"\n')
     assert export("-o", "trace.json").returncode == 0

@@ -1,4 +1,5 @@
 from tachograph.common.units import GIB
+from tachograph.record.events import GpuFound, XidReported
 from tachograph.record.tables import Gpu, Host
 from tests.helpers.long_records import gpu_node
 from tests.helpers.records import Record
@@ -30,7 +31,7 @@ def test_outlying_nodes_come_first_and_say_why(tmp_path):
         node(tmp_path, name).process_ended(5, 1, 1)
     node(tmp_path, "slow", utilization=30)
     node(tmp_path, "gone", seconds=450)
-    node(tmp_path, "broken").event(300, "xid", id=3, xid=79)
+    node(tmp_path, "broken").add(XidReported(time=300, id=3, xid=79))
     (first, fault), (second, slowness), (third, absence) = order(query(tmp_path))
     assert (first, second, third) == ("broken", "slow", "gone")
     assert "Xid 79" in fault and "below the median" in slowness and "unknown 2" in absence
@@ -41,7 +42,7 @@ def test_one_sample_of_full_memory_shows_at_every_zoom_and_gaps_stay_empty(tmp_p
     for name in "abc":
         node(tmp_path, name, gpus=8)
     record = Record(tmp_path, "spiking")
-    record.event(0, "gpu", id=0, uuid="GPU-x", name="H100")
+    record.add(GpuFound(time=0, id=0, uuid="GPU-x", name="H100"))
     for time in [*range(400), *range(500, 600)]:
         gpu = Gpu(90, memory_used=(80 if time == 333 else 60) * GIB, memory_total=80 * GIB)
         host = Host(memory_total=100 * GIB, memory_available=(1 if time == 333 else 78) * GIB)

@@ -6,6 +6,7 @@ import pytest
 
 from tachograph.common.errors import TachoError
 from tachograph.common.units import GIB, MIB
+from tachograph.record.events import GpuFound, GpuQueued, JobExited, PodPending, XidReported
 from tachograph.record.metrics import CORE
 from tachograph.record.tables import Gpu, Host
 from tachograph.timeline.model import Stretch
@@ -21,7 +22,7 @@ SECONDS = 9000
 def spiky(tmp_path_factory):
     """Each thing spikes for one sample, at a moment of its own. Nothing is sampled from 3000 s to 3600 s."""
     record = Record(tmp_path_factory.mktemp("spiky"))
-    record.event(0, "gpu", id=0, uuid="GPU-a", name="H100")
+    record.add(GpuFound(time=0, id=0, uuid="GPU-a", name="H100"))
     record.process(1)
     for time in [*range(3000), *range(3600, SECONDS)]:
         gpu = Gpu(
@@ -33,7 +34,7 @@ def spiky(tmp_path_factory):
         record.sample(
             time, top * GIB, {1: worker * GIB}, cgroup=cgroup, more={Gpu: {0: gpu}, Host: {0: host}}
         )
-    record.event(SECONDS, "exit", status=0)
+    record.add(JobExited(time=SECONDS, status=0))
     return record.run_folder
 
 
@@ -102,7 +103,7 @@ def test_a_long_interval_is_no_gap_but_a_dead_sampler_is(tmp_path):
     record = Record(tmp_path, interval=60)
     for time in range(0, 20_000, 60):
         record.sample(time)
-    record.event(30_000, "exit", status=0)
+    record.add(JobExited(time=30_000, status=0))
     answer = query(tmp_path)
     assert [(gap.start, gap.end) for gap in answer.nodes[0].gaps] == [(19_980, 30_000)]
     assert None not in row(answer, "host_memory")["Used"].values
@@ -111,7 +112,7 @@ def test_a_long_interval_is_no_gap_but_a_dead_sampler_is(tmp_path):
 @pytest.mark.parametrize(("first_sample", "gaps"), [(601, []), (700, [Stretch(600, 700)])])
 def test_a_wait_in_the_queue_is_no_gap(tmp_path, first_sample, gaps):
     record = Unstarted(tmp_path)
-    record.event(0, "gpu_wait", **GPU_WAIT)
+    record.add(GpuQueued(time=0, **GPU_WAIT))
     record.starts(600)
     for time in range(first_sample, 900):
         record.sample(time)
@@ -123,7 +124,7 @@ def test_a_wait_in_the_queue_is_no_gap(tmp_path, first_sample, gaps):
 
 
 def test_a_pods_wait_for_a_node_is_no_gap(tmp_path):
-    Unstarted(tmp_path).event(90, "pending", text="no node fits")
+    Unstarted(tmp_path).add(PodPending(time=90, text="no node fits"))
     [node] = query(tmp_path).nodes
     assert (node.queue, node.gaps) == (Stretch(0, 90), [])
 
@@ -161,7 +162,7 @@ def test_nodes_share_one_axis_and_markers_stand_on_it(tmp_path):
     for key in range(1, 6):
         late.process(key)
         late.process_ended(10, key, -signal.SIGSEGV if key == 5 else 0)
-    late.event(20, "xid", id=0, xid=79)
+    late.add(XidReported(time=20, id=0, xid=79))
     answer = query(tmp_path, findings=late.ends(599, 0).findings)
     assert answer.duration == 649 and answer.nodes[1].times[0] == 50
     *early, growth, _ = answer.markers
