@@ -37,7 +37,8 @@ class CgroupProbe(Probe):
 
     def may_fill_within(self, seconds: float) -> bool:
         """Whether the job is at its memory limit just now, or rising fast enough to get there that soon."""
-        if not self._reader or not self._recent:
+        # A sweep asks before each process, so a job with no limit is spared the reading.
+        if not self._reader or not self._recent or self._recent[-1][1].memory_max is None:
             return False
         (then, before), now, latest = self._recent[0], self._now(), self._reader.read()
         if latest.memory_max is None or latest.memory_held is None or before.memory_held is None:
