@@ -7,8 +7,9 @@ import signal
 from typing import NamedTuple
 
 from tachograph.analysis import thresholds
-from tachograph.analysis.node import NodeModel, cached, exit_code_for
+from tachograph.analysis.node import NodeModel, cached
 from tachograph.analysis.output.final_error import final_error
+from tachograph.common.errors import exit_code_for
 from tachograph.record.events import KernelCrash, SignalReceived
 from tachograph.record.metrics import TOP_PROCESS
 from tachograph.record.run import ProcessInfo

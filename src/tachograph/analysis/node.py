@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tachograph.analysis import thresholds
 from tachograph.analysis.conditions import mapped_bytes
 from tachograph.analysis.series import increase
-from tachograph.common.errors import START_FAILED_CODE
+from tachograph.common.errors import START_FAILED_CODE, exit_code_for
 from tachograph.record.events import (
     AnyEvent,
     ContainerExited,
@@ -34,11 +34,6 @@ from tachograph.record.tables import AnyRow, Cgroup, JobTotals, Peaks, Sample, S
 
 Result = TypeVar("Result")
 Subject = TypeVar("Subject")
-
-
-def exit_code_for(number: int) -> int:
-    """What a shell or a container runtime reports for a process that this signal ended."""
-    return 128 + number
 
 
 class NodeModel:
@@ -149,12 +144,17 @@ class NodeModel:
         """The most memory that any sample showed the job to hold. 0 if none did."""
         return self.peaks.job_memory or 0
 
+    @property
+    def kernel_kill_times(self) -> list[float]:
+        """When the kernel logged or counted an OOM kill, whoever's it was. No sample is read for it."""
+        return [
+            event.time for event in self.recording.events if isinstance(event, (KernelOomKill, OomCounted))
+        ]
+
     @cached_property
     def samples(self) -> list[Sample]:
         """All of a short run; of a long one, an outline that is whole around kills and at the end."""
-        kills = (KernelOomKill, OomCounted)
-        moments = [event.time for event in self.recording.events if isinstance(event, kills)]
-        return self.recording.samples.outline(moments[-thresholds.MAX_KILLS_READ_WHOLE :])
+        return self.recording.samples.outline(self.kernel_kill_times[-thresholds.MAX_KILLS_READ_WHOLE :])
 
     @cached_property
     def samples_alive(self) -> list[Sample]:

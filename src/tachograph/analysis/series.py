@@ -139,7 +139,7 @@ def _without_a_pause(rises: list[float], min_share: float) -> list[float]:
 
 def _window_lengths(whole: float, shortest: float) -> Iterator[float]:
     skipped = 0.0
-    while whole - skipped >= max(shortest, thresholds.WINDOW_MIN_SECONDS):
+    while whole - skipped >= max(shortest, thresholds.RESOLUTION_SECONDS):
         yield whole - skipped
         step = max(thresholds.WINDOW_STEP_SHARE * skipped, thresholds.WINDOW_MIN_STEP_SHARE * whole)
         skipped += min(step, thresholds.WINDOW_MAX_STEP_SHARE * (whole - skipped))

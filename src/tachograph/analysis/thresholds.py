@@ -7,6 +7,7 @@ from tachograph.common.units import GIB, HOUR, KIB, MIB, MINUTE
 
 # Reading a record
 
+RESOLUTION_SECONDS = 0.001  # of a record's times
 MAX_KILLS_READ_WHOLE = 20  # of a long run, the samples around only its latest kills are all read
 TEARDOWN_SECONDS = 10  # a large process is slow to die, and its job or container ends only after it
 LAST_MOMENTS_SECONDS = 10  # readings this near the end can show what the job ran out of
@@ -55,7 +56,6 @@ PAUSE_MAX_SHARE = 2 / 5  # of the stretch
 PAUSE_MIN_STEPS_BEFORE = 2  # or it is the level before the growth
 # The stretches that are tried start at first close together, and then further apart.
 WINDOW_MIN_STEP_SHARE, WINDOW_STEP_SHARE, WINDOW_MAX_STEP_SHARE = 0.001, 0.5, 0.1  # of all, skipped, left
-WINDOW_MIN_SECONDS = 0.001  # the resolution of a record's times
 
 # Memory growth. At the limit it is what matters; elsewhere it may be warm-up, and must last longer.
 

@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from dataclasses import replace
 
-from tachograph.common.errors import START_FAILED_CODE, TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError, exit_code_for
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
@@ -49,7 +49,11 @@ def launch(job: Job, options: Options) -> int:
         placement = start.launch(job, options, on_trying=tried.append)
         signals = None if options.detach else _SignalForwarder()
     except (KeyboardInterrupt, SystemExit) as reason:
-        if getattr(reason, "code", None) != 128 + signal.SIGHUP and tried and tried[-1].path.exists():
+        if (
+            getattr(reason, "code", None) != exit_code_for(signal.SIGHUP)
+            and tried
+            and tried[-1].path.exists()
+        ):
             _withdraw(tried[-1])
         raise
     except NotStarted as error:
@@ -63,7 +67,7 @@ def launch(job: Job, options: Options) -> int:
 
 
 def _exit_on_signal(number: int, _: object) -> None:
-    sys.exit(128 + number)
+    sys.exit(exit_code_for(number))
 
 
 def _withdraw(placement: Placement) -> None:
@@ -105,5 +109,5 @@ def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit:
     if on_exit and not runs.target_of(placement).runs_on_exit:
         conclusion.notify(on_exit, verdict_text.as_json(verdict) + "\n")
     if signals.last and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED_CODE):
-        return 128 + signals.last  # it was still queued
+        return exit_code_for(signals.last)  # it was still queued
     return _STATUS_UNKNOWN if verdict.exit_code is None else verdict.exit_code

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tachograph.cli.verdict_text import printable
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import TachoError, exit_code_for
 from tachograph.common.log import warn
 from tachograph.common.retry import backoff
 from tachograph.common.units import format_size
@@ -104,7 +104,7 @@ class Follower:
         while time.monotonic() < deadline:
             for number in {signal.SIGINT, signal.SIGTERM}.intersection(signals or ()):
                 warn(f"the job could not be told: it may run on. See `tacho stop {self._run.id}`.")
-                sys.exit(128 + number)
+                sys.exit(exit_code_for(number))
             time.sleep(_SIGNAL_POLL_SECONDS)
 
 

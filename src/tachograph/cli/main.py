@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from tachograph import __version__
-from tachograph.common.errors import START_FAILED_CODE, TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError, exit_code_for
 
 # Each is a module in `commands`, with `add_arguments(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -57,9 +57,9 @@ def main() -> None:
         _dispatch(words)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `tacho logs | head`
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(exit_code_for(signal.SIGPIPE))
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        sys.exit(exit_code_for(signal.SIGINT))
     except (TachoError, OSError) as error:
         print(f"tacho: {error}", file=sys.stderr)
         if words[0] == "run":  # it passes the job's exit code on, so its own failures must look different

@@ -12,6 +12,7 @@ from tachograph.diagnosis import unseen
 from tachograph.diagnosis.diagnose import Diagnosis
 from tachograph.diagnosis.sections import FactRow, peak_text
 from tachograph.diagnosis.verdict import Verdict
+from tachograph.record.events import GPUS_SUBJECT
 
 _WIDTH = 100
 _LABEL_WIDTH = 8
@@ -25,7 +26,7 @@ def after_run(diagnosis: Diagnosis) -> str:
     """What `tacho run` prints at the end: one line where there is nothing to explain."""
     verdict = diagnosis.verdict
     if verdict.cause in ("ok", "stopped") and not verdict.findings:
-        absent = [f"Not recorded: {gap.text}." for gap in diagnosis.gaps if gap.subject == unseen.GPUS]
+        absent = [f"Not recorded: {gap.text}." for gap in diagnosis.gaps if gap.subject == GPUS_SUBJECT]
         peak = peak_text(verdict)
         parts = [verdict.summary, peak and f"Peak {peak}.", *absent]
         return printable(f"tacho: {verdict.name}: {' '.join(filter(None, parts))}")

@@ -10,7 +10,6 @@ from tachograph.analysis.node import NodeModel
 from tachograph.common.units import format_duration
 from tachograph.record.events import HeapNoted, Unobserved
 
-GPUS = "GPUs"  # the subject under which the recorder stores that it could read none
 OUTPUT = "its output"
 
 

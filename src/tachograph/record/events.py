@@ -325,6 +325,9 @@ class Warned(Event, kind="warning"):
     text: str
 
 
+GPUS_SUBJECT = "GPUs"  # of the next, where no GPU could be read
+
+
 class Unobserved(Event, kind="blind"):
     subject: str
     reason: str

@@ -15,8 +15,6 @@ from tachograph.diagnosis.verdict import Finding
 from tachograph.record.events import (
     GpuLost,
     JobExited,
-    KernelOomKill,
-    OomCounted,
     ProcessEnded,
     XidReported,
 )
@@ -72,7 +70,7 @@ def within(markers: Iterable[Marker], start: float, end: float, step: float) -> 
 
 def _kills(track: Track) -> list[Kill]:
     recording, node = track.recording, NodeModel(track.recording)
-    signs = [event.time for event in recording.events if isinstance(event, (KernelOomKill, OomCounted))]
+    signs = node.kernel_kill_times
     has_kernel_kills = bool(signs or increase(node.cgroup_at_start.oom_kill, node.cgroup_at_exit.oom_kill))
     signs += [it.time for it in recording.events_of(ProcessEnded) if it.id != TOP_PROCESS and it.status != 0]
     if not signs and not has_kernel_kills:

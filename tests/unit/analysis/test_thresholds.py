@@ -8,8 +8,8 @@ import tachograph
 from tachograph.analysis import thresholds
 
 PACKAGE = Path(tachograph.__file__).parent
-# Indices, halves and thirds, conversions of units, and the shell's offset for a signal.
-NO_THRESHOLDS = {0, 1, 2, 3, 4, 128, 1000, 1e6}
+# Indices, halves and thirds, and conversions of units.
+NO_THRESHOLDS = {0, 1, 2, 3, 4, 1000, 1e6}
 
 
 def test_no_function_of_the_analysis_or_the_rules_has_a_number_of_its_own():

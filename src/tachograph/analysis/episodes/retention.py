@@ -11,8 +11,6 @@ from tachograph.analysis.kills import fatal_kill
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.profile import heap
 
-_JUST_BEFORE_SECONDS = 0.001  # the resolution of a record's times
-
 
 @dataclass(frozen=True)
 class Retention(Episode):
@@ -26,7 +24,7 @@ def retention(node: NodeModel) -> Retention | None:
     teardown = None if node.is_running or fatal_kill(node) else _teardown_seen_at(node)
     end = teardown or node.end
     start = end - thresholds.RETAINED_SECONDS
-    last = heap.at(node, teardown - _JUST_BEFORE_SECONDS) if teardown else heap.at_end(node)
+    last = heap.at(node, teardown - thresholds.RESOLUTION_SECONDS) if teardown else heap.at_end(node)
     earlier = heap.at(node, start).account
     # A process that is being killed cannot be measured again, but nothing live has taken that room.
     final = last.account._replace(retained=last.account.retained or min(last.unexplained, earlier.retained))

@@ -10,7 +10,8 @@ import signal
 from tachograph.analysis import thresholds
 from tachograph.analysis.deaths import is_wrapper
 from tachograph.analysis.kills.model import Kill, host_may_have_run_out
-from tachograph.analysis.node import NodeModel, exit_code_for
+from tachograph.analysis.node import NodeModel
+from tachograph.common.errors import exit_code_for
 from tachograph.record.run import ProcessInfo
 from tachograph.record.tables import Cgroup, Process, Sample
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from tachograph.analysis import gpus, thresholds
 from tachograph.analysis.disks import full_disks
-from tachograph.analysis.node import NodeModel, exit_code_for
+from tachograph.analysis.node import NodeModel
 from tachograph.analysis.output.final_error import final_error
 from tachograph.analysis.output.messages import ErrorMessage, Quote, quoted
 from tachograph.analysis.run import RunModel
-from tachograph.common.errors import START_FAILED_CODE
+from tachograph.common.errors import START_FAILED_CODE, exit_code_for
 from tachograph.diagnosis import wording
 from tachograph.diagnosis.causes.disk_full import WRITE_FAILED, disk_facts
 from tachograph.diagnosis.rules import Cause

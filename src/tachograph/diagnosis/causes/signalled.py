@@ -7,9 +7,10 @@ import signal
 from tachograph.analysis import thresholds
 from tachograph.analysis.deaths import Death, fatal_death
 from tachograph.analysis.kills import kernel_kills
-from tachograph.analysis.node import NodeModel, exit_code_for
+from tachograph.analysis.node import NodeModel
 from tachograph.analysis.output.final_error import final_error
 from tachograph.analysis.run import RunModel
+from tachograph.common.errors import exit_code_for
 from tachograph.common.units import format_size
 from tachograph.diagnosis import wording
 from tachograph.diagnosis.rules import Cause

@@ -5,11 +5,12 @@ from __future__ import annotations
 import signal
 
 from tachograph.analysis import thresholds
-from tachograph.analysis.node import NodeModel, exit_code_for
+from tachograph.analysis.node import NodeModel
 from tachograph.analysis.output.final_error import final_error
 from tachograph.analysis.output.first_error import error_before_teardown
 from tachograph.analysis.output.messages import quoted
 from tachograph.analysis.run import RunModel
+from tachograph.common.errors import exit_code_for
 from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis import wording
 from tachograph.diagnosis.rules import Cause, Supporting

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tachograph.common.errors import START_FAILED_CODE, TachoError
+from tachograph.common.errors import START_FAILED_CODE, TachoError, exit_code_for
 from tachograph.common.log import warn
 from tachograph.common.units import format_size
 from tachograph.record.events import Event, JobExited, StartFailed
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from tachograph.recorder.gpu_share.job_share import JobShare
 
 _MIN_SPARE_PIDS = 10  # our own threads and processes, and a few for the job
-_SIGNAL_EXIT_BASE = 128  # a shell's exit code for a death by signal, less the signal's number
 
 
 class Supervisor:
@@ -211,4 +210,4 @@ class Supervisor:
             raise_signal(signal.SIGINT)
         if self._status is None:
             return START_FAILED_CODE
-        return self._status if self._status >= 0 else _SIGNAL_EXIT_BASE - self._status
+        return self._status if self._status >= 0 else exit_code_for(-self._status)

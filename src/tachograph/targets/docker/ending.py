@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import struct
 import subprocess
 import time
@@ -11,7 +12,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from typing import IO
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import TachoError, exit_code_for
 from tachograph.record import container_access, layout, machine
 from tachograph.record.events import (
     ENDINGS,
@@ -30,7 +31,7 @@ from tachograph.targets.docker.engine import Engine, Json
 from tachograph.targets.docker.handle import ContainerHandle
 from tachograph.targets.local import exec_recorder
 
-_KILLED, _END_NOT_SEEN = 137, 255  # exit codes
+_KILLED, _END_NOT_SEEN = exit_code_for(signal.SIGKILL), 255  # exit codes
 _LATE_OOM_SECONDS = 2  # by which Docker's event may trail the container's exit
 
 

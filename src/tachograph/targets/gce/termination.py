@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tachograph.common.errors import TachoError
+from tachograph.common.errors import TachoError, exit_code_for
 from tachograph.record import layout
 from tachograph.record.events import (
     ContainerExited,
@@ -98,7 +98,7 @@ def _ending(recording: Recording) -> Event | None:
     An OOM kill that took a container's recorder is one; a shutdown's SIGKILL is not.
     """
     reported = recording.first(ContainerExited)
-    is_oom_kill = reported and reported.oom_killed and reported.status == 128 + signal.SIGKILL
+    is_oom_kill = reported and reported.oom_killed and reported.status == exit_code_for(signal.SIGKILL)
     return recording.ending or (reported if is_oom_kill else None)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tachograph.gpus import faults
 from tachograph.gpus.nvml import Device, NoGpus, Nvml
 from tachograph.record import machine
-from tachograph.record.events import GpuFound, GpuLost, Unobserved, XidReported
+from tachograph.record.events import GPUS_SUBJECT, GpuFound, GpuLost, Unobserved, XidReported
 from tachograph.record.tables import Gpu, Row, Tables
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe, Unavailable
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
@@ -16,7 +16,7 @@ _REPEATED_XID_SECONDS = 10
 class GpusProbe(Probe):
     """Reads every GPU through NVML, and records Xid errors and lost devices as events."""
 
-    subject = "GPUs"
+    subject = GPUS_SUBJECT
     period = 0.45  # the driver averages utilization over a sixth of a second or more
     is_often_absent = True
 
