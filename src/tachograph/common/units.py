@@ -68,6 +68,30 @@ def format_duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def format_stretch(start: float, end: float) -> tuple[str, str]:
+    """Both ends, finely enough to tell how long it is."""
+    if end - start >= max(10 * MINUTE, end / 20) or (end < 2 * MINUTE and end - start >= 2):
+        return format_duration(start), format_duration(end)
+    return _in_full(start, end - start < 2), _in_full(end, end - start < 2)
+
+
+def _in_full(seconds: float, has_tenths: bool) -> str:
+    minutes, rest = divmod(round(seconds, int(has_tenths)), MINUTE)
+    hours, minutes = divmod(int(minutes), 60)
+    return (
+        f"{hours} h " * bool(hours)
+        + f"{minutes} min " * bool(hours or minutes)
+        + f"{rest:.{int(has_tenths)}f} s"
+    )
+
+
+def format_short_duration(seconds: float) -> str:
+    """For what may take less than a second, such as a step."""
+    if seconds >= 0.995:
+        return format_duration(seconds)
+    return f"{1000 * seconds:.0f} ms" if seconds >= 0.00995 else f"{1000 * seconds:.2g} ms"
+
+
 def format_rate(bytes_per_second: float, observed_seconds: float) -> str:
     """A rate in the longest unit of time that was actually observed."""
     for span, name in ((HOUR, "an hour"), (MINUTE, "a minute")):

@@ -10,7 +10,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from tachograph.record import layout
+from tachograph.record import home, layout
 
 
 def grant(folder: Path) -> None:
@@ -29,16 +29,22 @@ def remove_non_files(folder: Path) -> None:
 
 
 def revoke(folder: Path, spare: Path) -> None:
-    """Makes the folder private again.
+    """Closes the folder again, to all but a team.
 
     Only root can change a file's owner, so another user's file is replaced by a copy, made at `spare`.
     """
     remove_non_files(folder)
     folder.chmod(0o700)
+    if not any(it.stat().st_mode & 0o777 == layout.SHARED_MODE for it in folder.parent.iterdir()):
+        home.open_to_the_team(folder.parent)
+    home.open_to_the_team(folder)
+    is_a_teams = home.is_a_teams(folder.stat())
     for path in folder.iterdir():
         with suppress(OSError):  # with no room for a copy, it can still be read and deleted
             if path.stat().st_uid != folder.stat().st_uid:
                 shutil.copy2(path, spare)
                 spare.replace(path)
-            path.chmod(0o600)
+            if is_a_teams:
+                os.chown(path, -1, folder.stat().st_gid)
+            path.chmod(0o640 if is_a_teams else 0o600)
     spare.unlink(missing_ok=True)

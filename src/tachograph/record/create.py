@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 import zlib
 from contextlib import suppress
 from typing import Any
 
-from tachograph.record import layout, locks, machine
+from tachograph.record import home, layout, locks, machine
 
 RECORDER_FOLDER_VARIABLE = "TACHO_LENT_FOLDER"  # a target has chosen the recorder's folder
 
@@ -40,9 +41,17 @@ def default_name(run_id: str) -> str:
     return f"{moods[mood]}-{animals[rest % len(animals)]}"
 
 
+def claim_run_folder(run_folder: str) -> None:
+    """Makes it if need be. One that another user has made would let them read or change the record."""
+    home.make_runs_folder(os.path.dirname(run_folder))
+    home.make_folder(run_folder)
+    if home.is_foreign(run_folder):
+        raise PermissionError(errno.EACCES, "another user has a run with that id", run_folder)
+
+
 def create_run_folder(run_folder: str, name: str, created_at: float) -> None:
-    for path in (os.path.dirname(run_folder), run_folder, os.path.join(run_folder, layout.RECORDERS)):
-        os.makedirs(path, 0o700, exist_ok=True)
+    claim_run_folder(run_folder)
+    home.make_folder(os.path.join(run_folder, layout.RECORDERS))
     manifest = os.path.join(run_folder, layout.MANIFEST)
     if not os.path.exists(manifest):
         identity = {"id": os.path.basename(run_folder), "name": name}
@@ -57,7 +66,8 @@ def create_recorder_folder(run_folder: str, name: str, metadata: dict[str, Any])
     if not (folder := os.environ.pop(RECORDER_FOLDER_VARIABLE, None)):
         create_run_folder(run_folder, name, metadata["started_at"])
         folder = os.path.join(run_folder, layout.RECORDERS, new_recorder_name())
-    os.makedirs(folder, 0o700, exist_ok=True)
+    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+    home.make_folder(folder)
     layout.write_json(os.path.join(folder, layout.METADATA), metadata)
     return folder
 

@@ -93,6 +93,7 @@ class JobStarted(Event, kind="start"):
     supervisor_start_ticks: Optional[Amount]
     helpers: list[Id]
     heap_folder: Optional[Annotated[str, schema.is_heap_folder]] = None
+    heap_budget: Optional[Amount] = None  # the bytes that the files in it may take
     # The `Cgroup` and `Shm` rows of that instant, by column:
     cgroup: Optional[Readings] = None
     shm: Optional[Readings] = None
@@ -126,6 +127,7 @@ class SignalReceived(Event, kind="signal"):
     from_terminal: bool
     sender_pid: Optional[Id]
     sender_name: Optional[str]
+    was_ignored: bool = False  # when the job started, as SIGHUP is under nohup
 
 
 class StopRequested(Event, kind="stop"):
@@ -180,7 +182,48 @@ class ProcessEnded(Event, kind="process_ended"):
     status: Optional[Status]
 
 
+class RankJoined(Event, kind="rank_joined"):
+    """A process has made its default process group, or has since made one of another size."""
+
+    id: Id
+    rank: Id
+    world_size: Id
+    has_subgroups: bool
+
+
+class CrashNoted(Event, kind="crash_note"):
+    pid: Id
+    signal: Id
+    library: Optional[str]
+    stack: list[Annotated[list[Any], schema.is_stack_frame]]  # the fields of `Frame`, innermost first
+
+
+class Hung(Event, kind="hung"):
+    """The job has made no progress for a long time."""
+
+    since: Seconds
+
+
+class Resumed(Event, kind="resumed"):
+    """It is making progress again."""
+
+
+class StallTimedOut(Event, kind="stall_timeout"):
+    """The recorder is about to end the job."""
+
+    since: Seconds
+    timeout: Seconds
+
+
+class PeersOverdue(Event, kind="peers_overdue"):
+    """Every other pod of the job has outlasted `--stall-timeout` too."""
+
+    ranks: Amount
+
+
 class StacksCaptured(Event, kind="stacks"):
+    """Only release 0.1.0 wrote it, when a job stalled."""
+
     id: Id
     # Each has a `name`, and `frames` of [file, line, function], innermost first.
     threads: list[Annotated[dict[str, Any], schema.is_thread]]
@@ -231,6 +274,7 @@ class GpuFound(Event, kind="gpu"):
     id: Id
     uuid: Optional[str]
     name: Optional[str]
+    parent: Optional[Id] = None  # of a MIG instance, whose own id is no GPU's number
 
 
 class GpuLost(Event, kind="gpu_lost"):
@@ -286,6 +330,7 @@ class Evicted(Event, kind="evicted"):
     by: str
     detail: Optional[str] = None
     advice: Optional[str] = None
+    is_time_limit: bool = False  # the machine had been given only so long
 
 
 class PodPending(Event, kind="pending"):
@@ -304,6 +349,21 @@ class PodFailed(Event, kind="pod_failed"):
 
 class StoppedByAgent(Event, kind="stopped_by_agent"):
     text: str
+
+
+# What Slurm said, when a reader asked
+
+
+class SlurmEnded(Event, kind="slurm_ended"):
+    how: str  # such as "time_limit", "cancelled", "requeued" or "preempted"
+    ended_at: schema.Offset  # in Unix time, to the second
+    source: str  # "log", "controller" or "accounting"
+    user: Optional[str] = None  # who cancelled it
+    limit: Optional[Amount] = None  # the job's time limit, in seconds
+
+
+class SlurmAsked(Event, kind="slurm_asked"):
+    """Slurm had nothing to say of this end, and need not be asked again."""
 
 
 # The other nodes of a job
@@ -326,6 +386,10 @@ class Warned(Event, kind="warning"):
 
 
 GPUS_SUBJECT = "GPUs"  # of the next, where no GPU could be read
+GPU_LINES_SUBJECT = "GPU memory by line"
+STACKS_SUBJECT = "its stacks"
+OWN_LINES_SUBJECT = "which lines of the log are the job's"  # where others write to the job's output file
+NO_DRIVER, NO_DEVICE = NO_GPU_REASONS = "no NVIDIA driver", "the driver lists no GPU"  # nothing was missed
 
 
 class Unobserved(Event, kind="blind"):

@@ -8,8 +8,15 @@ from typing import Any, NamedTuple
 
 INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
 STANDARD_LIBRARY = re.compile(r".*(?:/lib(?:64)?/python3\.\d+t?|/python3\d+\.zip)/")
+# A cell has a hash for its name. The recorded kernel links that to one with its number.
+NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/(?:\d+|cell-(\d+))\.py$")
 # cloudpickle gives the last to the functions of a script that Dask or joblib sends to workers.
 _OWN_WITHOUT_A_FILE = "<string>", "<stdin>", "<ipython", "<dynamic-code>"
+_SAVING = re.compile(
+    r"(?:^|_)(?:(?:checkpoint|ckpt|snapshot|state_dict)(?:_|$)|save(?:_model|_pretrained|_state)?$)"
+)
+_MAX_DEPTH, _INNER_FRAMES, _OUTER_FRAMES = 96, 48, 32
+_RECOMPUTING_FILES = "/utils/checkpoint.py", "/checkpointing.py"  # activation checkpointing saves nothing
 # Often built from source or installed from a wheel file, and so liable to pass for the user's own.
 _WELL_KNOWN = (
     "IPython PIL _pytest accelerate apex bitsandbytes click cupy dask datasets deepspeed diffusers "
@@ -40,6 +47,8 @@ class ThreadStack(NamedTuple):
 
     name: str | None
     stack: Stack
+    state: str | None = None  # as the record has it
+    waits: str | None = None  # what for, in words
 
 
 def frame_at(file: str, line: int | None, function: str) -> Frame:
@@ -73,7 +82,7 @@ def own_frame(stack: Stack) -> Frame | None:
     own = [frame for frame in frames if frame.own and (is_typed or frame.file != "<string>")]
     # `python -m` and a launcher in bin/ only start the user's program, wherever it was installed from.
     program = next(filter(None, (package_of(frame.file) for frame in reversed(frames))), None)
-    if program and not is_well_known(program) and all(_is_launcher(frame) for frame in own):
+    if program and not is_well_known(program) and all(is_launcher(frame) for frame in own):
         own = [frame for frame in frames if package_of(frame.file) == program]
     return next(iter(own), None)
 
@@ -81,6 +90,15 @@ def own_frame(stack: Stack) -> Frame | None:
 def frame_to_name(stack: Stack) -> Frame | None:
     """The frame that stands for a stack: the user's own, or else the innermost that has a file."""
     return own_frame(stack) or next((frame for frame in stack if frame.file), None)
+
+
+def shortened(stack: Stack) -> Stack:
+    """A very deep stack keeps both ends, and between them the innermost frame of the user's own code."""
+    if len(stack) <= _MAX_DEPTH:
+        return stack
+    inner, middle, outer = stack[:_INNER_FRAMES], stack[_INNER_FRAMES:-_OUTER_FRAMES], stack[-_OUTER_FRAMES:]
+    own = next((frame for frame in middle if frame.own), None)
+    return (*inner, *((OMITTED, own) if own else ()), OMITTED, *outer)
 
 
 def is_importing(stack: Stack) -> bool:
@@ -95,6 +113,13 @@ def is_importing(stack: Stack) -> bool:
     return False
 
 
+def is_saving(stack: Stack) -> bool:
+    """Whether it is copying or serializing state, as for a checkpoint. Only the names can tell."""
+    return any(
+        _SAVING.search(frame.function) and not frame.file.endswith(_RECOMPUTING_FILES) for frame in stack
+    )
+
+
 def package_of(file: str) -> str | None:
     """The top-level package of an installed file."""
     found = INSTALLED.match(file)
@@ -105,7 +130,7 @@ def is_well_known(package: str) -> bool:
     return package in _WELL_KNOWN.split()
 
 
-def _is_launcher(frame: Frame) -> bool:
+def is_launcher(frame: Frame) -> bool:
     return frame.function == "<module>" and frame.file.rpartition("/")[0].endswith("/bin")
 
 

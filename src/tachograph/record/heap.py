@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,10 +30,16 @@ class StackTotal(NamedTuple):
     allocated_at: float | None = None  # its latest large block; kept only for a process that has died
     small_objects: int = 0  # the part of `requested` that Python may have handed to another line
     is_measured: bool = True  # if not, `amount` is 0 and says nothing
+    block_size: int | None = None  # the mean, weighted by bytes; release 0.1.0 did not record it
 
     @property
     def untouched(self) -> int:
         return self.requested - self.amount
+
+    @property
+    def blocks(self) -> int | None:
+        """How many blocks make up most of it."""
+        return round(self.requested / self.block_size) if self.block_size else None
 
     @property
     def site(self) -> tuple[object, ...]:
@@ -86,6 +93,10 @@ class HeapHistory:
         """The latest snapshot at or before `time`."""
         return next(reversed(self.between(time, time)), NO_SNAPSHOT)
 
+    def at_each(self, times: Iterable[float]) -> list[HeapState]:
+        """The latest snapshot at or before each of the times, in order and without repeats."""
+        return self._live.at_each(sorted(times))
+
     def between(self, start: float, end: float) -> list[HeapState]:
         """The snapshots of a stretch, and the one before it."""
         return [*self._live.between(start, end), *self._after_death.between(start, end)]
@@ -114,37 +125,60 @@ class _Stream:
     def __init__(self, path: str) -> None:
         self.samples = SampleFile(path)  # before the sites, which then include all that it refers to
         self._path = path
-        self._sites: dict[int, StackTotal] | None = None
+        self._sites: _Sites | None = None
 
     def between(self, start: float, end: float) -> list[HeapState]:
         return [self._state(sample) for sample in self.samples.between(start, end)]
 
+    def at_each(self, times: list[float]) -> list[HeapState]:
+        return [self._state(sample) for sample in self.samples.at_each(times)]
+
     def _state(self, sample: Sample) -> HeapState:
         if self._sites is None:
-            self._sites = _read_sites(self._path + layout.HEAP_SITES_SUFFIX)
+            self._sites = _Sites(self._path + layout.HEAP_SITES_SUFFIX)
         entries = [
-            self._sites[key]._replace(
+            site._replace(
                 requested=row.bytes or 0,
                 amount=row.resident or 0,
                 is_measured=row.resident is not None,
                 small_objects=row.small_objects or 0,
+                block_size=row.block_size,
                 allocated_at=None if row.newest_ms is None else row.newest_ms / 1000,
             )
             for key, row in sample.rows(HeapSite).items()
-            if key in self._sites
+            if (site := self._sites.get(key))
         ]
         return HeapState(sample.time, entries, sample.rows(HeapTotals))
 
 
-def _read_sites(path: str) -> dict[int, StackTotal]:
-    frames: dict[int, Frame] = {}
-    sites: dict[int, StackTotal] = {}
-    with suppress(FileNotFoundError), open(path, "rb") as lines:
-        for line in lines:
-            entry = schema.parse_line(line, lambda it: schema.is_heap_frame(it) or schema.is_heap_site(it))
-            if schema.is_heap_frame(entry):
-                frames[entry["frame"]] = Frame(*(entry[name] for name in Frame._fields))
-            elif entry and all(key in frames for key in entry["stack"]):  # a full store may have torn one
-                stack = tuple(frames[key] for key in entry["stack"])
-                sites[entry["site"]] = StackTotal(entry["pid"], stack, entry["library"], entry["arena"], 0, 0)
-    return sites
+# Sites and frames are numbered together. A copy has zeros where a stretch never arrived.
+_DEFINITION = re.compile(rb'(\{"(?:site|frame)": ?(\d{1,10}),[^\n\0]*)')
+
+
+class _Sites:
+    """The definitions in a `.sites` file. Days of short-lived workers make many, so each is parsed on use."""
+
+    def __init__(self, path: str) -> None:
+        self._lines: dict[int, bytes] = {}
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            self._lines = {int(key): line for line, key in _DEFINITION.findall(file.read())}
+        self._frames: dict[int, Frame | None] = {}
+        self._sites: dict[int, StackTotal | None] = {}
+
+    def get(self, key: int) -> StackTotal | None:
+        if key not in self._sites:
+            self._sites[key] = self._site(key)
+        return self._sites[key]
+
+    def _site(self, key: int) -> StackTotal | None:
+        entry = schema.parse(self._lines.get(key, b""), schema.is_heap_site)
+        stack = tuple(filter(None, map(self._frame, entry["stack"] if entry else ())))
+        if not entry or len(stack) < len(entry["stack"]):  # a full store may have torn a frame
+            return None
+        return StackTotal(entry["pid"], stack, entry["library"], entry["arena"], 0, 0)
+
+    def _frame(self, key: int) -> Frame | None:
+        if key not in self._frames:
+            entry = schema.parse(self._lines.get(key, b""), schema.is_heap_frame)
+            self._frames[key] = Frame(*(entry[name] for name in Frame._fields)) if entry else None
+        return self._frames[key]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tachograph.record import layout, locks, machine
+from tachograph.record.home import make_folder
 
 _SUFFIX = ".launcher"
 
@@ -15,7 +16,7 @@ _SUFFIX = ".launcher"
 @contextmanager
 def launching(run_folder: Path) -> Iterator[None]:
     path = run_folder / layout.TARGETS / f"{os.getpid()}@{machine.here().node}{_SUFFIX}"
-    path.parent.mkdir(0o700, exist_ok=True)
+    make_folder(path.parent)
     with open(locks.hold(str(path)), "ab"):
         try:
             yield

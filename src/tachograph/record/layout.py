@@ -7,20 +7,34 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from tachograph.record import home
+
 FORMAT = 1
 MANIFEST = "manifest.json"
 RECORDERS = "recorders"
 TARGETS = "targets"
 CAPTURES = "captures"
 INDEX = "index"
+ATTEMPT = "attempt.json"
+REPORTED = "reported"  # the findings that `--on-finding` was run for
+HOOK_LOG = "on-finding.log"
+PROVENANCE = "provenance"  # also in each recorder's folder
+TASKS = "tasks"  # which tasks of a Slurm step have joined the run
 
 # Inside each recorder's folder:
 METADATA = "recorder.json"
 SAMPLES = "samples"
+SUMMARY = "summary"
 EVENTS_SUFFIX = ".jsonl"
 OUTPUT_PREFIX = "output."
 HEAP, HEAP_POST_MORTEM = HEAP_STREAMS = ("heap", "heap_post_mortem")
+GPU_HEAP = "gpu_heap"
+COLLECTIVES = "collectives"
 HEAP_SITES_SUFFIX = ".sites"
+STACK_NAMES = "stacks.names"
+STACK_LEVELS = ("stacks.1", "stacks.2", "stacks.3")  # each has longer slices than the one before
+STACK_SAMPLES_PREFIX = "stacks.samples."
+STACK_SEGMENTS = 2  # how many files of samples are kept
 ALIVE = "alive"
 RESERVE = "reserve"
 MARKS = "marks"
@@ -29,14 +43,16 @@ MIRROR = "mirror.json"  # only in a copy of a record that is kept elsewhere
 SHARED_MODE = 0o777  # of a recorder's folder while a container has it
 
 
-def open_private(path: str) -> int:
-    """Open a file for appending, readable by its owner alone, or by a container and its host."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+def open_private(path: str, appends: bool = True) -> int:
+    """Opens a file to write, readable by its owner alone, by a team, or by a container and its host."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if appends else 0), 0o600)
     with suppress(OSError):
         folder = os.stat(os.path.dirname(path))
         if folder.st_mode & 0o777 == SHARED_MODE:
             os.fchmod(fd, 0o644)
             os.fchown(fd, folder.st_uid, folder.st_gid)  # only root may
+        elif home.is_a_teams(folder):
+            os.fchmod(fd, 0o640)
     return fd
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import fcntl
+import os
 from contextlib import suppress
-from pathlib import Path
 
 from tachograph.record import layout
 
@@ -17,10 +17,10 @@ def hold(path: str) -> int:
     return fd
 
 
-def is_held(path: Path) -> bool | None:
+def is_held(path: os.PathLike[str]) -> bool | None:
     """Whether anyone holds it. None if there is no such file, or its file system has no locks."""
     try:
-        with path.open("rb") as lock:
+        with open(path, "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

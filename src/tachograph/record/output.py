@@ -29,11 +29,12 @@ class Chunk(NamedTuple):
 class OutputWriter:
     """Appends chunks, and drops the segments in the middle."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, is_resumed: bool = False) -> None:
         self._folder = folder
-        self._segment = 0
+        # A writer that was killed may have left a torn frame, which ends its segment.
+        self._segment = max(_segments(folder), default=-1) + 1 if is_resumed else 0
         self._size = 0
-        self._fd = layout.open_private(_segment_path(folder, 0))
+        self._fd = layout.open_private(_segment_path(folder, self._segment))
 
     def append(self, chunk: Chunk) -> None:
         if self._size >= SEGMENT_BYTES:
@@ -60,17 +61,20 @@ class OutputReader:
 
     def __init__(self, folder: str, last_segments: int | None = None) -> None:
         self._folder = folder
-        self._segment = min(self._segments()[-last_segments:], default=0) if last_segments else 0
+        self._segment = min(_segments(folder)[-last_segments:], default=0) if last_segments else 0
         self._position = 0
 
-    def read(self) -> Iterator[Chunk]:
-        for segment in self._segments():
+    def read(self, only_with: tuple[bytes, ...] = ()) -> Iterator[Chunk]:
+        """With `only_with`, it skips the segments that have none of those words, which is far quicker."""
+        for segment in _segments(self._folder):
             if segment < self._segment:
                 continue
             if segment > self._segment:
                 self._segment, self._position = segment, 0
             # A live writer may have dropped the segment since it was listed.
             with suppress(FileNotFoundError), open(_segment_path(self._folder, segment), "rb") as file:
+                if only_with and not any(map(file.read().__contains__, only_with)):
+                    continue
                 file.seek(self._position)
                 while len(header := file.read(HEADER.size)) == HEADER.size:
                     if not header[0] and (rest := (header + file.read(2 * SEGMENT_BYTES)).lstrip(b"\0")):
@@ -83,9 +87,10 @@ class OutputReader:
                     self._position += HEADER.size + size
                     yield Chunk(stream, time, offset, data)
 
-    def _segments(self) -> list[int]:
-        suffixes = (name.removeprefix(layout.OUTPUT_PREFIX) for name in os.listdir(self._folder))
-        return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
+
+def _segments(folder: str) -> list[int]:
+    suffixes = (name.removeprefix(layout.OUTPUT_PREFIX) for name in os.listdir(folder))
+    return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
 
 
 def _segment_path(folder: str, segment: int) -> str:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tachograph.common.errors import TachoError
 from tachograph.record import layout, machine, schema
+from tachograph.record.home import make_folder
+
+_REFUSAL = "refusal.json"  # in the recorder's folder of a launch that failed, and so has no placement
 
 
 @dataclass
@@ -50,19 +54,39 @@ class Placement:
         if "recorder" in self.state:
             return [folder for folder in recorders.glob("*") if folder.name == self.state["recorder"]]
         return [
-            path.parent
-            for path in recorders.glob(f"*/{layout.MIRROR}")
-            if (schema.parse(path.read_bytes(), schema.is_mirror) or {}).get("target") == self.target
+            path.parent for path in recorders.glob(f"*/{layout.MIRROR}") if _target_in(path) == self.target
         ]
 
+    def forget(self) -> None:
+        """Takes back a launch that started nothing. What it recorded still names the target."""
+        for folder in self.recorder_folders():
+            with suppress(OSError):
+                layout.write_json(str(folder / _REFUSAL), {"target": self.target, "is_running": False})
+        self.path.unlink(missing_ok=True)
+
     def save(self) -> None:
-        os.makedirs(self.path.parent, 0o700, exist_ok=True)
+        os.makedirs(self.run_folder, 0o700, exist_ok=True)
+        make_folder(self.path.parent)
         content = {name: getattr(self, name) for name in ("target", "state", "is_complete", "node")}
         layout.write_json(str(self.path), content)
 
 
 def placements_in(run_folder: Path) -> list[Placement]:
     return [_read(run_folder, path) for path in sorted(run_folder.glob(f"{layout.TARGETS}/*.json"))]
+
+
+def targets_in(run_folder: Path) -> list[str]:
+    """The targets that a run is on, or else those on which it failed to start."""
+    targets = {placement.target for placement in placements_in(run_folder)}
+    for name in (layout.MIRROR, _REFUSAL):  # release 0.1.0 has only the first
+        targets = targets or set(
+            filter(None, map(_target_in, run_folder.glob(f"{layout.RECORDERS}/*/{name}")))
+        )
+    return sorted(targets)
+
+
+def _target_in(path: Path) -> str | None:
+    return (schema.parse(path.read_bytes(), schema.is_mirror) or {}).get("target")
 
 
 def _read(run_folder: Path, path: Path) -> Placement:

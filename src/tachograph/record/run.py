@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
+import stat
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
 from tachograph.common.errors import TachoError
-from tachograph.record import launchers, layout, locks, machine, schema
+from tachograph.record import home, launchers, layout, locks, machine, schema
+from tachograph.record.collectives import CollectiveHistory
 from tachograph.record.event_log import read_events
 from tachograph.record.events import (
     ENDINGS,
@@ -27,10 +31,13 @@ from tachograph.record.events import (
     StartFailed,
     WatchEnded,
 )
+from tachograph.record.gpu_heap import GpuHeapHistory
 from tachograph.record.heap import HeapHistory
 from tachograph.record.output import OutputReader
-from tachograph.record.placement import Placement, placements_in
+from tachograph.record.placement import Placement, placements_in, targets_in
 from tachograph.record.sample_reader import SampleFile
+from tachograph.record.slurm import SlurmPlace
+from tachograph.record.stack_history import StackHistory
 
 PROOFS_OF_END = (*ENDINGS, ContainerExited, PostMortem)
 
@@ -53,6 +60,10 @@ class Metadata(TypedDict):
     cpus_available: int | None
     limits_set: dict[str, Any]  # memory, cpus and shm, as they were asked for
     slurm_seconds_left: float | None
+    slurm: dict[str, Any] | None  # the fields of `SlurmPlace`; may be absent
+    is_detached: bool  # from the terminal; may be absent
+    tags: list[str]  # may be absent
+    is_launcher: bool  # its command only asks Slurm for tasks; may be absent
 
 
 @dataclass
@@ -103,6 +114,14 @@ class Recording:
     def place(self) -> machine.Place:
         return machine.Place._make(map(self.metadata["place"].get, machine.Place._fields))
 
+    @cached_property
+    def slurm(self) -> SlurmPlace | None:
+        return SlurmPlace.of(self.metadata.get("slurm"))
+
+    @property
+    def is_launcher(self) -> bool:
+        return bool(self.metadata.get("is_launcher"))
+
     @property
     def started_at(self) -> float:
         return float(self.metadata["started_at"])
@@ -115,7 +134,11 @@ class Recording:
     @property
     def is_here(self) -> bool:
         """Whether its pids are ours to look at and signal."""
-        return self.place == machine.here() and self.mirror is None
+        return self.place == machine.here() and self.mirror is None and not self.is_foreign
+
+    @property
+    def is_foreign(self) -> bool:
+        return home.is_foreign(self.folder.parent.parent)
 
     @cached_property
     def mirror(self) -> dict[str, Any] | None:
@@ -134,6 +157,18 @@ class Recording:
     @cached_property
     def heap(self) -> HeapHistory:
         return HeapHistory(self.folder)
+
+    @cached_property
+    def gpu_heap(self) -> GpuHeapHistory:
+        return GpuHeapHistory(self.folder)
+
+    @cached_property
+    def collectives(self) -> CollectiveHistory:
+        return CollectiveHistory(self.folder)
+
+    @cached_property
+    def stacks(self) -> StackHistory:
+        return StackHistory(self.folder)
 
     def output(self, last_segments: int | None = None) -> OutputReader:
         return OutputReader(str(self.folder), last_segments)
@@ -220,6 +255,8 @@ class StoredRun:
 
     @classmethod
     def open(cls, folder: Path) -> StoredRun:
+        if home.is_foreign(folder):
+            _check_plain(folder)
         manifest = _read_json(folder / layout.MANIFEST, schema.has_format)
         if manifest["format"] != layout.FORMAT:
             raise TachoError(
@@ -230,12 +267,16 @@ class StoredRun:
         booted = (manifest["boot_id"], manifest["uptime"]) if schema.has_uptime(manifest) else None
         return cls(folder, manifest["id"], manifest["name"], manifest["created_at"], booted)
 
+    @property
+    def is_foreign(self) -> bool:
+        return home.is_foreign(self.folder)
+
     def placements(self) -> list[Placement]:
         return placements_in(self.folder)
 
     @property
     def target(self) -> str:
-        return ", ".join(sorted({placement.target for placement in self.placements()})) or "local"
+        return ", ".join(targets_in(self.folder)) or "local"
 
     @property
     def is_starting(self) -> bool:
@@ -243,12 +284,34 @@ class StoredRun:
         return bool(launchers.pids(self.folder)) or any(not found.is_complete for found in self.placements())
 
     def recordings(self, of: list[Placement] | None = None) -> list[Recording]:
+        """In order of their start. The recorder beside srun is left out once each of its tasks has one."""
+        found = self._all_recordings(of)
+        tasks = [it for it in found if not it.is_launcher]
+        expected = max((it.slurm.tasks or 0 for it in tasks if it.slurm), default=0)
+        return tasks if 0 < expected <= len(tasks) else found
+
+    def launcher(self) -> Recording | None:
+        """The latest recorder that ran beside srun."""
+        return next((it for it in reversed(self._all_recordings()) if it.is_launcher), None)
+
+    def _all_recordings(self, of: list[Placement] | None = None) -> list[Recording]:
         paths = list(self.folder.glob(f"{layout.RECORDERS}/*/{layout.METADATA}"))
         if of is not None:
             folders = {folder for placement in of for folder in placement.recorder_folders()}
             paths = [path for path in paths if path.parent in folders]
         found = [Recording(path.parent, _read_json(path, schema.is_metadata)) for path in paths]
         return sorted(found, key=lambda recording: recording.started_at)
+
+
+def _check_plain(path: Path) -> None:
+    """In another user's run, a link could show the reader's own files, and a pipe could hold a reader up."""
+    mode = path.lstat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+        raise TachoError(f"{path} is not a plain file, so that user's run is not opened")
+    if stat.S_ISDIR(mode) and path.name != layout.TASKS and os.access(path, os.R_OK, effective_ids=True):
+        for inner in path.iterdir():
+            with suppress(FileNotFoundError):
+                _check_plain(inner)
 
 
 def _rank_of(event: ProcessNamed) -> int | None:

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
-import random
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import groupby, islice
+from typing import Any, Optional
 
 from tachograph.record import schema
 from tachograph.record.sample_writer import DELTA_MARK, KEY_MARK, PAGE
-from tachograph.record.tables import HEAP_TABLES, TABLES, Row, Sample, Tables
+from tachograph.record.tables import (
+    COLLECTIVE_TABLES,
+    GPU_HEAP_TABLES,
+    HEAP_TABLES,
+    SUMMARY_TABLES,
+    TABLES,
+    Row,
+    Sample,
+    Tables,
+)
 
 _OUTLINE_BYTES = 400_000  # that a verdict can afford to decode
 _OUTLINE_MIN_KEYS = 200  # however large each is
-_OUTLINE_FIRST_BLOCKS, _OUTLINE_LAST_BLOCKS = 2, 5  # read whole, for the start-up and the failure
-_OUTLINE_AROUND_SECONDS = 3
 _FINGERPRINT_BYTES = 1024
 _SCALES = (1, PAGE, -1, -PAGE)  # by a code's lowest two bits
+# A table's class if it is known, that class's width, and the place in it of each stored column.
+_StoredTable = tuple[Optional[type[Row]], int, list[Optional[int]]]
 
 
 class SampleFile:
@@ -35,9 +45,12 @@ class SampleFile:
             self.columns = schema.parse(file.readline(), schema.is_sample_header) or {}
             if self.columns:
                 self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        known = {table.__name__: table for table in (*TABLES, *HEAP_TABLES)}
+        known = {
+            it.__name__: it
+            for it in (*TABLES, *HEAP_TABLES, *COLLECTIVE_TABLES, *GPU_HEAP_TABLES, *SUMMARY_TABLES)
+        }
         # Matched by name, so that tables and columns can be added without a new format.
-        self._tables: list[tuple[type[Row] | None, int, list[int | None]]] = []
+        self._tables: list[_StoredTable] = []
         for name, columns in self.columns.items():
             fields = known[name]._fields if name in known else ()
             places = [fields.index(column) if column in fields else None for column in columns]
@@ -75,36 +88,62 @@ class SampleFile:
 
     def last(self) -> Sample | None:
         offset = self._last_key()
-        samples = [] if offset is None else list(self._block(offset))
-        return samples[-1] if samples else None
+        return None if offset is None else next(self._block(offset, math.inf), None)
 
     def between(self, start: float, end: float) -> list[Sample]:
         """The samples of a stretch, and the one before it."""
-        times = [time for time, _, _ in self.key_frames]
-        blocks = self.key_frames[max(0, bisect_right(times, start) - 1) : bisect_right(times, end)]
-        samples = [sample for _, offset, _ in blocks for sample in self._block(offset) if sample.time <= end]
-        return samples[max(0, sum(sample.time <= start for sample in samples) - 1) :]
+        offsets = (self.key_frames[index][1] for index in self._blocks_between(start, end))
+        return [sample for offset in offsets for sample in self._block(offset, start, end)]
 
-    def outline(self, moments: Sequence[float] = ()) -> list[Sample]:
-        """Every sample of a short run. Of a long one: its start, its end, the samples around each
-        of `moments`, and a spread of key frames between, so that reading takes a bounded time."""
+    def at_each(self, times: Iterable[float]) -> list[Sample]:
+        """The latest sample at or before each of the times, which are in order. No sample comes twice."""
+        found: dict[float, Sample] = {}
+        for _, group in groupby(times, self._block_at):
+            wanted = list(group)
+            samples = self.between(wanted[0], wanted[-1])
+            known = [sample.time for sample in samples]
+            places = (bisect_right(known, time) - 1 for time in wanted)
+            found |= {known[place]: samples[place] for place in places if place >= 0}
+        return list(found.values())
+
+    def since(self, start: float) -> Iterator[Sample]:
+        """The samples at and after a time, decoded as they are asked for."""
+        for _, offset, _ in self.key_frames[self._block_at(start) :]:
+            yield from (sample for sample in self._block(offset) if sample.time >= start)
+
+    def outline(self, whole: Iterable[tuple[float, float]]) -> list[Sample]:
+        """Every sample of a small file. Of a large one: those of the stretches `whole`, and evenly spread
+        key frames between them, so that reading takes a bounded time."""
         if len(self._data) <= _OUTLINE_BYTES or not self.key_frames:
             return list(self)
-        count = len(self.key_frames)
-        times = [time for time, _, _ in self.key_frames]
-        whole = {*range(_OUTLINE_FIRST_BLOCKS), *range(count - _OUTLINE_LAST_BLOCKS, count)}
-        shifts = (-_OUTLINE_AROUND_SECONDS, 0, _OUTLINE_AROUND_SECONDS)
-        for moment in moments:
-            whole.update(bisect_right(times, moment + shift) - 1 for shift in shifts)
-        affordable = max(
-            _OUTLINE_MIN_KEYS, _OUTLINE_BYTES * count // sum(size for _, _, size in self.key_frames)
-        )
-        spread = random.Random(0).sample(range(count), min(count, affordable))
+        blocks = {index for start, end in whole for index in self._blocks_between(start, end)}
+        key_bytes = sum(size for _, _, size in self.key_frames)
+        stride = max(1, min(math.ceil(key_bytes / _OUTLINE_BYTES), len(self.key_frames) // _OUTLINE_MIN_KEYS))
         return [
             sample
-            for index in sorted(whole.union(spread).intersection(range(count)))
-            for sample in islice(self._block(self.key_frames[index][1]), None if index in whole else 1)
+            for index in sorted(blocks.union(range(0, len(self.key_frames), stride)))
+            for sample in islice(self._block(self.key_frames[index][1]), None if index in blocks else 1)
         ]
+
+    def bytes_between(self, start: float, end: float) -> int:
+        """About how much of the file a stretch takes."""
+        keys = self.key_frames
+        return keys[self._block_at(end)][1] - keys[self._block_at(start)][1] if keys else 0
+
+    def time_after(self, start: float, size: int) -> float:
+        """The time that about so many bytes reach from `start`, or infinity if the file ends sooner."""
+        offset = self.key_frames[self._block_at(start)][1] if self.key_frames else 0
+        return next(self._find_keys(offset + size), (math.inf,))[0]
+
+    def _blocks_between(self, start: float, end: float) -> range:
+        return range(self._block_at(start), bisect_right(self._key_times, end))
+
+    def _block_at(self, time: float) -> int:
+        return max(0, bisect_right(self._key_times, time) - 1)
+
+    @cached_property
+    def _key_times(self) -> list[float]:
+        return [time for time, _, _ in self.key_frames]
 
     @cached_property
     def key_frames(self) -> list[tuple[float, int, int]]:
@@ -144,41 +183,73 @@ class SampleFile:
             if tail[4:] != DELTA_MARK:
                 return
 
-    def _block(self, key_offset: int) -> Iterator[Sample]:
-        tables: Tables = {}
-        now_ms = 0
+    def _block(self, key_offset: int, start: float = -math.inf, end: float = math.inf) -> Iterator[Sample]:
+        """The samples up to `end`, from the last at or before `start`. Earlier ones are never built."""
+        decoder, now_ms, has_skipped = _Decoder(self._tables), 0, False
         for body in self._bodies(key_offset):
-            numbers = _numbers(body)
+            time = (now_ms + _first_number(body)) / 1000
+            if has_skipped and (time > start or time > end):
+                has_skipped = False
+                yield decoder.sample(now_ms / 1000)
+            if time > end:
+                return
             try:
-                now_ms += next(numbers)
-                tables = self._apply(numbers, tables)
+                now_ms += decoder.apply(body)
             except (StopIteration, IndexError):  # frames that this header does not describe
                 return
-            yield Sample(now_ms / 1000, tables)
+            has_skipped = time <= start
+            if not has_skipped:
+                yield decoder.sample(time)
+        if has_skipped:
+            yield decoder.sample(now_ms / 1000)
 
-    def _apply(self, numbers: Iterator[int], before: Tables) -> Tables:
-        after = dict(before)
+
+class _Decoder:
+    """The tables of one block, as its frames change them."""
+
+    def __init__(self, layout: list[_StoredTable]) -> None:
+        self._layout = layout
+        self._values: list[dict[int, list[Any]]] = [{} for _ in layout]
+        self._changed: dict[int, list[int]] = {}  # since the last sample: keys, by the table's number
+        self._tables: Tables = {}
+
+    def apply(self, body: bytes) -> int:
+        """Applies a frame, and returns its milliseconds."""
+        numbers = _numbers(body)
+        elapsed_ms = next(numbers)
         for number in numbers:
-            table, width, places = self._tables[number]
-            rows = dict(before.get(table, {})) if table else {}
-            key = -1
+            _, width, places = self._layout[number]
+            rows, changed, key = self._values[number], self._changed.setdefault(number, []), -1
             for _ in range(next(numbers)):
                 head = next(numbers)
                 key += 1 + next(numbers) if head & 1 else 1
+                changed.append(key)
                 if head < 2:
                     rows.pop(key, None)
                     continue
-                values = list(rows.get(key) or [None] * width)
+                values = rows.get(key)
+                if values is None:
+                    values = rows[key] = [None] * width
                 for column in _set_bits(head >> 1):
                     code, place = next(numbers) - 1, places[column]
                     if place is not None:
                         change = (code >> 2) * _SCALES[code & 3]
                         values[place] = None if code < 0 else (values[place] or 0) + change
-                if table:
-                    rows[key] = tuple.__new__(table, values)
-            if table:
-                after[table] = rows
-        return after
+        return elapsed_ms
+
+    def sample(self, time: float) -> Sample:
+        tables = self._tables = dict(self._tables)
+        for number, keys in self._changed.items():
+            if table := self._layout[number][0]:
+                values, rows = self._values[number], dict(tables.get(table, {}))
+                for key in dict.fromkeys(keys):
+                    if key in values:
+                        rows[key] = tuple.__new__(table, values[key])
+                    else:
+                        rows.pop(key, None)
+                tables[table] = rows
+        self._changed = {}
+        return Sample(time, tables)
 
 
 @lru_cache(4096)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -18,24 +19,22 @@ PAGE = 4096
 _MIN_DELTAS, _EXTRA_DELTAS = 48, 64
 
 
-class SampleWriter:
-    """Appends samples to one file."""
+class SampleEncoder:
+    """Makes the frames of one file, which follow its `header`."""
 
-    def __init__(self, path: str, tables: Sequence[Any] = TABLES) -> None:
+    def __init__(self, tables: Sequence[Any], max_block_ratio: float = math.inf) -> None:
+        """A key frame comes early once the frames after the last are `max_block_ratio` times its size."""
         self._tables = tables
-        self._fd = layout.open_private(path)
+        self._max_block_ratio, self._room = max_block_ratio, math.inf
         self._previous: Tables = {}
         self._previous_ms = 0
         self._until_key = 0
         columns = {table.__name__: table._fields for table in tables}
-        self._unwritten_header = json.dumps(columns, separators=(",", ":")).encode() + b"\n"
+        self.header = json.dumps(columns, separators=(",", ":")).encode() + b"\n"
 
-    def append(self, time: float, tables: Tables) -> int:
-        """Writes a sample, whose rows must not be changed afterwards, and returns its size.
-
-        After an OSError the next one starts afresh.
-        """
-        is_key = self._until_key == 0
+    def encode(self, time: float, tables: Tables) -> bytes:
+        """The frame of a sample, whose rows must not be changed afterwards."""
+        is_key = self._until_key == 0 or self._room <= 0
         if is_key:
             self._previous, self._previous_ms = {}, 0
         now_ms = max(round(time * 1000), self._previous_ms)
@@ -49,14 +48,37 @@ class SampleWriter:
         checksum = zlib.crc32(body)
         frame = bytearray(KEY_MARK if is_key else DELTA_MARK)
         _put(frame, len(body))
-        frame += body + checksum.to_bytes(4, "little")
+        self._until_key = _MIN_DELTAS + checksum % _EXTRA_DELTAS if is_key else self._until_key - 1
+        self._room = self._max_block_ratio * len(body) if is_key else self._room - len(body)
+        self._previous, self._previous_ms = tables, now_ms
+        return bytes(frame + body + checksum.to_bytes(4, "little"))
 
-        until_key = _MIN_DELTAS + checksum % _EXTRA_DELTAS if is_key else self._until_key - 1
+    def restart(self) -> None:
+        """Makes the next frame a key frame."""
         self._until_key = 0
-        while self._unwritten_header:
-            self._unwritten_header = layout.write_some(self._fd, self._unwritten_header)
-        layout.write_whole(self._fd, bytes(frame))
-        self._previous, self._previous_ms, self._until_key = tables, now_ms, until_key
+
+
+class SampleWriter:
+    """Appends samples to one file."""
+
+    def __init__(self, path: str, tables: Sequence[Any] = TABLES, max_block_ratio: float = math.inf) -> None:
+        self._encoder = SampleEncoder(tables, max_block_ratio)
+        self._fd = layout.open_private(path)
+        self._unwritten_header = self._encoder.header
+
+    def append(self, time: float, tables: Tables) -> int:
+        """Writes a sample, whose rows must not be changed afterwards, and returns its size.
+
+        After an OSError the next one starts afresh.
+        """
+        frame = self._encoder.encode(time, tables)
+        try:
+            while self._unwritten_header:
+                self._unwritten_header = layout.write_some(self._fd, self._unwritten_header)
+            layout.write_whole(self._fd, frame)
+        except OSError:
+            self._encoder.restart()
+            raise
         return len(frame)
 
 

@@ -106,13 +106,37 @@ is_heap_frame = _fields(
     frame=_ID, file=_TEXT, line=_or_null(_STATUS), function=_TEXT, source=_or_null(_TEXT), own=_FLAG
 )
 is_heap_site = _fields(site=_ID, pid=_ID, stack=_list_of(_ID), library=_or_null(_TEXT), arena=_FLAG)
+is_call_site = _fields(site=_ID, process=_ID, operation=_TEXT, stack=_list_of(_ID))
+is_gpu_site = _fields(site=_ID, pool=_ID, stack=_list_of(_ID))
+is_stack_thread = _row(_ID, _ID, _or_null(_TEXT), _FLAG)
+is_stack_frame = _row(_TEXT, _or_null(_STATUS), _TEXT, _or_null(_TEXT), _FLAG)
+is_stack = _list_of(_AMOUNT)
+is_stack_wait = _row(_TEXT, _or_null(_TEXT), _list_of(_ID), _or_null(_FLAG))
 is_sample_header = _values_of(_list_of(_TEXT))
 
 has_format = _fields(format=_ID)
 is_manifest = _fields(id=_TEXT, name=_TEXT, created_at=_CLOCK)
 has_uptime = _fields(boot_id=_TEXT, uptime=_OFFSET)
+is_attempt = _fields(
+    number=_ID,
+    earlier=_list_of(_fields(run=_TEXT, attempt=_ID, cause=_TEXT, summary=_TEXT)),
+    next=_or_null(lambda value: type(value) is str and bool(re.fullmatch(r"\w[^/\0]*", value))),
+    decision=_or_null(_TEXT),
+)
+is_provenance = _fields(
+    **dict.fromkeys(("workdir", "user", "commit", "python", "driver"), _optional(_TEXT)),
+    **dict.fromkeys(("packages", "env", "scheduler"), _optional(_values_of(_TEXT))),
+    dirty=_optional(_FLAG),
+    machine=_optional(_values_of(_or_null(_TEXT))),
+)
 is_mirror = _fields(target=_TEXT, is_running=_FLAG)
 is_placement = _fields(target=_TEXT, state=_is(dict), is_complete=_FLAG, node=_optional(_TEXT))
+_is_slurm_place = _fields(
+    job=_ID,
+    restarts=_ID,
+    log=_optional(_TEXT),
+    **dict.fromkeys(("array_job", "array_task", "step", "task", "tasks"), _optional(_ID)),
+)
 is_metadata = _fields(
     place=_fields(node=_TEXT, boot_id=_or_null(_TEXT), pid_namespace=_or_null(_AMOUNT)),
     **dict.fromkeys(("started_at", "uptime_origin", "monotonic_origin"), _CLOCK),
@@ -122,4 +146,6 @@ is_metadata = _fields(
     cpus_available=_or_null(_ID),
     limits_set=_fields(memory=_or_null(_AMOUNT)),
     slurm_seconds_left=_or_null(within(-1e30, 1e30, int, float)),
+    slurm=_optional(_is_slurm_place),
+    tags=_optional(_list_of(_TEXT)),
 )

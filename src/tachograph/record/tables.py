@@ -66,6 +66,18 @@ class Neighbours(NamedTuple):
     departed: int | None = None
 
 
+class Footprint(NamedTuple):
+    """What the recorder itself holds under the job's memory limit."""
+
+    processes: int | None = None  # their anonymous memory
+    heap_files: int | None = None  # where those are in a tmpfs
+
+    @property
+    def total(self) -> int:
+        """Of what is known."""
+        return sum(filter(None, self))
+
+
 class Host(NamedTuple):
     """The whole machine."""
 
@@ -132,10 +144,11 @@ class Process(NamedTuple):
     fds_shm: int | None = None
     fd_limit: int | None = None
     waits_on_fuse: int | None = None  # for an answer from a FUSE mount, which the kernel shows as plain sleep
+    thread_is_runnable: int | None = None  # any of them; looked for only in an idle job on a busy host
 
     @property
     def is_runnable(self) -> bool:
-        return self.state == ord("R")
+        return self.state == ord("R") or bool(self.thread_is_runnable)
 
     @property
     def is_in_disk_sleep(self) -> bool:
@@ -188,6 +201,34 @@ class Gpu(NamedTuple):
     sm_clock_max_mhz: int | None = None
 
 
+class GpuAllocator(NamedTuple):
+    """What PyTorch's allocators in all the job's processes have of a GPU. Keyed like `Gpu`."""
+
+    low: int = 0  # the least and the most that tensors held, since the sample before
+    high: int = 0
+    reserved: int = 0
+
+
+class Steps(NamedTuple):
+    """A counter that the job prints, such as a progress bar. The key only tells counters apart."""
+
+    done: int | None = None  # since it was first seen, through any restarts at an epoch's end
+    at_ms: int | None = None  # when it was last seen to move
+    moves: int | None = None  # how often it has been
+
+
+class Standstill(NamedTuple):
+    """The job's steps and collectives have stopped, and all its main threads are waiting in one place."""
+
+    since_ms: int | None = None
+
+
+class Overdue(NamedTuple):
+    """The job has made no progress here for as long as `--stall-timeout` allows."""
+
+    ranks: int = 0  # how many it has had on this node
+
+
 class HeapSite(NamedTuple):
     """What one site holds. It is in the heap's own file, keyed by a `site` of the file beside it."""
 
@@ -195,6 +236,7 @@ class HeapSite(NamedTuple):
     resident: int | None = None
     newest_ms: int | None = None  # when its latest large block was allocated; only at a death
     small_objects: int | None = None  # the part of `bytes` that Python may have handed to another line
+    block_size: int | None = None  # the mean size of its blocks, weighted by their bytes
 
 
 class HeapTotals(NamedTuple):
@@ -207,8 +249,129 @@ class HeapTotals(NamedTuple):
     peak_at_ms: int | None = None  # the time of the snapshot at which the job held most
 
 
+class GpuPool(NamedTuple):
+    """What one process's allocator has of one GPU. It is in the GPU heap's own file, keyed by a `pool`."""
+
+    allocated: int = 0
+    reserved: int = 0
+    peak: int = 0
+    reserved_at_peak: int = 0
+    peak_at_ms: int = 0  # when the recorder first saw it
+    has_died: int = 0
+    pid: int = 0
+    gpu: int = 0  # the key of its `Gpu`
+    failures: int = 0  # the rest is about the latest
+    failed_at_ms: int = 0
+    asked: int = 0
+    allocated_at_failure: int = 0
+    reserved_at_failure: int = 0
+    failed_site: int = 0
+    level_passes: int = 0  # the most passes through any one site that did not begin with more than the last
+
+
+class GpuSite(NamedTuple):
+    """What one site holds. It is in the same file, keyed by a `site`. A pass is one call of the model."""
+
+    bytes: int = 0
+    at_peak: int = 0
+    at_failure: int = 0  # the rest is as it was then too
+    earlier_most: int = 0  # in any pass but its latest
+    gain: int = 0  # over the passes counted in `rises`
+    passes: int = 0
+    rises: int = 0  # passes that began with more than the one before, since the last that began with less
+
+
+class CollectiveCount(NamedTuple):
+    """One process's calls at one site. It is in the collectives' own file, keyed by a `site`."""
+
+    begun: int | None = None
+
+
+class CollectiveStart(NamedTuple):
+    """One call, in the same file. The key means nothing."""
+
+    number: int | None = None
+    site: int | None = None
+    time_us: int | None = None
+
+
+class Summary(NamedTuple):
+    """What the samples showed from one of them to a later one. It is in the summary's own file.
+
+    A time or a count is what was seen, so it is 0 where the samples do not tell.
+    """
+
+    duration_ms: int = 0  # it ends at the time of its frame
+    watched_ms: int = 0  # the part of that which samples stand for. Times read from states are parts of this.
+    samples: int = 0
+    cpu_ms: int = 0
+    runnable_ms: int = 0  # in which some process ran or wanted to
+    host_busy_ms: int = 0
+    host_total_ms: int = 0
+    memory_low: int = 0
+    memory_low_ago_ms: int = 0
+    memory_high: int = 0
+    memory_high_ago_ms: int = 0
+    tmpfs_files: int | None = None  # the lowest
+    host_available: int | None = None  # the lowest
+    host_short_ms: int = 0  # of memory
+    signs: int = 0  # samples that were not silent
+    longest_silence_ms: int = 0
+    storage_ms: int = 0  # in which some process waited for storage
+    disk_wait_ms: int = 0  # in which more did so than ran
+    disk_wait_samples: int = 0
+    throttled_ms: int = 0  # in periods that used the CPU quota up
+    throttle_wait_ms: int = 0  # added up over the cores
+    quota_millicores: int | None = None
+    # For how long a state held without a break from its start, and up to its end:
+    silent_head_ms: int = 0
+    silent_tail_ms: int = 0
+    idle_head_ms: int = 0
+    idle_tail_ms: int = 0
+    disk_wait_head_ms: int = 0
+    disk_wait_tail_ms: int = 0
+    cgroup_full_head_ms: int = 0
+    cgroup_full_tail_ms: int = 0
+    host_full_head_ms: int = 0
+    host_full_tail_ms: int = 0
+    # The latest walk of page tables, added up over the processes that are large enough to share much:
+    sweep: int | None = None
+    sharers: int = 0
+    sharer_keys: int = 0  # with their number, it tells one set of workers from the next
+    sharer_pss: int = 0
+    sharer_anon: int = 0
+
+
+class GpuSummary(NamedTuple):
+    """The job's use of one GPU in the same stretch. Keyed like `Gpu`."""
+
+    busy_ms: int = 0  # in which a kernel ran
+    used_ms: int = 0  # in which the job was on it
+    measured_ms: int = 0  # the part of that with a known utilization
+    slowed_ms: int = 0
+
+
+SUMMARY_TABLES = (Summary, GpuSummary)
+COLLECTIVE_TABLES = (CollectiveCount, CollectiveStart)
+GPU_HEAP_TABLES = (GpuPool, GpuSite)
 HEAP_TABLES = (HeapSite, HeapTotals)
-TABLES = (Cgroup, Neighbours, Host, Shm, Disk, JobTotals, Peaks, Process, Pss, Gpu)
+TABLES = (
+    Cgroup,
+    Neighbours,
+    Host,
+    Shm,
+    Disk,
+    JobTotals,
+    Peaks,
+    Process,
+    Pss,
+    Gpu,
+    Footprint,
+    Steps,
+    Standstill,
+    GpuAllocator,
+    Overdue,
+)
 
 
 class Sample(NamedTuple):

@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
+import resource
+import select
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 
 from tachograph.system import procfs
@@ -16,6 +19,7 @@ NOSUID, NODEV, RECURSIVE, SLAVE = 2, 4, 0x4000, 0x80000
 _SET_CHILD_SUBREAPER = 36
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360, "riscv64": 279, "s390x": 350}
 _PIDFD_OPEN = 434
+_SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python 3.9 lacks
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -45,8 +49,29 @@ def eventfd() -> int:
     return _checked(_libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
+def signal_fd(numbers: Iterable[int]) -> int:
+    """A descriptor that is readable while one of these blocked signals is pending."""
+    mask = struct.pack("Q120x", sum(1 << number - 1 for number in numbers))
+    return _checked(_libc.signalfd(-1, mask, os.O_CLOEXEC))
+
+
+def readable(fds: Iterable[int], seconds: float | None = None) -> set[int]:
+    """Waits until some are readable or closed. Unlike `select`, it takes descriptors above 1,023."""
+    waiting = select.poll()
+    for fd in fds:
+        waiting.register(fd, select.POLLIN)
+    return {fd for fd, _ in waiting.poll(None if seconds is None else max(0.0, seconds) * 1000)}
+
+
 def memory_file(content: bytes) -> int:
-    """A descriptor of a file in memory with this content. It survives exec."""
+    """A descriptor from which to read this content. It survives exec."""
+    if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < len(content):  # which holds for memory files too
+        fd, sink = os.pipe()
+        fcntl.fcntl(sink, _SET_PIPE_SIZE, len(content))
+        os.set_inheritable(fd, True)
+        with open(sink, "wb") as pipe:
+            pipe.write(content)
+        return fd
     fd = _checked(_libc.syscall(_MEMFD_CREATE[os.uname().machine], b"plan", 0))
     with open(fd, "wb", closefd=False) as file:
         file.write(content)
@@ -105,6 +130,14 @@ def leave_the_session(title: str, *kept: int) -> None:
     close_all_except(2, *kept)
     for _ in range(2):  # or a driver's chatter on stdout would land in one of our files
         os.open(os.devnull, os.O_RDWR)
+
+
+def replace_with_null(*fds: int) -> None:
+    """Lets go of these descriptors, and keeps their numbers from being reused."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in fds:
+        os.dup2(null, fd)
+    os.close(null)
 
 
 def close_all_except(*kept: int) -> None:

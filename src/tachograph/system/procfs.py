@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 TICK_MS = 1000 // os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
+ANCESTORS_ONLY = 1  # Yama's usual scope
 
 _EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -152,6 +153,27 @@ def is_alive(pid: int, start_ticks: int | None) -> bool:
     """Whether the process is running. Its start time tells it from a later one with the same pid."""
     stat = stat_of(pid)
     return stat is not None and stat.start_ticks == start_ticks and not stat.has_ended
+
+
+def has_signal(pid: int, label: bytes, number: int) -> bool:
+    """Whether a set of signals in the process's status, such as `SigCgt:`, has this one."""
+    mask = (of_process(pid, "status").partition(b"\n" + label)[2].split() or [b"0"])[0]
+    return bool(int(mask, 16) >> number - 1 & 1)
+
+
+def is_pending(pid: int, number: int) -> bool:
+    return has_signal(pid, b"ShdPnd:", number)
+
+
+def yama_scope() -> int:
+    """Who may read another process's memory. At 0, as without Yama, any process of its user may."""
+    return KernelFile("/proc/sys/kernel/yama/ptrace_scope", keep_open=False).number() or 0
+
+
+def foreground_group(pid: int) -> int | None:
+    """The process group that has the process's controlling terminal."""
+    fields = of_process(pid, "stat").rpartition(b") ")[2].split()
+    return int(fields[5]) if fields and int(fields[5]) > 0 else None
 
 
 class MountEntry(NamedTuple):

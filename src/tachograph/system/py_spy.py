@@ -73,7 +73,7 @@ def _thread(trace: dict[str, Any]) -> Thread:
 
 
 def _output_of(command: list[str], seconds: float) -> bytes:
-    """The command's stdout and stderr. It avoids `subprocess`, which would stay in the sampler's memory."""
+    """The command's stdout and stderr. `subprocess.run` would not cap them, and waits for good."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("LD_PRELOAD", "RUST_"))}
     source, sink = os.pipe()
     try:

@@ -7,7 +7,7 @@ import stat
 from contextlib import suppress
 from itertools import islice
 
-from tachograph.record.frames import Frame, is_own_code, is_well_known, package_of
+from tachograph.record.frames import NOTEBOOK_CELL, Frame, is_own_code, is_well_known, package_of
 
 _MAX_LINE_CHARACTERS = 200
 _MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -30,6 +30,9 @@ class Sources:
         if not os.path.isabs(file):
             with suppress(OSError):
                 file = os.path.normpath(os.path.join(os.readlink(f"/proc/{pid}/cwd"), file))
+        if NOTEBOOK_CELL.search(file):
+            with suppress(OSError):
+                file = os.path.join(os.path.dirname(file), os.readlink(file))
         own = is_own_code(_as_path(file), self._is_own_package)
         package = package_of(file)
         is_obscure = package is not None and not is_well_known(package)
@@ -47,11 +50,11 @@ class Sources:
     def _line(self, file: str, number: int) -> str | None:
         with suppress(OSError):
             found = os.stat(file)
-            # A file that was edited since no longer holds the code that is running.
+            # A file that was edited since no longer holds the code that is running. A cell's is never edited.
             if (
                 stat.S_ISREG(found.st_mode)
                 and found.st_size <= _MAX_FILE_BYTES
-                and found.st_mtime <= self._started_at
+                and (found.st_mtime <= self._started_at or NOTEBOOK_CELL.search(file))
             ):
                 with open(file, encoding="utf-8-sig", errors="replace") as lines:
                     return (

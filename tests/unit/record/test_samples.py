@@ -46,6 +46,30 @@ def test_what_is_written_is_read(tmp_path, seed):
     assert plain([stored.last()]) == plain(samples[-1:])
 
 
+def test_a_stretch_has_its_samples_and_the_one_before(tmp_path):
+    samples, rng = list(random_samples(0, 400)), random.Random(0)
+    write(tmp_path / "samples", samples)
+    stored = SampleFile(tmp_path / "samples")
+    for _ in range(60):
+        start = rng.randrange(-8, 816) / 8
+        end = start + rng.choice([0, 0.1, 3, 40])
+        before = [sample for sample in samples if sample.time <= start][-1:]
+        inside = [sample for sample in samples if start < sample.time <= end]
+        assert plain(stored.between(start, end)) == plain(before + inside)
+    assert plain(stored.at_each([-1, 0, 0.1, 3.3, 4, 50, 999])) == plain(
+        samples[at] for at in (0, 13, 16, 200, -1)
+    )
+
+
+def test_a_key_frame_can_be_made_to_come_before_a_block_grows_large(tmp_path):
+    writer = SampleWriter(str(tmp_path / "samples"), max_block_ratio=3)
+    samples = [Sample(time, {Shm: {0: Shm(time * 10**6 + 1, time * 10**6 + 1)}}) for time in range(1, 40)]
+    for sample in samples:
+        writer.append(*sample)
+    stored = SampleFile(tmp_path / "samples")
+    assert list(stored) == samples and max(map(len, stored.blocks(0, 40))) == 5
+
+
 def test_a_torn_tail_costs_one_sample(tmp_path):
     samples = list(random_samples(0, 130))
     sizes = write(tmp_path / "samples", samples)
@@ -94,7 +118,7 @@ def test_columns_and_tables_are_matched_by_name(tmp_path):
 
 def test_the_outline_of_a_long_run_is_whole_where_it_matters(tmp_path):
     write(tmp_path / "samples", (Sample(time, {Shm: {0: Shm(time, 1)}}) for time in range(60_000)))
-    outline = SampleFile(tmp_path / "samples").outline([30_000])
+    outline = SampleFile(tmp_path / "samples").outline([(0, 1), (29_997, 30_003), (59_850, 70_000)])
     times = [sample.time for sample in outline]
     assert len(outline) < 3000 and times == sorted(times)
     assert {0, 1, 29_998, 30_000, 30_002, *range(59_850, 60_000)} <= set(times)
