@@ -1,22 +1,29 @@
-"""Compiles the heap sampler for every architecture, so that one wheel serves all of them."""
+"""Compiles the heap sampler and the stack reader for every architecture, and takes plotly.js."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 HEAP = Path("src/tachograph/heap")
+STACKS = Path("src/tachograph/stacks")
+PLOTLY = Path("src/tachograph/dashboard/lib/plotly.min.js")
+SHARED_SOURCES = ("cpython.c", "frames.c", "lines.c")  # of the sampler's, which the reader needs too
 ARCHITECTURES = ("x86_64", "aarch64")
 MIN_GLIBC = "2.17"
 FLAGS = (
     *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-s", "-shared", "-fPIC", "-fvisibility=hidden"),
+    # The path of a sample runs through most of the files.
+    "-flto",
     # Or the compiler may turn the hooks' code into calls to the hooks.
     "-fno-builtin-malloc",
     "-fno-builtin-calloc",
@@ -30,7 +37,7 @@ FLAGS = (
 )
 
 
-def compile_sampler(sources: list[Path], architecture: str, library: Path) -> None:
+def compile_library(sources: list[Path], architecture: str, library: Path) -> None:
     target = f"{architecture}-linux-gnu.{MIN_GLIBC}"
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, library.name)
@@ -44,17 +51,26 @@ def compile_sampler(sources: list[Path], architecture: str, library: Path) -> No
 
 def build(root: Path) -> list[Path]:
     """Bring the libraries up to date, and return their paths."""
-    native = sorted((root / HEAP / "native").glob("*.[ch]"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in [Path(__file__), *native])).hexdigest()
+    sampler, reader = (sorted((root / package / "native").glob("*.[ch]")) for package in (HEAP, STACKS))
+    inputs = [Path(__file__), *sampler, *reader]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     folder = root / HEAP / "lib"
     folder.mkdir(exist_ok=True)
     stamp = folder / "sources.sha256"
-    libraries = {name: folder / f"sampler-{name}.so" for name in ARCHITECTURES}
+    sources = {"sampler": sampler, "reader": reader + [it for it in sampler if it.name in SHARED_SOURCES]}
+    libraries = {(name, kind): folder / f"{name}-{kind}.so" for name in sources for kind in ARCHITECTURES}
     if not (all(map(Path.exists, [stamp, *libraries.values()])) and stamp.read_text() == digest):
-        for architecture, library in libraries.items():
-            compile_sampler([path for path in native if path.suffix == ".c"], architecture, library)
+        for (name, architecture), library in libraries.items():
+            compile_library([path for path in sources[name] if path.suffix == ".c"], architecture, library)
         stamp.write_text(digest)
-    return list(libraries.values())
+    return [*libraries.values(), _take_plotly(root)]
+
+
+def _take_plotly(root: Path) -> Path:
+    """The dashboard needs only this one file, which carries its licence, of a package of 71 MiB."""
+    (root / PLOTLY).parent.mkdir(exist_ok=True)
+    source = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    return shutil.copyfile(str(source), root / PLOTLY)
 
 
 class SamplerHook(BuildHookInterface):

@@ -1,4 +1,4 @@
-/* Prints an interpreter's row of the table in native/python.c, from that interpreter's own headers. */
+/* Prints an interpreter's row of the table in native/cpython.c, from that interpreter's own headers. */
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <stddef.h>
@@ -20,7 +20,8 @@
 
 #define IN_FRAME(field) offsetof(_PyInterpreterFrame, field)
 #if PY_MINOR_VERSION == 10
-#define FRAME offsetof(PyFrameObject, f_back), offsetof(PyFrameObject, f_code), offsetof(PyFrameObject, f_lasti), 0
+#define FRAME offsetof(PyFrameObject, f_back), offsetof(PyFrameObject, f_code), offsetof(PyFrameObject, f_lasti), \
+    offsetof(PyFrameObject, f_state)
 #elif PY_MINOR_VERSION < 13
 #define FRAME IN_FRAME(previous), IN_FRAME(f_code), IN_FRAME(prev_instr), IN_FRAME(owner)
 #else

@@ -1,11 +1,13 @@
 """What is counted, how closely, and how much of it is resident."""
 
 import time
+from pathlib import Path
 
 import pytest
 
+from tachograph.heap.file import HeapFile
 from tachograph.heap.retention import allocator_retention
-from tachograph.heap.watcher import HeapWatcher
+from tachograph.heap.watcher import HeapWatcher, ProcessHeapReader
 from tests.helpers import heap_jobs
 from tests.helpers.heap_jobs import MIB, about
 
@@ -55,6 +57,22 @@ def test_the_whole_malloc_family_counts_until_freed(jobs):
     job.step()
     assert job.heap().bytes < 20 * MIB
     assert [round(job.held(mark) / MIB) for mark in marks] == [0] * len(marks)
+
+
+def test_a_block_that_is_freed_during_a_read_is_not_in_the_total(jobs):
+    job = jobs.ready("""
+        block = libc.malloc(50 * MIB)
+        pause()
+        libc.free(block)
+        pause()
+    """)
+    [path] = Path(jobs.folder).glob("*.heap")
+    with HeapFile(str(path)) as file:
+        header = file.header()
+        job.step()
+        reader = ProcessHeapReader(job.pid, 0, header)
+        reader.refresh(file, header, MIB, 10)
+    assert header.live_bytes > 50 * MIB and reader.heap(header, True).bytes < 20 * MIB
 
 
 def test_mappings_can_be_cut_covered_and_moved(jobs):

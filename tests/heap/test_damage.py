@@ -3,16 +3,13 @@
 import fcntl
 import os
 import random
-from pathlib import Path
 
 import pytest
 
-from tachograph.heap import layout
 from tachograph.heap.file import HeapFile
 from tachograph.heap.retention import allocator_retention
 from tachograph.heap.watcher import HeapWatcher, read_heaps
-
-TABLES = [0, *(offset for name, offset in vars(layout).items() if name.endswith("_AT") and offset >= 4096)]
+from tests.helpers.heap_jobs import files_in
 
 
 @pytest.fixture
@@ -20,13 +17,8 @@ def job(jobs):
     return jobs.ready("import json; kept = [bytearray(2 * MIB) for _ in range(20)]; pause()")
 
 
-def test_the_reader_and_the_sampler_agree_on_the_size(job):
-    [path] = Path(job.folder).iterdir()
-    assert path.stat().st_size == layout.FILE_SIZE
-
-
 def test_random_damage_to_a_live_processs_file(job, tmp_path):
-    [original] = Path(job.folder).iterdir()
+    [original] = files_in(job.folder)
     folder = tmp_path / "copy"
     folder.mkdir()
     intact, chance, outcomes = original.read_bytes(), random.Random(1), set()
@@ -34,7 +26,7 @@ def test_random_damage_to_a_live_processs_file(job, tmp_path):
     with HeapFile(str(folder / original.name), os.O_RDWR) as file:
         fcntl.flock(file.fd, fcntl.LOCK_EX)
         for _ in range(1500):
-            spots = [chance.choice(TABLES) + chance.randrange(chance.choice([80, 2000])) for _ in range(8)]
+            spots = [chance.randrange(chance.choice([400, 2500, len(intact)])) for _ in range(8)]
             for spot in spots:
                 os.pwrite(file.fd, chance.choice([b"\xff" * 8, bytes(8), chance.randbytes(3)]), spot)
             for heap in read_heaps(str(folder)):
@@ -46,10 +38,10 @@ def test_random_damage_to_a_live_processs_file(job, tmp_path):
     assert outcomes == {True, False}
 
 
-@pytest.mark.parametrize("size", [9, 100, *(start + 3 for start in TABLES[1:])])
+@pytest.mark.parametrize("size", [9, 100, 300, 500, 1500, 2200])
 def test_a_cut_file_is_reported_and_removed(job, size):
     job.kill()
-    [path] = Path(job.folder).iterdir()
+    [path] = files_in(job.folder)
     os.truncate(path, size)
     [heap] = HeapWatcher(job.folder).poll()
     assert ([note.kind for note in heap.notes], heap.bytes, heap.sites) == (["damaged"], None, ())

@@ -1,6 +1,5 @@
 """It never harms the job."""
 
-import os
 import random
 import re
 import subprocess
@@ -12,7 +11,7 @@ from tachograph.heap import preload
 from tachograph.heap.retention import allocator_retention
 from tachograph.heap.watcher import HeapWatcher, read_heaps
 from tests.helpers import heap_jobs, needs
-from tests.helpers.heap_jobs import MIB, about
+from tests.helpers.heap_jobs import MIB, about, files_in
 
 STRESS = """
     import threading, time, warnings
@@ -129,7 +128,7 @@ def test_a_kill_during_start_up_is_not_called_damage(jobs):
         time.sleep(chance.random() / 200)
         job.kill()
         assert [heap for heap in watcher.poll() if heap.alive or heap.notes] == []
-    assert os.listdir(jobs.folder) == []
+    assert files_in(jobs.folder) == []
 
 
 def test_the_sampler_is_clean_under_sanitizers(jobs, awkward, tmp_path):
@@ -204,7 +203,7 @@ def test_other_programs_run_as_before(jobs, tmp_path, compiler, flags):
     command = ["sh", "-c", f"setarch -R {program} | cat"]
     done = subprocess.run(command, env=jobs.env, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "fine\n", "")
-    assert os.listdir(jobs.folder) == []
+    assert files_in(jobs.folder) == []
 
 
 def test_a_python_that_preloads_a_sanitizer_by_itself(jobs):
@@ -213,7 +212,7 @@ def test_a_python_that_preloads_a_sanitizer_by_itself(jobs):
     ).strip()
     env = {"LD_PRELOAD": f"{runtime}:{jobs.library}", "ASAN_OPTIONS": "detect_leaks=0"}
     assert jobs.start("print(len(bytearray(MIB)))", env=env).finish() == f"{MIB}\n"
-    assert os.listdir(jobs.folder) == []
+    assert files_in(jobs.folder) == []
 
 
 def test_a_library_that_allocates_inside_dlsym(jobs, tmp_path):

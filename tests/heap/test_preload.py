@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tachograph.common import units
-from tachograph.heap import preload
+from tachograph.heap import budget, preload
 from tachograph.record import frames
 from tachograph.record.frames import Frame
 from tachograph.system import procfs
@@ -47,6 +47,7 @@ def test_sweeps_only_folders_that_are_ownerless_idle_and_unused(scratch, jobs):
     idle, used = root / f"{no_such_pid}-idle", root / f"{no_such_pid}-used"
     for folder in idle, used:
         folder.mkdir()
+        budget.grant(folder, None)
     jobs.start("", env={preload.FOLDER_VARIABLE: str(idle)}).finish()
     jobs.ready("pause()", env={preload.FOLDER_VARIABLE: str(used)})
     preload.sweep()

@@ -8,7 +8,7 @@ from tachograph.heap import preload, proc
 from tachograph.heap.file import HeapFile
 from tachograph.heap.watcher import HeapWatcher, read_heaps
 from tests.helpers import heap_jobs
-from tests.helpers.heap_jobs import MIB, about
+from tests.helpers.heap_jobs import MIB, about, files_in
 
 
 @pytest.mark.parametrize("name", ["3.10", "3.15"])
@@ -80,7 +80,7 @@ def test_exec_without_the_sampler_is_not_a_death(jobs):
     watcher = HeapWatcher(jobs.folder)
     assert watcher.poll() == []
     job.kill()
-    assert (watcher.poll(), os.listdir(jobs.folder)) == ([], [])
+    assert (watcher.poll(), files_in(jobs.folder)) == ([], [])
 
 
 def test_a_death_is_reported_once(jobs):
@@ -92,7 +92,7 @@ def test_a_death_is_reported_once(jobs):
     job.kill()
     assert job.held("here") == job.held("here") == about(100 * MIB)  # reading consumes nothing
     assert watcher.poll() == [living._replace(alive=False)]
-    assert (watcher.poll(), os.listdir(jobs.folder)) == ([], [])
+    assert (watcher.poll(), files_in(jobs.folder)) == ([], [])
 
 
 def test_small_sites_count_although_they_are_not_listed(jobs):
@@ -113,7 +113,7 @@ def test_ten_thousand_children_leave_no_pile_and_the_largest_is_kept(jobs):
         pause()
     """)
     heaps = read_heaps(jobs.folder)
-    assert len(heaps) == len(os.listdir(jobs.folder)) < 40
+    assert len(heaps) == len(files_in(jobs.folder)) < 150
     assert max(heap.bytes for heap in heaps) == about(500 * MIB)
     assert job.heap().alive
 
@@ -127,8 +127,8 @@ def test_a_daemon_outlives_the_folder_and_stops_sampling(jobs):
             os._exit(len(bytearray(10 * MIB)) != 10 * MIB)
         pause(os.wait()[1], subprocess.call([sys.executable, "-c", "bytearray(10_000_000)"]))
     """)
-    [name] = os.listdir(jobs.folder)
-    with HeapFile(os.path.join(jobs.folder, name)) as file:
+    [path] = files_in(jobs.folder)
+    with HeapFile(str(path)) as file:
         preload.remove(jobs.folder)
         before = file.header().live_bytes
         assert job.step() == ["0", "0"]

@@ -83,7 +83,7 @@ def test_offsets_match_the_headers(name, tmp_path):
     headers = Path(heap_jobs.python(name)).parents[1] / f"include/python{name}"
     program = heap_jobs.compile_c(tmp_path / "offsets", "-w", f"-I{headers}", heap_jobs.HERE / "offsets.c")
     row = subprocess.check_output([program], text=True).strip()
-    assert f"    {row},\n" in (heap_jobs.PACKAGE / "native/python.c").read_text()
+    assert f"    {row},\n" in (heap_jobs.PACKAGE / "native/cpython.c").read_text()
 
 
 @pytest.mark.parametrize("name", heap_jobs.VERSIONS)

@@ -4,14 +4,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from tachograph.heap import window
 from tachograph.heap.file import HeapFile
 from tests.helpers.command import until
-from tests.helpers.heap_jobs import MIB, about
+from tests.helpers.heap_jobs import MIB, about, files_in
 
 LONG = 200
 SOURCE = """
@@ -26,7 +25,7 @@ SOURCE = """
 
 
 def header(job):
-    [path] = Path(job.folder).iterdir()
+    [path] = files_in(job.folder)
     with HeapFile(str(path)) as file:
         return file.header()
 

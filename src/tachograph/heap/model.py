@@ -28,6 +28,7 @@ class Site(NamedTuple):
     resident: int | None  # the part of `bytes` that is in RAM, as last measured
     newest: Allocation | None  # its latest block of 1 MiB or more, unless that has been freed
     small_objects: int = 0  # the part of `bytes` that the interpreter may since have handed to another line
+    block_size: int | None = None  # the mean by bytes, so that a few small blocks do not hide a large one
 
 
 class Note(NamedTuple):
@@ -54,19 +55,18 @@ def merge(parts: Iterable[Site]) -> tuple[Site, ...]:
     groups: dict[object, list[Site]] = {}
     for part in parts:
         groups.setdefault(part[:3], []).append(part)
-    sites = [group[0] if len(group) == 1 else _join(group) for group in groups.values()]
-    return tuple(sorted(sites, key=lambda site: -site.bytes))
+    return tuple(sorted(map(_join, groups.values()), key=lambda site: -site.bytes))
 
 
 def _join(parts: list[Site]) -> Site:
     total = sum(part.bytes for part in parts)
     measured = sum(part.bytes for part in parts if part.resident is not None)
+    is_known = measured > total * _MIN_MEASURED_SHARE or all(part.resident is not None for part in parts)
     return parts[0]._replace(
         bytes=total,
         small_objects=sum(part.small_objects for part in parts),
         blocks=sum(part.blocks for part in parts),
-        resident=sum(part.resident or 0 for part in parts)
-        if measured > total * _MIN_MEASURED_SHARE
-        else None,
+        block_size=sum(part.bytes**2 // max(1, part.blocks) for part in parts) // max(1, total),
+        resident=sum(part.resident or 0 for part in parts) if is_known else None,
         newest=max((part.newest for part in parts if part.newest), default=None),
     )

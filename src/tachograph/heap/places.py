@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from contextlib import suppress
 
 from tachograph.system import procfs
 
@@ -11,6 +12,7 @@ from tachograph.system import procfs
 # free space for that, so on a full disk a store to the mapping would kill the job.
 _DISKS = ("ext4", "xfs", "overlay")
 _MIN_FREE_BYTES = 128 << 20
+_STAT_BLOCK_BYTES = 512
 
 # Set by a target, for a folder that outlasts the job's container or is the only one that can be written.
 SCRATCH_VARIABLE = "TACHO_SCRATCH"
@@ -53,6 +55,25 @@ def usable_state_roots() -> list[str]:
             is_chosen = root == f"{_user_folder(os.environ.get(SCRATCH_VARIABLE, ''))}-heap"
             (disks if kind in _DISKS or is_chosen else memory).append(root)
     return disks + memory
+
+
+def is_in_memory(folder: str) -> bool:
+    """Whether the folder's files are in RAM for good, where they count against the job's memory limit."""
+    kinds = {mount.point: mount.kind for mount in procfs.mounts()}
+    return _file_system(os.path.realpath(folder), kinds) == "tmpfs"
+
+
+def footprint(folder: str) -> int | None:
+    """The bytes that a state folder's files take, on disk or in RAM. It costs one `stat` for each process."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return None
+    blocks = 0
+    for name in names:
+        with suppress(OSError):  # its process has died, and it has been read
+            blocks += os.lstat(os.path.join(folder, name)).st_blocks
+    return blocks * _STAT_BLOCK_BYTES
 
 
 def claim(folder: str, mode: int) -> None:

@@ -10,39 +10,48 @@ import os
 import sys
 import time
 
-from tachograph.heap import layout, places
+from tachograph.heap import budget, layout, places
+from tachograph.system import procfs
 
 FOLDER_VARIABLE = "TACHO_HEAP_DIR"
+STACKS_VARIABLE = "TACHO_STACKS"
 _KEEP_SECONDS = 24 * 3600  # a killed run's folder, for a post-mortem
-_LIBRARY_PREFIX = "libtacho-heap-"
+LIBRARY_PREFIX = "libtacho-heap-"
 _SANITIZERS = ("libasan", "libtsan", "liblsan", "libhwasan", "libclang_rt.")
 # The library sets this default too, but a sanitized program's own defaults would replace it.
 _ASAN_MAY_FOLLOW = "verify_asan_link_order=0"
 
 
-def prepare(env: dict[str, str]) -> tuple[dict[str, str], str]:
+def prepare(env: dict[str, str], memory_limit: int | None = None) -> tuple[dict[str, str], str]:
     """The job's environment with the sampler in it, and a new state folder. Raises OSError if it can't."""
     # An outer run's sampler gives way: each process reports to one recorder.
     others = [
         entry
         for entry in env.get("LD_PRELOAD", "").replace(":", " ").split()
-        if not os.path.basename(entry).startswith(_LIBRARY_PREFIX)
+        if not os.path.basename(entry).startswith(LIBRARY_PREFIX)
     ]
     for entry in others:
         if os.path.basename(entry).startswith(_SANITIZERS):
             raise OSError(f"the job preloads {entry}, a sanitizer that must have malloc to itself")
     library = install_library()
-    folder = _make_state_folder()
+    folder = _make_state_folder(memory_limit)
     env = {**env, "LD_PRELOAD": ":".join([library, *others]), FOLDER_VARIABLE: folder}
+    env.pop(STACKS_VARIABLE, None)
     if _ASAN_MAY_FOLLOW not in env.get("ASAN_OPTIONS", ""):
         env["ASAN_OPTIONS"] = ":".join(filter(None, [env.get("ASAN_OPTIONS"), _ASAN_MAY_FOLLOW]))
     return env, folder
 
 
-def install_library() -> str:
+def for_stacks(reader: int) -> dict[str, str]:
+    """The variable that has the library note crashes and collectives, and let that process read stacks."""
+    stat = procfs.stat_of(reader) if procfs.yama_scope() == procfs.ANCESTORS_ONLY else None
+    return {STACKS_VARIABLE: f"{reader}:{stat.start_ticks}" if stat else "on"}
+
+
+def install_library(packaged: str = "sampler", prefix: str = LIBRARY_PREFIX) -> str:
     """The path of a copy that is named by its content, and is never changed or removed."""
-    content = _packaged_library()
-    name = f"{_LIBRARY_PREFIX}{binascii.crc32(content):08x}.so"
+    content = _packaged_library(packaged)
+    name = f"{prefix}{binascii.crc32(content):08x}.so"
     failures = []
     for folder in places.library_folders():
         try:
@@ -76,13 +85,13 @@ def sweep() -> None:
                 remove(os.path.join(root, name))
 
 
-def _packaged_library() -> bytes:
+def _packaged_library(name: str) -> bytes:
     machine = os.uname().machine
     if sys.platform != "linux" or machine not in ("x86_64", "aarch64") or sys.maxsize < 1 << 32:
         raise OSError(
             f"the sampler is built for 64-bit Linux on x86_64 and aarch64, not {sys.platform} {machine}"
         )
-    path = os.path.join(os.path.dirname(__file__), "lib", f"sampler-{machine}.so")
+    path = os.path.join(os.path.dirname(__file__), "lib", f"{name}-{machine}.so")
     try:
         content: bytes = __spec__.loader.get_data(path)  # type: ignore[union-attr]  # works in a zip too
     except OSError:
@@ -113,13 +122,15 @@ def _install(content: bytes, folder: str, name: str) -> str:
     return path
 
 
-def _make_state_folder() -> str:
+def _make_state_folder(memory_limit: int | None) -> str:
     for root in places.usable_state_roots():
         folder = os.path.join(root, f"{os.getpid()}-{os.urandom(6).hex()}")
         try:
             places.claim(root, 0o700)
             os.mkdir(folder, 0o700)
+            budget.grant(folder, memory_limit)
         except OSError:
+            remove(folder)
             continue
         return folder
     raise OSError(

@@ -6,8 +6,9 @@ This is done from outside, because mallinfo takes the job's locks while it walks
 from __future__ import annotations
 
 from tachograph.heap import layout, proc
-from tachograph.heap.file import Block, Damaged, HeapFile, path_of
+from tachograph.heap.file import Block, HeapFile, path_of
 from tachograph.heap.residency import Pagemap
+from tachograph.heap.tables import Damaged
 
 _THREAD_HEAP_BYTES = 64 << 20  # the size and alignment of the heaps that glibc makes for threads
 _PAGEMAP_READS = 512
@@ -20,7 +21,7 @@ def allocator_retention(folder: str, pid: int) -> int | None:
     """
     try:
         with HeapFile(path_of(folder, pid)) as file:
-            heaps = _glibc_heaps(pid, file.thread_heaps())
+            heaps = _glibc_heaps(pid, file.thread_heaps()) if file.header() else []
             size = sum(heap.size for heap in heaps)
             with Pagemap(pid) as pagemap:
                 found = [pagemap.presence([heap], _PAGEMAP_READS * heap.size // size) for heap in heaps]

@@ -7,9 +7,10 @@ import os
 
 from tachograph.common.units import MIB
 from tachograph.heap import layout, proc
-from tachograph.heap.file import Counters, Damaged, Header, HeapFile, SiteOrigin, identity
+from tachograph.heap.file import OVER_BUDGET, Counters, Header, HeapFile, SiteOrigin, identity
 from tachograph.heap.model import Allocation, Note, ProcessHeap, Site, merge
 from tachograph.heap.residency import Pagemap, Presence
+from tachograph.heap.tables import Damaged
 
 _MIN_MEASURED_BYTES = MIB  # a smaller site is taken to be resident
 _MIN_RESIDENT_CHANGE_BYTES = MIB  # that has a process's sites measured again
@@ -23,6 +24,7 @@ _READS_PER_PROBE = 32
 
 
 _DAMAGED = Note("damaged", "The sampler's file is damaged.")
+_INTERRUPTED = Note("stood_down", "The sampler stood down, because a signal handler never returned to it.")
 
 
 class _SiteState:
@@ -49,6 +51,7 @@ class ProcessHeapReader:
         self.created = header.created
         self._header: Header | None = None
         self._slots: dict[int, _SiteState] = {}
+        self._live_bytes = 0
         self._round = 0
         self._resident = 0
         self._anonymous = 0
@@ -59,7 +62,8 @@ class ProcessHeapReader:
         if header == self._header:
             return
         slots = {}
-        for index, counters in file.counters(header, min_bytes, max_sites).items():
+        self._live_bytes, largest = file.counters(header, min_bytes, max_sites)
+        for index, counters in largest.items():
             slot = self._slots.get(index)
             if slot is None or slot.counters.serial != counters.serial:
                 origin = file.origin(index, counters.serial)
@@ -119,7 +123,7 @@ class ProcessHeapReader:
                 alive,
                 bool(header.forked),
                 header.notes(),
-                header.live_bytes,
+                self._live_bytes,
                 sites,
             )
         return self._heap
@@ -226,6 +230,8 @@ class HeapWatcher:
                     self._replaced[name] = header.created
                 if self._replaced.get(name) == header.created:
                     return None, not running()
+                if header.flags & layout.INTERRUPTED:
+                    return only(_INTERRUPTED, alive)
                 process = self._processes.get(name)
                 if process is None or process.created != header.created:
                     process = self._processes[name] = ProcessHeapReader(pid, start_time, header)
@@ -247,6 +253,8 @@ def read_heaps(folder: str) -> list[ProcessHeap]:
 
 def _disabled_note(name: str) -> Note:
     number = name.split(".")[1]
+    if number == str(layout.OVER_BUDGET_ERRNO):
+        return OVER_BUDGET
     reason = (
         os.strerror(int(number)) if number.isdecimal() and len(number) == _ERRNO_DIGITS else "unknown error"
     )

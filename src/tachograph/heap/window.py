@@ -5,11 +5,15 @@ from __future__ import annotations
 import os
 import struct
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from tachograph.heap import layout
-from tachograph.heap.file import Damaged, Header, HeapFile, path_of
+from tachograph.heap.file import Header, HeapFile, path_of
 from tachograph.heap.model import Note, Site, merge
+from tachograph.heap.preload import LIBRARY_PREFIX
+from tachograph.heap.tables import Damaged
+from tachograph.system import procfs, py_spy
 
 _BYTES_PER_SAMPLE = 16 << 10
 # The window is a lease that has to be renewed, so it closes by itself if its owner is killed.
@@ -27,8 +31,36 @@ class Window(NamedTuple):
     leaked: tuple[Site, ...]  # the part of it not freed by the window's end
 
 
+def has_sampler(pid: int) -> bool:
+    """Whether it is a Python with the sampler loaded. It has no heap file before its first sample."""
+    with suppress(OSError):
+        return py_spy.runs_python(pid) and f"/{LIBRARY_PREFIX}".encode() in procfs.read(f"/proc/{pid}/maps")
+    return False
+
+
 def watch(folder: str, pid: int, seconds: float) -> Window:
     """Samples the process finely for `seconds`. Raises OSError if it can't be watched."""
+    waited = 0.0
+    while not _is_ready(path_of(folder, pid)) and has_sampler(pid):
+        pause = min(_RENEWAL_SECONDS, seconds - waited)
+        time.sleep(pause)
+        if (waited := waited + pause) >= seconds:
+            return Window(seconds, True, (), (), ())
+    seen = _watch_file(folder, pid, seconds - waited)
+    return seen._replace(seconds=seen.seconds + waited)
+
+
+def _is_ready(path: str) -> bool:
+    try:
+        with HeapFile(path, os.O_RDONLY) as file:
+            return file.header() is not None
+    except FileNotFoundError:
+        return False
+    except Damaged:
+        return True
+
+
+def _watch_file(folder: str, pid: int, seconds: float) -> Window:
     try:
         file = HeapFile(path_of(folder, pid), os.O_RDWR)
     except FileNotFoundError:
@@ -82,7 +114,7 @@ def _hold(file: HeapFile, seconds: float) -> float:
 def _collect(file: HeapFile, window_id: int, seconds: float) -> Window:
     alive, header = file.in_use(), _header(file)
     allocated, leaked = [], []
-    for slot, counters in file.counters(header).items():
+    for slot, counters in file.counters(header)[1].items():
         origin = file.origin(slot, counters.serial)
         if origin is None or origin.window_id != window_id:
             continue

@@ -9,7 +9,7 @@
 
 #define CALLER __builtin_return_address(0)
 
-enum { ANNOUNCED_SIZE = 16 << 20, REMAP_KEEPS_SOURCE = 4 /* MREMAP_DONTUNMAP */ };
+enum { REMAP_KEEPS_SOURCE = 4 /* MREMAP_DONTUNMAP */ };
 
 static inline bool due(size_t size) { return poisson_due(&poisson, size); }
 
@@ -21,12 +21,12 @@ static void *placeholder(struct request *request) { return (char *)request + 1; 
 
 static void begin(struct request *request) {
     request->weight = sampler_weigh(&poisson, request->size);
-    if (request->weight && request->size >= ANNOUNCED_SIZE) sampler_record(placeholder(request), request);
+    if (request->weight && request->size >= HUGE_BLOCK) sampler_record(placeholder(request), request);
 }
 
 static void *finish(struct request *request, void *block) {
     if (!request->weight) return block;
-    if (request->size >= ANNOUNCED_SIZE) sampler_forget(placeholder(request));
+    if (request->size >= HUGE_BLOCK) sampler_free(placeholder(request));
     if (block && block != MAP_FAILED) sampler_record(block, request);
     return block;
 }
@@ -40,7 +40,7 @@ SLOW_PATH void *slow_malloc(size_t size, void *caller) {
 EXPORT void *malloc(size_t size) { return due(size) ? slow_malloc(size, CALLER) : next.malloc(size); }
 
 SLOW_PATH void slow_free(void *block) {
-    if (samples_may_hold((uintptr_t)block)) sampler_forget(block);
+    sampler_free(block);
     next.free(block);
 }
 
@@ -59,8 +59,7 @@ EXPORT void *calloc(size_t count, size_t size) {
 
 SLOW_PATH void *slow_realloc(void *block, size_t size, void *caller) {
     /* Forget first: once the block has moved, another thread may be given its address. */
-    struct held held = {0};
-    if (samples_may_hold((uintptr_t)block)) held = sampler_forget(block);
+    struct held held = sampler_forget(block);
     void *moved = due(size) ? SAMPLED(next.realloc(block, size), .size = size, .caller = caller)
                             : next.realloc(block, size);
     if (!moved && size && held.site) sampler_restore(&held);
@@ -152,6 +151,12 @@ EXPORT void *mremap(void *address, size_t old_size, size_t size, int flags, ...)
         if (request.weight) sampler_record(moved, &request);
     }
     return moved;
+}
+
+/* Whoever rewrites the interpreter's table of imports, to put its own malloc there, calls this first. */
+EXPORT int mprotect(void *address, size_t size, int protection) {
+    if (protection & PROT_WRITE) objects_check_soon(address, size);
+    return next.mprotect(address, size, protection);
 }
 
 /* AddressSanitizer's shared runtime aborts when another library is loaded ahead of it, unless told otherwise. */

@@ -8,9 +8,8 @@
 #include <unistd.h>
 
 static struct library libraries[512];
-static size_t library_count;
-
-void libraries_reset(void) { library_count = 0; }
+static char names[32 << 10]; /* not in the heap file, so that a forked child need not look them up again */
+static size_t library_count, names_used;
 
 static uintptr_t read_hex(const char **text) {
     uintptr_t value = 0;
@@ -19,12 +18,11 @@ static uintptr_t read_hex(const char **text) {
 }
 
 /* Sets the mapping's bounds, and gives the rest of its line in /proc/self/maps. */
-static const char *find_mapping(const void *address, struct library *bounds) {
-    static char text[8192];
+const char *find_mapping(const void *address, struct library *bounds, char text[MAPS_BUFFER]) {
     const char *found = NULL;
     long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC), got;
     if (fd < 0) return NULL;
-    for (size_t kept = 0; !found && (got = syscall(SYS_read, fd, text + kept, sizeof text - kept)) > 0;) {
+    for (size_t kept = 0; !found && (got = syscall(SYS_read, fd, text + kept, MAPS_BUFFER - kept)) > 0;) {
         char *line = text, *end = text + kept + got;
         for (char *newline; !found && (newline = memchr(line, '\n', (size_t)(end - line))); line = newline + 1) {
             *newline = 0;
@@ -39,6 +37,15 @@ static const char *find_mapping(const void *address, struct library *bounds) {
     return found;
 }
 
+static const char *mapping_of(const void *address, struct library *bounds) {
+    static char text[MAPS_BUFFER];
+    lock_block_signals();
+    return find_mapping(address, bounds, text);
+}
+
+/* For the child of a fork that may have caught another thread in here. */
+void libraries_reset(void) { library_count = names_used = 0; }
+
 const struct library *library_of(const void *address) {
     static const struct library unknown;
     for (size_t at = 0; at < library_count; at++) {
@@ -51,16 +58,18 @@ const struct library *library_of(const void *address) {
     }
     if (library_count == LENGTH(libraries)) return &unknown;
     struct library *library = &libraries[library_count];
-    const char *line = find_mapping(address, library);
+    const char *line = mapping_of(address, library);
     if (!line) return &unknown;
     const char *name = strrchr(line, '/');
-    library->name = name ? intern_text(name + 1, strlen(name + 1)) : 0;
+    size_t size = name ? strlen(++name) + 1 : 0;
+    library->name = size && size <= sizeof names - names_used ? memcpy(names + names_used, name, size) : NULL;
+    if (library->name) names_used += size;
     library_count++;
     return library;
 }
 
 bool is_anonymous_memory(const void *address) {
-    const char *line = find_mapping(address, &(struct library){0});
+    const char *line = mapping_of(address, &(struct library){0});
     if (!line || !line[0] || line[1] != 'w') return false;
     const char *path = strchr(line, '/');
     return !path || !strcmp(path, "/dev/zero (deleted)"); /* the kernel's name for a shared one */

@@ -1,6 +1,6 @@
 /* Finds an instruction's line, or 0 where it has none. CPython's own function reads tracing state that another
  * thread may be changing; these read only the table, which is immutable. */
-#include "sampler.h"
+#include "cpython.h"
 
 /* Pairs of bytes: a span of bytecode, then a signed change of line, where -128 means no line. */
 uint32_t line_at_310(const uint8_t *table, size_t length, struct bookmark *mark, int64_t instruction) {

@@ -4,7 +4,6 @@
  */
 #include "sampler.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>
@@ -77,21 +76,49 @@ static void *first_mremap(void *address, size_t old_size, size_t size, int flags
     return (void *)syscall(SYS_mremap, address, old_size, size, (long)flags, target);
 }
 
+static int first_mprotect(void *address, size_t size, int protection) {
+    return (int)syscall(SYS_mprotect, address, size, (long)protection);
+}
+
 struct next next = {
     first_malloc, careful_free,         first_calloc, careful_realloc, first_memalign, first_aligned_alloc,
-    first_valloc, first_posix_memalign, first_mmap,   first_munmap,    first_mremap,
+    first_valloc, first_posix_memalign, first_mmap,   first_munmap,    first_mremap,    first_mprotect,
+    NULL,         NULL,                 NULL,
 };
+
+/* The loader's own dlsym. Libraries that share out GPUs put theirs in front of it, and that one looks for the next
+ * symbol from its place and not ours, or refuses an address that it has given once, to us or later to the job. */
+static void *(*loader_dlsym)(void *, const char *);
+
+static void find_loader_dlsym(void) {
+#ifdef __x86_64__
+    const char *version = "GLIBC_2.2.5";
+#else
+    const char *version = "GLIBC_2.17";
+#endif
+    loader_dlsym = dlvsym ? dlvsym(RTLD_DEFAULT, "dlsym", version) : NULL;
+    if (!loader_dlsym) loader_dlsym = dlsym;
+}
+
+void *symbol_in(void *library, const char *name) {
+    void *volatile found = loader_dlsym(library, name); /* not a tail call: dlsym looks at its caller */
+    return found;
+}
+
+void *symbol(const char *name) { return symbol_in(RTLD_DEFAULT, name); }
 
 /* First runs while there is one thread, since starting another allocates. */
 void next_resolve(void) {
     if (resolving || real_free) return;
     int saved_errno = errno;
     resolving = true;
+    find_loader_dlsym();
     struct next found;
-#define FIND(name) found.name = dlsym(RTLD_NEXT, #name)
+#define FIND(name) found.name = loader_dlsym(RTLD_NEXT, #name)
     FIND(malloc), FIND(free), FIND(calloc), FIND(realloc);
     FIND(memalign), FIND(aligned_alloc), FIND(valloc), FIND(posix_memalign);
-    FIND(mmap), FIND(munmap), FIND(mremap);
+    FIND(mmap), FIND(munmap), FIND(mremap), FIND(mprotect);
+    FIND(sigaction), FIND(signal), FIND(__sysv_signal);
     real_free = found.free;
     real_realloc = found.realloc;
     if (early_used) {

@@ -8,7 +8,7 @@
  */
 #include "sampler.h"
 
-#include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 enum { MAX_OBJECT_SIZE = 512, ALIGNMENT = 16 };
@@ -35,7 +35,8 @@ struct poisson object_poisson;
 THREAD_LOCAL bool mapping_arena;
 static int64_t arena_count, max_arenas;
 static uint64_t max_idle_bytes = FIRST_IDLE_BYTES, bytes_since_growth;
-static bool unhooked;
+static bool unhooked, check_due;
+static struct library image; /* the bounds of the interpreter's file in memory */
 
 /* Not while someone else's hooks, such as tracemalloc's, are on top. */
 static bool replace(struct allocator *expected, struct allocator *wanted) {
@@ -48,15 +49,35 @@ static bool replace(struct allocator *expected, struct allocator *wanted) {
     return true;
 }
 
+/* Says whether the interpreter's calls still come to us. A library that is loaded later can take them over. */
+static bool calls_are_seen(void) {
+    uint64_t countdown = poisson.countdown;
+    poisson.countdown = UINT64_MAX;
+    void *block = pymalloc.malloc(NULL, MAX_OBJECT_SIZE + 1);
+    bool sees_malloc = poisson.countdown != UINT64_MAX;
+    poisson.countdown = UINT64_MAX;
+    void *arena = arenas.alloc(arenas.context, MAX_PAGE);
+    bool sees_mmap = poisson.countdown != UINT64_MAX;
+    poisson.countdown = countdown;
+    pymalloc.free(NULL, block);
+    if (arena) arenas.free(arenas.context, arena, MAX_PAGE);
+    return sees_malloc && sees_mmap;
+}
+
 /* `countdown` is what malloc's was before the block was made. If that has moved, malloc has seen the block. */
 static void *sample(void *block, size_t size, uint64_t countdown) {
     uint64_t weight = sampler_weigh(&object_poisson, size);
     bytes_since_growth += weight;
+    if (check_due) {
+        check_due = false;
+        if (!calls_are_seen()) sampler_note(NOTE_BYPASSED | NOTE_OTHER_MALLOC);
+    }
     if (bytes_since_growth > max_idle_bytes && !unhooked) unhooked = replace(&ours, &pymalloc);
     if (!weight || !block || !size || size > MAX_OBJECT_SIZE || poisson.countdown != countdown) return block;
     poisson.countdown = UINT64_MAX;
     void *moved = pymalloc.realloc(NULL, block, MAX_OBJECT_SIZE + 1);
     bool from_malloc = poisson.countdown == UINT64_MAX - (MAX_OBJECT_SIZE + 1);
+    check_due |= poisson.countdown == UINT64_MAX;
     poisson.countdown = countdown;
     if (!moved) return block;
     size_t aligned = (size + ALIGNMENT - 1) & -(size_t)ALIGNMENT;
@@ -123,11 +144,38 @@ static void arena_free(void *context, void *arena, size_t size) {
     arenas.free(context, arena, size);
 }
 
+/* Has the next object check the interpreter's calls, if that memory is the interpreter's. It needs no GIL: our
+ * hooks and the interpreter's functions can stand in for one another, and a countdown of 1 takes no sample early. */
+void objects_check_soon(const void *start, size_t size) {
+    if ((uintptr_t)start >= image.end || (uintptr_t)start + size <= image.start || LOAD(sampler_state) != ON) return;
+    bytes_since_growth = 0;
+    if (unhooked && replace(&pymalloc, &ours)) unhooked = false;
+    check_due = true;
+    uint64_t countdown = object_poisson.countdown;
+    if (countdown > 1 && countdown <= HUGE_BLOCK) {
+        object_poisson.reserve += countdown - 1;
+        object_poisson.countdown = 1;
+    }
+}
+
+static int find_image(struct dl_phdr_info *file, size_t size, void *unused) {
+    (void)size, (void)unused;
+    struct library bounds = {.start = UINTPTR_MAX};
+    for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum; part++) {
+        if (part->p_type != PT_LOAD) continue;
+        if (bounds.start == UINTPTR_MAX) bounds.start = file->dlpi_addr + part->p_vaddr;
+        bounds.end = file->dlpi_addr + part->p_vaddr + part->p_memsz;
+    }
+    if (!library_holds(&bounds, interpreter_address)) return 0;
+    image = bounds;
+    return 1;
+}
+
 void objects_hook(void) {
-    get_allocator = dlsym(RTLD_DEFAULT, "PyMem_GetAllocator");
-    set_allocator = dlsym(RTLD_DEFAULT, "PyMem_SetAllocator");
-    void (*get_arenas)(struct arena_allocator *) = dlsym(RTLD_DEFAULT, "PyObject_GetArenaAllocator");
-    void (*set_arenas)(struct arena_allocator *) = dlsym(RTLD_DEFAULT, "PyObject_SetArenaAllocator");
+    get_allocator = symbol("PyMem_GetAllocator");
+    set_allocator = symbol("PyMem_SetAllocator");
+    void (*get_arenas)(struct arena_allocator *) = symbol("PyObject_GetArenaAllocator");
+    void (*set_arenas)(struct arena_allocator *) = symbol("PyObject_SetArenaAllocator");
     if (!get_allocator || !set_allocator || !get_arenas || !set_arenas) return;
     get_arenas(&arenas);
     set_arenas(&(struct arena_allocator){arenas.context, arena_alloc, arena_free});
@@ -135,5 +183,5 @@ void objects_hook(void) {
     get_allocator(DOMAIN_OBJ, &pymalloc);
     ours = (struct allocator){NULL, object_malloc, object_calloc, object_realloc, pymalloc.free};
     /* A debug build's allocator has a context, and does not give out the addresses that malloc gave it. */
-    if (!pymalloc.context) replace(&pymalloc, &ours);
+    if (!pymalloc.context && replace(&pymalloc, &ours)) dl_iterate_phdr(find_image, NULL);
 }

@@ -9,8 +9,11 @@ static uint64_t state;
 
 void poisson_seed(uint64_t seed) { state = mix(seed, 1); }
 
+/* Threads that race may draw the same number, which biases nothing and saves a locked instruction. */
 uint64_t poisson_random(void) {
-    return mix(mix(__atomic_add_fetch(&state, 0x632be59bd9b4e019, __ATOMIC_RELAXED), 0), 1);
+    uint64_t drawn = LOAD(state) + 0x632be59bd9b4e019;
+    STORE(state, drawn);
+    return mix(mix(drawn, 0), 1);
 }
 
 /* -ln(uniform) * mean, by a cubic for log2 that is good to 0.001. */
@@ -40,6 +43,10 @@ static void set_countdown(struct poisson *own, uint64_t distance) {
 /* Called when `size` took the countdown below zero. Gives the block's weight, or 0 if it is not sampled. */
 uint64_t poisson_draw(struct poisson *own, size_t size, uint64_t interval) {
     uint64_t overshoot = -own->countdown;
+    if (own->interval == interval && size >= CERTAIN * interval) {
+        own->countdown += size; /* a certain block takes no part in the draw */
+        return size;
+    }
     if (!own->interval) {
         own->interval = interval;
         own->reserve = exponential(interval);

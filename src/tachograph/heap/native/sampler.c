@@ -1,82 +1,48 @@
-/* Starts the sampler, follows fork, and guards the tables.
- *
- * Under the lock nothing allocates, takes another lock or can be cancelled, and the job's signals wait.
- */
+/* Starts the sampler, follows fork, and records what the hooks have sampled. */
 #include "sampler.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static enum { LOADING, ON, OFF } state;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static long owner; /* a child of vfork or of a bare clone runs no fork handler, and must touch nothing */
 static bool forked, seeded, glibc_malloc;
 static uint32_t notes;
 static uintptr_t page_mask;
-static THREAD_LOCAL bool inside;
-bool walking_stack;
-
-struct guard {
-    uint64_t signals;
-    int error;
-};
-
-static bool enter(struct guard *guard) {
-    if (LOAD(state) != ON || inside || syscall(SYS_getpid) != owner) return false;
-    /* A handler that forked, jumped away or waited for another thread would do so with the lock held.
-     * The kernel kills a process that blocks the signals left out here. */
-    static const uint64_t blocked = ~(1ull << (SIGSEGV - 1) | 1ull << (SIGBUS - 1) | 1ull << (SIGSYS - 1));
-    guard->error = errno;
-    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &guard->signals, sizeof blocked);
-    inside = true;
-    pthread_mutex_lock(&lock);
-    return true;
-}
-
-static void leave(const struct guard *guard) {
-    if (heap && LOAD(heap->header.stop)) STORE(state, OFF);
-    pthread_mutex_unlock(&lock);
-    inside = false;
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &guard->signals, NULL, sizeof guard->signals);
-    errno = guard->error;
-}
+static uint64_t missed_bytes; /* sampled while there was no file */
 
 /* The file is made at the first sample, so a child that only execs never has one. */
-static bool have_file(void) {
-    if (heap || state != ON) return heap;
+bool sampler_have_file(uint64_t weight) {
+    file_justified_by = (heap ? heap->live_bytes : 0) + missed_bytes + weight;
+    if (heap) return true;
     int error = file_create();
+    if (error == ENOENT || error == EACCES) STORE(sampler_state, OFF); /* the run is over, or the user has changed */
     if (error) {
-        if (error != EMFILE && error != ENFILE) STORE(state, OFF);
+        missed_bytes += weight;
         return false;
     }
+    tables_reset();
     sites_reset();
+    samples_reset(forked);
     python_reset();
-    libraries_reset();
-    heap->header.notes = notes;
-    heap->header.forked = forked;
-    heap->header.created = boot_time();
-    STORE(heap->header.magic, FILE_MAGIC);
+    heap->notes = notes | (missed_bytes ? file_shortage : 0);
+    missed_bytes = 0;
+    heap->forked = forked;
+    heap->created = boot_time();
+    STORE(heap->magic, FILE_MAGIC);
     return true;
 }
 
 static bool window_open(void) {
-    uint64_t until = LOAD(heap) ? LOAD(heap->header.window_until) : 0;
+    uint64_t until = LOAD(heap) ? LOAD(heap->window_until) : 0;
     return until && boot_time() < until;
 }
 
 static uint64_t wanted_interval(void) {
-    uint64_t interval = window_open() ? heap->header.window_interval : DEFAULT_INTERVAL;
+    uint64_t interval = window_open() ? heap->window_interval : DEFAULT_INTERVAL;
     if (interval < MIN_INTERVAL) interval = MIN_INTERVAL;
     return interval > samples_min_interval() ? interval : samples_min_interval();
 }
-
-/* 0 below 64 KiB, then one class for each factor of 4. */
-static uint8_t size_class(size_t size) { return size >> 16 ? (uint8_t)((49 - __builtin_clzll(size)) / 2) : 0; }
 
 /* Says whether the block is in one of glibc's heaps, and notes the heap. Its flags are in the word before it. */
 static bool note_glibc_heap(void *block) {
@@ -85,43 +51,35 @@ static bool note_glibc_heap(void *block) {
     bool tagged = address >> 56;
     if (!glibc_malloc || address & 1 || tagged) return false;
     size_t flags = ((volatile size_t *)block)[-1];
-    uint32_t number = (uint32_t)(address >> 26);
-    if (flags & THREAD_HEAP) heap->header.thread_heaps[number % LENGTH(heap->header.thread_heaps)] = number;
+    if (flags & THREAD_HEAP) {
+        uint32_t number = (uint32_t)(address >> 26);
+        if (!heap->thread_heaps_at) STORE(heap->thread_heaps_at, file_append(THREAD_HEAPS * sizeof number, true));
+        if (heap->thread_heaps_at) ((uint32_t *)file_at(heap->thread_heaps_at))[number % THREAD_HEAPS] = number;
+    }
     return !(flags & OWN_MAPPING);
 }
 
 static void record(void *address, const struct request *request) {
-    static struct site_key key; /* off the stack, which may be a small one */
-    const struct library *library = library_of(request->caller);
     /* The blocks that a preloaded allocator cuts from its mappings are sampled already. */
-    if (request->mapping && library_holds(library, next.malloc)) return;
+    if (request->mapping && library_holds(library_of(request->caller), next.malloc)) return;
     if (request->maybe_file && !is_anonymous_memory(address)) return;
-    key.library = library->name;
-    key.window_id = window_open() ? heap->header.window_id : 0;
-    key.size_class = size_class(request->size);
-    key.kind = mapping_arena                                                       ? KIND_REUSED
-               : request->mapping && !library_holds(library, interpreter_address) ? KIND_LIBRARY_MAPPING
-                                                                                  : KIND_BLOCK;
-    __atomic_store_n(&walking_stack, true, __ATOMIC_SEQ_CST);
-    bool whole = python_stack(&key);
-    STORE(walking_stack, false);
-    uint16_t site = whole ? intern_site(&key) : 0;
-    if (!site) {
-        heap->header.notes |= NOTE_TABLES_FULL;
-        site = OVERFLOW_SITE;
-    }
     struct sample sample = {.address = (uintptr_t)address, .size = request->size, .weight = request->weight};
+    struct attribution found = attribute(request, window_open() ? heap->window_id : 0, &sample);
+    if (!found.site) return;
+    struct site *site = site_at(found.site);
     sample.mapping = request->mapping && !(sample.address & 1);
     sample.pooled = !request->mapping && !request->object && note_glibc_heap(address);
     if (!(sample.address & 1)) {
-        heap->sites[site].total_bytes += sample.weight;
-        heap->sites[site].total_count += scale_of(&sample);
+        site->total_bytes += sample.weight;
+        site->total_count += scale_of(&sample);
     }
-    uint16_t index = samples_add(sample, site);
+    uint16_t index = samples_add(sample, found.site);
+    if (!sample_is_in_file(index)) index = 0;
+    if (found.may_park && index) parking_offer(index, request);
     if (sample.size >= LARGE_BLOCK) {
-        heap->sites[site].newest_time = boot_time();
-        STORE(heap->sites[site].newest_sample, index);
-        STORE(heap->header.changes, heap->header.changes + 1);
+        site->newest_time = recent_time(sample.size >= HUGE_BLOCK);
+        STORE(site->newest_sample, index);
+        STORE(heap->changes, heap->changes + 1);
     }
 }
 
@@ -130,19 +88,19 @@ static void sort_previous_object(void *address) {
     static struct site_key key;
     static void *previous;
     uint16_t index = samples_find((uintptr_t)previous);
-    if (index && !heap->samples[index].mapping && python_reuses(previous, heap->samples[index].size)) {
-        key = heap->stacks[heap->sample_sites[index]].key;
+    if (index && !sample_at(index)->mapping && !sample_at(index)->place && python_reuses(previous, sample_at(index)->size)) {
+        key = stack_at(*site_of_sample(index))->key;
         key.kind = KIND_REUSED;
-        uint16_t site = heap->sample_sites[index] == OVERFLOW_SITE ? 0 : intern_site(&key);
-        samples_add(heap->samples[index], site ? site : OVERFLOW_SITE);
+        uint16_t site = *site_of_sample(index) == OVERFLOW_SITE ? 0 : intern_site(&key);
+        samples_add(*sample_at(index), site ? site : OVERFLOW_SITE);
     }
     previous = address;
 }
 
 /* A test build's sanitizer allocates before it can check an address. */
 __attribute__((no_sanitize("address"))) uint64_t sampler_weigh(struct poisson *own, size_t size) {
-    if (LOAD(state) != ON) {
-        own->countdown = LOAD(state) == OFF ? UINT64_MAX : 0;
+    if (LOAD(sampler_state) != ON) {
+        own->countdown = LOAD(sampler_state) == OFF ? UINT64_MAX : 0;
         return 0;
     }
     uint64_t weight = poisson_draw(own, size, wanted_interval());
@@ -150,50 +108,74 @@ __attribute__((no_sanitize("address"))) uint64_t sampler_weigh(struct poisson *o
     return beyond_any_address_space ? 0 : weight;
 }
 
-void sampler_record(void *address, const struct request *request) {
-    struct guard guard;
-    if (!enter(&guard)) return;
-    if (have_file()) {
+SLOW_PATH void record_under_lock(void *address, const struct request *request) {
+    if (!lock_enter()) return;
+    if (sampler_have_file(request->weight)) {
         if (request->object) sort_previous_object(address);
         record(address, request);
     }
-    leave(&guard);
+    lock_leave();
 }
 
-struct held sampler_forget(void *address) {
-    struct guard guard;
-    struct held held = {0};
-    if (!enter(&guard)) return held;
+void sampler_record(void *address, const struct request *request) {
+    if (!parking_reuse(address, request)) record_under_lock(address, request);
+}
+
+/* It makes the file if need be, since no sample may ever come. */
+void sampler_note(enum note note) {
+    if (!lock_enter()) return;
+    notes |= note;
+    if (sampler_have_file(0)) add_note(note);
+    lock_leave();
+}
+
+/* Whether the lock-free look-ups may read the file. Until a forked child has one, the indexes are its parent's. */
+static bool mapped_here(void) { return LOAD(sampler_state) == ON && LOAD(heap) && owns_tables() && LOAD(heap->magic); }
+
+static bool enter_if_sampled(void *address) {
+    return mapped_here() && samples_may_hold((uintptr_t)address) && lock_enter();
+}
+
+SLOW_PATH void free_under_lock(void *address) {
+    if (!enter_if_sampled(address)) return;
     uint16_t index = samples_find((uintptr_t)address);
-    if (index) {
-        held.sample = heap->samples[index];
-        held.site = heap->sample_sites[index];
-        held.serial = heap->sites[held.site].serial;
-        samples_remove(index);
+    if (index) samples_remove(index);
+    lock_leave();
+}
+
+void sampler_free(void *address) {
+    if (!parking_free(address)) free_under_lock(address);
+}
+
+/* The same, for a call that may fail. */
+struct held sampler_forget(void *address) {
+    struct held held = {0};
+    if (!enter_if_sampled(address)) return held;
+    uint16_t index = samples_find((uintptr_t)address);
+    if (index && !parking_has_freed(sample_at(index))) {
+        held.sample = *sample_at(index);
+        held.site = *site_of_sample(index);
+        held.serial = site_at(held.site)->serial;
     }
-    leave(&guard);
+    if (index) samples_remove(index);
+    lock_leave();
     return held;
 }
 
 /* Undoes sampler_forget, after a call that failed and left the block as it was. */
 void sampler_restore(const struct held *held) {
-    struct guard guard;
-    if (!enter(&guard)) return;
-    if (heap && heap->sites[held->site].serial == held->serial) samples_add(held->sample, held->site);
-    leave(&guard);
+    if (!lock_enter()) return;
+    if (heap) samples_add(held->sample, site_at(held->site)->serial == held->serial ? held->site : OVERFLOW_SITE);
+    lock_leave();
 }
-
-/* Whether the lock-free look-ups may read the file. */
-static bool mapped_here(void) { return LOAD(state) == ON && LOAD(heap); }
 
 static uintptr_t end_of(void *address, size_t size) { return ((uintptr_t)address + size + page_mask) & ~page_mask; }
 
 bool sampler_tracks_mapping(void *address, size_t size) {
-    struct guard guard;
-    if (!mapped_here() || !samples_may_overlap((uintptr_t)address, end_of(address, size)) || !enter(&guard))
+    if (!mapped_here() || !samples_may_overlap((uintptr_t)address, end_of(address, size)) || !lock_enter())
         return false;
     bool tracked = samples_may_overlap((uintptr_t)address, end_of(address, size)); /* exact, under the lock */
-    leave(&guard);
+    lock_leave();
     return tracked;
 }
 
@@ -201,23 +183,24 @@ void sampler_unmap(void *address, size_t size) {
     uintptr_t start = (uintptr_t)address, end = end_of(address, size);
     if (!mapped_here() || start & page_mask || end <= start) return;
     /* At shutdown the interpreter unmaps the frames of threads that still run; wait for one that is reading its own. */
-    if (!__atomic_load_n(&walking_stack, __ATOMIC_SEQ_CST) && !samples_may_overlap(start, end)) return;
-    struct guard guard;
-    if (!enter(&guard)) return;
+    parking_await_walk();
+    if ((!lock_is_held() && !samples_may_overlap(start, end)) || !lock_enter()) return;
     samples_unmap(start, end);
-    leave(&guard);
+    lock_leave();
 }
 
 /* The child starts from nothing, so what it inherits stays charged to its parent, and no lock need be taken
- * before the fork. */
+ * before the fork. Most children never take a sample, so the tables are cleared only when one does. */
 static void after_fork_in_child(void) {
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    file_unmap();
-    walking_stack = false;
+    if (lock_is_held()) libraries_reset();
+    bool was_interrupted = lock_after_fork();
+    if (!was_interrupted) gpu_forget();
+    file_forget(was_interrupted);
     forked = true;
-    samples_reset();
-    owner = syscall(SYS_getpid);
-    if (!seeded) poisson_seed(poisson_random() ^ (uint64_t)owner);
+    missed_bytes = 0;
+    pace_reset();
+    parking_reset();
+    if (!seeded) poisson_seed(poisson_random() ^ (uint64_t)syscall(SYS_getpid));
     poisson = object_poisson = (struct poisson){0};
 }
 
@@ -225,14 +208,14 @@ static bool under_sanitizer(void) {
 #ifdef __SANITIZE_ADDRESS__
     return false;
 #else
-    return dlsym(RTLD_DEFAULT, "__sanitizer_get_ownership");
+    return symbol("__sanitizer_get_ownership");
 #endif
 }
 
 /* Whether an allocator that was loaded ahead of us takes the job's calls. */
 static bool bypassed(void) {
-    void *(*job_malloc)(size_t) = dlsym(RTLD_DEFAULT, "malloc");
-    void (*job_free)(void *) = dlsym(RTLD_DEFAULT, "free");
+    void *(*job_malloc)(size_t) = symbol("malloc");
+    void (*job_free)(void *) = symbol("free");
     poisson.countdown = UINT64_MAX;
     job_free(job_malloc(1));
     bool unseen = poisson.countdown == UINT64_MAX;
@@ -241,25 +224,28 @@ static bool bypassed(void) {
 }
 
 static bool start(void) {
-    if (!file_configure()) return false;
+    if (!folder_configure()) return false;
     file_remove_predecessor();
+    bool has_stacks = access_start();
     /* Looked up by name because musl lacks it, and its loader refuses a library that needs what it lacks. */
-    int (*register_atfork)(void *, void *, void *, void *) = dlsym(RTLD_DEFAULT, "__register_atfork");
-    if (!register_atfork) return false;
+    int (*register_atfork)(void *, void *, void *, void *) = symbol("__register_atfork");
+    if (!register_atfork || (has_stacks && register_atfork(NULL, NULL, access_grant, NULL))) return false;
     enum interpreter interpreter = python_detect();
     if (interpreter == NOT_PYTHON || under_sanitizer()) return false;
+    if ((collectives_are_counted = has_stacks)) crash_start();
 
     Dl_info libc, allocator;
-    void *first_malloc = dlsym(RTLD_DEFAULT, "__libc_malloc");
+    void *first_malloc = symbol("__libc_malloc");
     glibc_malloc = first_malloc == (void *)next.malloc && dladdr(first_malloc, &allocator) &&
                    dladdr(register_atfork, &libc) && allocator.dli_fbase == libc.dli_fbase;
     notes = (interpreter == UNKNOWN_PYTHON ? NOTE_UNKNOWN_INTERPRETER : 0) | (glibc_malloc ? 0 : NOTE_OTHER_MALLOC);
     if (bypassed()) notes |= NOTE_BYPASSED | NOTE_OTHER_MALLOC;
     page_mask = (uintptr_t)getpagesize() - 1;
-    owner = syscall(SYS_getpid);
+    clock_resolve();
+    lock_start();
     const char *seed = getenv("TACHO_HEAP_SEED");
     seeded = seed;
-    poisson_seed(seed ? (uint64_t)atol(seed) : boot_time() ^ (uint64_t)owner << 40);
+    poisson_seed(seed ? (uint64_t)atol(seed) : boot_time() ^ (uint64_t)getpid() << 40);
     if (register_atfork(NULL, NULL, after_fork_in_child, NULL)) return false;
     if (interpreter == KNOWN_PYTHON && !(notes & NOTE_BYPASSED)) objects_hook();
     return true;
@@ -268,12 +254,8 @@ static bool start(void) {
 __attribute__((constructor)) static void on_load(void) {
     int saved_errno = errno;
     next_resolve();
-    STORE(state, start() ? ON : OFF);
-    struct guard guard;
-    if (notes & NOTE_BYPASSED && enter(&guard)) {
-        have_file(); /* to carry the note, since no sample may ever come */
-        leave(&guard);
-    }
+    STORE(sampler_state, start() ? ON : OFF);
+    if (notes & NOTE_BYPASSED) sampler_note(NOTE_BYPASSED);
     dlerror(); /* or the job would be told of our failed look-ups */
     errno = saved_errno;
 }

@@ -5,8 +5,12 @@
 #include "sampler.h"
 
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-uint16_t buckets[1 << 16];
+_Alignas(MAX_PAGE) uint16_t buckets[1 << 16];
+uint64_t guessed_bytes;
 static uint16_t mappings[MAX_SAMPLES]; /* highest address first, since the kernel maps downwards */
 static uint32_t mapping_count, live;
 static uint16_t first_free;
@@ -21,7 +25,7 @@ static void begin_change(void) {
 
 static void end_change(void) {
     STORE(version, version + 1);
-    heap->header.changes++;
+    heap->changes++;
 }
 
 static bool raced(uint64_t seen) {
@@ -29,10 +33,13 @@ static bool raced(uint64_t seen) {
     return seen & 1 || PEEK(version) != seen;
 }
 
-void samples_reset(void) {
-    if (version) memset(buckets, 0, sizeof buckets);
+void samples_reset(bool inherited) {
+    /* Fresh pages cost nothing until they are written. Clearing the parent's would copy them all. */
+    long flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    if (inherited && syscall(SYS_mmap, buckets, sizeof buckets, (long)(PROT_READ | PROT_WRITE), flags, -1L, 0L) == -1)
+        memset(buckets, 0, sizeof buckets);
     mapping_count = live = first_free = 0;
-    version = min_interval = 0;
+    version = min_interval = guessed_bytes = 0;
 }
 
 uint64_t samples_min_interval(void) { return PEEK(min_interval); }
@@ -40,14 +47,14 @@ uint64_t samples_min_interval(void) { return PEEK(min_interval); }
 bool samples_may_hold(uintptr_t address) {
     uint64_t seen = LOAD(version);
     uint16_t index = LOAD(*bucket_of(address));
-    for (int steps = 0; index; index = PEEK(heap->samples[index].next))
-        if (PEEK(heap->samples[index].address) == address || ++steps > 64) return true;
+    for (int steps = 0; index; index = PEEK(sample_at(index)->next))
+        if (PEEK(sample_at(index)->address) == address || ++steps > 64) return true;
     return raced(seen);
 }
 
 uint16_t samples_find(uintptr_t address) {
     uint16_t index = *bucket_of(address);
-    while (index && heap->samples[index].address != address) index = heap->samples[index].next;
+    while (index && sample_at(index)->address != address) index = sample_at(index)->next;
     return index;
 }
 
@@ -56,7 +63,7 @@ static uint32_t position_below(uintptr_t end) {
     uint32_t low = 0, high = LOAD(mapping_count);
     while (low < high) {
         uint32_t middle = (low + high) / 2;
-        if (PEEK(heap->samples[PEEK(mappings[middle])].address) < end) high = middle;
+        if (PEEK(sample_at(PEEK(mappings[middle]))->address) < end) high = middle;
         else low = middle + 1;
     }
     return low;
@@ -66,7 +73,7 @@ static uint16_t overlapping(uintptr_t start, uintptr_t end) {
     uint32_t position = position_below(end);
     if (position >= PEEK(mapping_count)) return 0;
     uint16_t index = PEEK(mappings[position]);
-    return PEEK(heap->samples[index].address) + PEEK(heap->samples[index].size) > start ? index : 0;
+    return PEEK(sample_at(index)->address) + PEEK(sample_at(index)->size) > start ? index : 0;
 }
 
 bool samples_may_overlap(uintptr_t start, uintptr_t end) {
@@ -74,29 +81,29 @@ bool samples_may_overlap(uintptr_t start, uintptr_t end) {
     return overlapping(start, end) || raced(seen);
 }
 
-static void account(uint16_t index, int64_t sign) {
-    const struct sample *sample = &heap->samples[index];
-    struct site *site = &heap->sites[heap->sample_sites[index]];
+static inline void account(const struct sample *sample, struct site *site, int64_t sign) {
     uint64_t bytes = (uint64_t)sign * sample->weight;
     site->live_count += (uint64_t)sign * scale_of(sample);
     site->live_bytes += bytes;
-    heap->header.live_bytes += bytes;
-    if (sample->pooled) heap->header.pooled_bytes += bytes;
+    heap->live_bytes += bytes;
+    if (sample->pooled) heap->pooled_bytes += bytes;
+    if (sample->guessed) guessed_bytes += bytes;
 }
 
 void samples_remove(uint16_t index) {
-    struct sample *sample = &heap->samples[index];
-    struct site *site = &heap->sites[heap->sample_sites[index]];
+    struct sample *sample = sample_at(index);
+    struct site *site = site_at(*site_of_sample(index));
     begin_change();
     if (site->newest_sample == index) site->newest_sample = 0;
-    account(index, -1);
-    heap->sample_sites[index] = 0;
+    if (sample->place) parking_release(sample);
+    account(sample, site, -1);
+    *site_of_sample(index) = 0;
     if (sample->mapping) {
         uint32_t position = position_below(sample->address + 1);
         memmove(mappings + position, mappings + position + 1, (--mapping_count - position) * sizeof *mappings);
     }
     uint16_t *link = bucket_of(sample->address);
-    while (*link != index) link = &heap->samples[*link].next;
+    while (*link && *link != index) link = &sample_at(*link)->next;
     STORE(*link, sample->next);
     STORE(sample->next, first_free);
     first_free = index;
@@ -107,32 +114,34 @@ void samples_remove(uint16_t index) {
 /* Makes room without bias: a light sample survives with probability weight / bar, and then weighs `bar`. */
 static void thin(void) {
     uint64_t bar = min_interval ? min_interval : MIN_INTERVAL;
-    while (live > MAX_SAMPLES * 3 / 4) {
+    lock_block_signals();
+    while (live > MAX_SAMPLES * 3 / 4 && LOAD(sampler_state) == ON) {
         bar *= 2;
         for (uint32_t index = 1; index < MAX_SAMPLES; index++) {
-            struct sample *sample = &heap->samples[index];
-            if (!heap->sample_sites[index] || sample->weight >= bar) continue;
+            struct sample *sample = sample_at(index);
+            if (!*site_of_sample(index) || sample->weight >= bar || sample->place) continue;
             if (poisson_random() % bar >= sample->weight) {
                 samples_remove((uint16_t)index);
                 continue;
             }
-            account((uint16_t)index, -1);
+            account(sample, site_at(*site_of_sample(index)), -1);
             sample->weight = bar;
-            account((uint16_t)index, 1);
+            account(sample, site_at(*site_of_sample(index)), 1);
         }
     }
     STORE(min_interval, bar);
-    if (bar > DEFAULT_INTERVAL) heap->header.notes |= NOTE_THINNED;
+    if (bar > DEFAULT_INTERVAL) add_note(NOTE_THINNED);
 }
 
 static uint16_t insert(struct sample sample, uint16_t site) {
-    if (live == MAX_SAMPLES - 1) thin();
+    if (live == tables.capacity[SAMPLES] - 1 && !tables_grow(SAMPLE_SITES, SAMPLES)) thin();
     begin_change();
     uint16_t index = first_free;
-    if (index) first_free = heap->samples[index].next;
-    else index = (uint16_t)++heap->header.samples_used;
+    if (index) first_free = sample_at(index)->next;
+    else index = (uint16_t)++heap->samples_used;
+    sample.place = 0;
     sample.next = *bucket_of(sample.address);
-    heap->samples[index] = sample;
+    *sample_at(index) = sample;
     STORE(*bucket_of(sample.address), index);
     if (sample.mapping) {
         uint32_t position = position_below(sample.address);
@@ -140,8 +149,8 @@ static uint16_t insert(struct sample sample, uint16_t site) {
         mappings[position] = index;
         STORE(mapping_count, mapping_count + 1);
     }
-    STORE(heap->sample_sites[index], site);
-    account(index, 1);
+    STORE(*site_of_sample(index), site);
+    account(&sample, site_at(site), 1);
     live++;
     end_change();
     return index;
@@ -157,17 +166,17 @@ uint16_t samples_add(struct sample sample, uint16_t site) {
 
 static void keep_part(struct sample whole, uint16_t site, bool newest, uintptr_t start, uintptr_t end) {
     if (start >= end) return;
-    struct sample part = {.address = start, .size = end - start, .mapping = true};
+    struct sample part = {.address = start, .size = end - start, .mapping = true, .guessed = whole.guessed};
     part.weight = part.size * scale_of(&whole) / 256;
     uint16_t index = insert(part, site);
-    if (newest) heap->sites[site].newest_sample = index;
+    if (newest && sample_is_in_file(index)) site_at(site)->newest_sample = index;
 }
 
 void samples_unmap(uintptr_t start, uintptr_t end) {
     for (uint16_t index; (index = overlapping(start, end));) {
-        struct sample whole = heap->samples[index];
-        uint16_t site = heap->sample_sites[index];
-        bool newest = heap->sites[site].newest_sample == index;
+        struct sample whole = *sample_at(index);
+        uint16_t site = *site_of_sample(index);
+        bool newest = site_at(site)->newest_sample == index;
         samples_remove(index);
         keep_part(whole, site, newest, whole.address, start);
         keep_part(whole, site, newest, end, whole.address + whole.size);

@@ -1,30 +1,31 @@
-/* Interns text, frames and sites. The entries are in the file; the indexes that find them are private. */
+/* Interns names, frames and sites. The entries are in the file, chained by hash; the chains' heads are private. */
 #include "sampler.h"
 
 #include <string.h>
 
-enum { MAX_TEXTS = 8192, SWEEP_PAUSE = 1024 };
+enum { MIN_SWEPT_SITES = 32 };
+/* A window's sites outlast it by this long, for its profiler to read them. */
+static const uint64_t WINDOW_KEPT = 60000000000;
 
-/* Open addressing, never more than half full. */
-static uint32_t text_index[2 * MAX_TEXTS];
-static uint16_t frame_index[2 * MAX_FRAMES];
-static uint16_t site_index[2 * MAX_SITES];
-static uint32_t text_count, text_used, frames_used, last_serial, sweep_cursor, sweep_pause;
-
-#define PROBE(index, slot, hash) \
-    for (slot = (hash) % LENGTH(index); index[slot]; slot = (slot + 1) % LENGTH(index))
+static struct {
+    uint32_t texts[512];
+    uint16_t frames[2048];
+    uint16_t sites[1024];
+} heads;
+static uint32_t text_used, frames_used, last_serial, sweep_cursor, sweep_pause;
+static uint64_t window_seen_at;
+static bool crowded; /* the latest sweep freed few */
+struct cache known_stacks;
 
 void sites_reset(void) {
-    if (text_used) {
-        memset(text_index, 0, sizeof text_index);
-        memset(frame_index, 0, sizeof frame_index);
-        memset(site_index, 0, sizeof site_index);
-    }
-    text_count = frames_used = sweep_pause = 0;
-    text_used = 1;
+    memset(&heads, 0, sizeof heads);
+    known_stacks.size = 0;
+    cache_fit(&known_stacks, SITES);
+    text_used = frames_used = sweep_pause = 0;
+    crowded = false;
     sweep_cursor = MAX_SITES;
-    heap->sites[OVERFLOW_SITE].serial = last_serial = 1;
-    heap->header.sites_used = OVERFLOW_SITE;
+    site_at(OVERFLOW_SITE)->serial = last_serial = 1;
+    heap->sites_used = OVERFLOW_SITE;
 }
 
 static uint64_t hash_bytes(const void *bytes, size_t length) {
@@ -38,77 +39,109 @@ static uint64_t hash_bytes(const void *bytes, size_t length) {
     return mix(hash, word);
 }
 
+/* The offset of the next name in its chain comes just before each. */
+static uint32_t *link_of_text(uint32_t offset) { return (uint32_t *)file_at(offset) - 1; }
+
 uint32_t intern_text(const char *text, size_t length) {
-    size_t slot;
-    PROBE(text_index, slot, hash_bytes(text, length)) {
-        const char *stored = heap->text + text_index[slot];
-        if (!strncmp(stored, text, length) && !stored[length]) return text_index[slot];
+    uint32_t *head = &heads.texts[hash_bytes(text, length) % LENGTH(heads.texts)], offset;
+    for (offset = *head; offset; offset = *link_of_text(offset)) {
+        const char *stored = file_at(offset);
+        if (!strncmp(stored, text, length) && !stored[length]) return offset;
     }
-    if (text_count == MAX_TEXTS || length >= TEXT_BYTES - text_used) return 0;
-    memcpy(heap->text + text_used, text, length);
-    text_index[slot] = text_used;
-    text_used += (uint32_t)length + 1;
-    text_count++;
-    return text_index[slot];
+    size_t bytes = (sizeof offset + length + 8) & ~(size_t)7;
+    if (bytes > TEXT_BYTES - text_used || !(offset = file_append(bytes, false))) return 0;
+    text_used += (uint32_t)bytes;
+    offset += sizeof offset;
+    memcpy(file_at(offset), text, length);
+    *link_of_text(offset) = *head;
+    return *head = offset;
 }
 
 uint16_t intern_frame(struct frame frame) {
-    size_t slot;
-    PROBE(frame_index, slot, hash_bytes(&frame, sizeof frame))
-        if (!memcmp(&heap->frames[frame_index[slot]], &frame, sizeof frame)) return frame_index[slot];
-    if (frames_used == MAX_FRAMES - 1) return 0;
-    heap->frames[++frames_used] = frame;
-    return frame_index[slot] = (uint16_t)frames_used;
+    size_t size = offsetof(struct frame, next);
+    uint16_t *head = &heads.frames[hash_bytes(&frame, size) % LENGTH(heads.frames)];
+    for (uint32_t id = *head; id; id = frame_at(id)->next)
+        if (!memcmp(frame_at(id), &frame, size)) return (uint16_t)id;
+    if (frames_used == tables.capacity[FRAMES] - 1 && !tables_grow(FRAMES, FRAMES)) return 0;
+    frame.next = *head;
+    *frame_at(++frames_used) = frame;
+    return *head = (uint16_t)frames_used;
 }
 
 static size_t key_size(const struct site_key *key) {
     return offsetof(struct site_key, frames) + key->depth * sizeof *key->frames;
 }
 
-static uint16_t *slot_of(const struct site_key *key) {
-    size_t slot, size = key_size(key);
-    PROBE(site_index, slot, hash_bytes(key, size))
-        if (!memcmp(&heap->stacks[site_index[slot]].key, key, size)) break;
-    return &site_index[slot];
+static uint16_t *head_of(const struct site_key *key) {
+    return &heads.sites[hash_bytes(key, key_size(key)) % LENGTH(heads.sites)];
 }
 
-/* Frees the sites that hold nothing, so that a long run never fills up with passing ones. */
-static void sweep(uint32_t open_window) {
-    memset(site_index, 0, sizeof site_index);
-    for (uint16_t id = OVERFLOW_SITE + 1; id < MAX_SITES; id++) {
-        const struct site_key *key = &heap->stacks[id].key;
-        if (heap->sites[id].live_bytes || (open_window && key->window_id == open_window)) *slot_of(key) = id;
-        else STORE(heap->sites[id].serial, 0);
+static void link_site(uint16_t id) {
+    uint16_t *head = head_of(&stack_at(id)->key);
+    site_at(id)->next = *head;
+    *head = id;
+}
+
+/* Frees the sites that hold nothing, so that passing ones take no lasting room. */
+static void sweep(void) {
+    uint32_t capacity = tables.capacity[SITES], freed = 0;
+    uint32_t window = window_seen_at && boot_time() - window_seen_at < WINDOW_KEPT ? heap->window_id : 0;
+    if (LOAD(heap->window_until)) window = heap->window_id;
+    memset(heads.sites, 0, sizeof heads.sites);
+    for (uint16_t id = OVERFLOW_SITE + 1; id < capacity; id++) {
+        if (site_at(id)->live_bytes || (window && stack_at(id)->key.window_id == window)) {
+            link_site(id);
+        } else {
+            STORE(site_at(id)->serial, 0);
+            freed++;
+        }
     }
+    for (uint64_t *entry = known_stacks.entries; entry < known_stacks.entries + known_stacks.size; entry++)
+        if (!site_at((uint16_t)*entry)->serial) *entry = 0;
     sweep_cursor = OVERFLOW_SITE + 1;
+    crowded = freed < capacity / 4;
+    sweep_pause = crowded ? capacity / 8 : 0; /* a table that is really full must not cost a sweep for each sample */
 }
 
 static uint16_t next_swept(void) {
-    while (sweep_cursor < MAX_SITES && heap->sites[sweep_cursor].serial) sweep_cursor++;
-    return sweep_cursor < MAX_SITES ? (uint16_t)sweep_cursor : 0;
+    while (sweep_cursor <= heap->sites_used && site_at(sweep_cursor)->serial) sweep_cursor++;
+    return sweep_cursor <= heap->sites_used ? (uint16_t)sweep_cursor : 0;
 }
 
-static uint16_t vacant_site(uint32_t open_window) {
-    if (heap->header.sites_used < MAX_SITES - 1) return (uint16_t)++heap->header.sites_used;
-    /* A table that is really full must not cost a sweep for each sample. */
+static uint16_t first_of_new_segment(void) {
+    if (!tables_grow(SITES, STACKS)) return 0;
+    cache_fit(&known_stacks, SITES);
+    crowded = false;
+    sweep_pause = 0;
+    return (uint16_t)++heap->sites_used;
+}
+
+static uint16_t vacant_site(void) {
+    if (heap->sites_used < tables.capacity[SITES] - 1) return (uint16_t)++heap->sites_used;
     if (sweep_pause) sweep_pause--;
-    if (!next_swept() && !sweep_pause) {
-        sweep(open_window);
-        sweep_pause = SWEEP_PAUSE;
-    }
-    return next_swept();
+    uint16_t id = next_swept();
+    /* A thread that is behind may be naming the same stacks again after each sweep. */
+    bool grows_first = tables.capacity[SITES] < MIN_SWEPT_SITES || crowded || pace_is_behind();
+    if (id || (grows_first && (id = first_of_new_segment()))) return id;
+    if (!sweep_pause) sweep();
+    return (id = next_swept()) || grows_first ? id : first_of_new_segment();
 }
 
 uint16_t intern_site(const struct site_key *key) {
-    uint16_t id = *slot_of(key);
-    if (id || !(id = vacant_site(key->window_id))) return id;
-    struct stack *stack = &heap->stacks[id];
+    if (key->window_id) window_seen_at = boot_time();
+    uint16_t id = *head_of(key);
+    while (id && memcmp(&stack_at(id)->key, key, key_size(key))) id = site_at(id)->next;
+    if (id) return id;
+    lock_block_signals();
+    if (!(id = vacant_site())) return 0;
+    struct stack *stack = stack_at(id);
     __atomic_store_n(&stack->serial, 0, __ATOMIC_RELAXED);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     memcpy(&stack->key, key, key_size(key));
-    heap->sites[id].total_bytes = heap->sites[id].total_count = 0;
+    site_at(id)->total_bytes = site_at(id)->total_count = 0;
     if (!++last_serial) last_serial++;
     STORE(stack->serial, last_serial);
-    STORE(heap->sites[id].serial, last_serial);
-    return *slot_of(key) = id;
+    STORE(site_at(id)->serial, last_serial);
+    link_site(id);
+    return id;
 }
