@@ -1,0 +1,1 @@
+"""Reads the stacks of other processes, without stopping them (docs/stacks.md)."""
