@@ -33,7 +33,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
-  # To tell a pod's owner that it is over its share.
+  # To tell a pod's owner that it is over its share, and the node's that a GPU is faulty.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -33,7 +33,7 @@ for index, size in enumerate(SIZES.values()):
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        driver.set(used_mib=0, uncorrected_ecc=0)
+        driver.set(used_mib=0, recovery_action=0)
         self.held = []
         self.outside = dict.fromkeys(UUIDS, 0)
         self.faulty = set()
@@ -94,7 +94,7 @@ class Machine(RuleBasedStateMachine):
         uuid = UUIDS[index]
         self.outside[uuid] = min(gib * GIB, self.outside[uuid] + self.memory_left(uuid))
         (self.faulty.add if is_faulty else self.faulty.discard)(uuid)
-        driver.set(index, used_mib=self.outside[uuid] >> 20, uncorrected_ecc=is_faulty)
+        driver.set(index, used_mib=self.outside[uuid] >> 20, recovery_action=is_faulty)
 
     @invariant()
     def nothing_is_overbooked_and_the_listing_agrees(self):

@@ -12,7 +12,7 @@ from tests.helpers.command import is_alive, until
 from tests.helpers.waiting import await_sample
 
 # It waits for a line, and then runs it.
-SHELL = ["sh", "-c", 'echo $$ "$CUDA_VISIBLE_DEVICES"; read -r line; eval "$line"']
+SHELL = ["sh", "-c", 'echo $$ "$TACHO_GPU_UUIDS"; read -r line; eval "$line"']
 
 
 class Job:
@@ -28,7 +28,7 @@ class Job:
     def started(self):
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
-        pid, uuids = line.split()
+        pid, _, uuids = line.strip().partition(" ")
         self.pid, self.uuids = int(pid), uuids.split(",")
         return self
 
@@ -81,7 +81,7 @@ class Machine:
         job.event("gpu_wait")
         return job
 
-    def ask(self, *flags, command=("printenv", "CUDA_VISIBLE_DEVICES"), **options):
+    def ask(self, *flags, command=("printenv", "TACHO_GPU_UUIDS"), **options):
         return self.tacho.run(command, "--no-record", *flags, **options)
 
     def environment(self, *flags):

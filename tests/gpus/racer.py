@@ -19,7 +19,7 @@ from tachograph.recorder import main
 from tachograph.recorder.plan import Plan
 from tachograph.system import linux
 
-JOB = 'echo "+ $0 $CUDA_VISIBLE_DEVICES" >> log; sleep $1; echo "- $0" >> log'
+JOB = 'echo "+ $0 $TACHO_GPU_UUIDS" >> log; sleep $1; echo "- $0" >> log'
 
 
 def log(line):
@@ -69,7 +69,7 @@ def helpers_of(top):
     with suppress(OSError), open(f"/proc/{top}/task/{top}/children") as children:
         for child in children.read().split():
             with open(f"/proc/{child}/comm") as name:
-                if name.read().startswith(("tacho-", "job-standby")):
+                if name.read().startswith(("tacho-", "job-")):
                     helpers.append(int(child))
     return helpers
 

@@ -27,7 +27,8 @@ def test_frameworks_are_fitted_to_the_share_and_the_user_is_told(machine):
     env, said = machine.environment("--gpu-memory", "21Gi", "--gpu-compute", "25")
     assert env["PYTORCH_ALLOC_CONF"] == "per_process_memory_fraction:0.25"
     assert env["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.25"
-    assert (env["TF_PER_DEVICE_MEMORY_LIMIT_MB"], env["TF_FORCE_GPU_ALLOW_GROWTH"]) == ("20480", "true")
+    assert (env["TACHO_GPU_MIB"], env["TACHO_GPU_FRACTION"]) == ("20480", "0.25")
+    assert "Nothing else is capped: give TensorFlow" in said and env["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
     assert "stays over for 10 s" in said and "not enforced without MPS" in said
     assert "XLA_PYTHON_CLIENT_MEM_FRACTION" not in machine.environment("--gpus", "1")[0]
 

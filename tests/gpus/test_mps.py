@@ -121,3 +121,15 @@ def test_a_daemon_that_cannot_be_had_stops_the_start(machine, driver, commands):
     ):
         done = machine.ask(*PART, "--mps", env=machine.tacho.env | env)
         assert done.returncode == 125 and words in done.stderr and not list(driver.shares.glob("*.share"))
+
+
+def test_each_slurm_job_has_a_daemon_of_its_own(machine, commands):
+    jobs = [
+        machine.hold(number, *PART, "--mps", env=machine.tacho.env | {"SLURM_JOB_ID": number})
+        for number in ("71", "72")
+    ]
+    assert (
+        len({job.event("gpu_share")["mps_pipe"] for job in jobs})
+        == commands().count("start devices=all")
+        == 2
+    )

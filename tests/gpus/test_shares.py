@@ -36,6 +36,15 @@ def test_the_choice_is_bounded_by_what_was_inherited(machine, driver):
     assert env["CUDA_VISIBLE_DEVICES"] == "3,1" and "PYTORCH_ALLOC_CONF" not in env and "GPU" not in said
 
 
+def test_the_job_gets_numbers_as_deepspeed_needs_and_the_uuids_beside_them(machine, driver):
+    driver.set(count=4)
+    env, _ = machine.environment(
+        "--gpus", "2", "--env", f"CUDA_VISIBLE_DEVICES={nvml.uuid(1)},{nvml.uuid(3)}"
+    )
+    assert (env["CUDA_VISIBLE_DEVICES"], env["CUDA_DEVICE_ORDER"]) == ("1,3", "PCI_BUS_ID")
+    assert env["TACHO_GPU_UUIDS"] == f"{nvml.uuid(1)},{nvml.uuid(3)}"
+
+
 def test_a_display_does_not_take_a_gpu_but_an_exclusive_one_is_given_whole(machine, driver):
     driver.set(used_mib=900, graphics_process=(1, 800 << 20), compute_mode=3)
     assert "has all of" in machine.ask("--gpu-memory", "1Gi").stderr

@@ -106,7 +106,9 @@ def slices_of(cluster, node):
     """By the UUID of each one's GPU."""
     found = cluster.api.get(SLICES, fieldSelector=f"spec.nodeName={node},spec.driver={DRIVER}")["items"]
     return {
-        one["spec"]["devices"][0].get("attributes", {}).get("uuid", {}).get("string"): one for one in found
+        one["spec"]["devices"][0].get("attributes", {}).get("uuid", {}).get("string"): one
+        for one in found
+        if one["spec"].get("devices")
     }
 
 

@@ -36,7 +36,7 @@ def confine(cleanup, scratch_parent, memory=None, cpus=None, pids=None, shm=None
     steps = []
     for folder in set(folders.values()):
         folder.mkdir()
-        cleanup.callback(until, lambda folder=folder: _emptied(folder))
+        cleanup.callback(until, lambda folder=folder: emptied(folder))
         steps.append(f"echo $$ > {shlex.quote(str(folder))}/cgroup.procs")
     if memory:
         for path in sorted(folders["memory"].glob("memory.*limit_in_bytes")):
@@ -77,7 +77,7 @@ def kill_all_in(folder):
             os.kill(int(pid), signal.SIGKILL)
 
 
-def _emptied(folder):
+def emptied(folder):
     with suppress(OSError):
         for inner, _, _ in os.walk(folder, topdown=False):
             kill_all_in(Path(inner))

@@ -1,45 +1,9 @@
-/* A stand-in for libnvidia-ml.so.1, driven by the file that FAKE_NVML names.
- *
- * Each line is "GPU KEY A B", and of lines with one key the last counts. GPU -1 means every GPU.
- * "GPU mig N" splits a GPU into N instances, which are the devices from 16 + 8 * GPU on.
- * A function's name as the key sets its return code; a code of -1 makes it hang.
- */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+/* A stand-in for libnvidia-ml.so.1. A function's name as a key sets its return code; a code of -1 makes it hang. */
+#include "driver.h"
 
-typedef unsigned long long u64;
-enum { OK = 0, TOO_SMALL = 7, NOT_FOUND = 6, TIMEOUT = 10, FIRST_MIG = 16, MOST_LINES = 4096 };
+enum { OK, UNINITIALIZED, INVALID, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, TIMEOUT = 10, BAD_VERSION = 25 };
 
-static struct line { int gpu; char key[64]; long long a; u64 b; } lines[MOST_LINES];
-static int line_count, devices[160];
-
-static void load(void) {
-    static off_t loaded;
-    struct stat now;
-    if (stat(getenv("FAKE_NVML"), &now) || now.st_size == loaded) return; /* it is only ever appended to */
-    loaded = now.st_size;
-    FILE *file = fopen(getenv("FAKE_NVML"), "r");
-    if (!file) return;
-    struct line *next = lines;
-    while (next < lines + MOST_LINES && fscanf(file, "%d %63s %lld %llu", &next->gpu, next->key, &next->a, &next->b) == 4)
-        next++;
-    line_count = next - lines;
-    fclose(file);
-}
-
-static int is_about(const struct line *line, const int *device, const char *key) {
-    return (line->gpu == -1 || (device && line->gpu == device - devices)) && !strcmp(line->key, key);
-}
-
-/* A, plus a random amount below B. */
-static long long value(const int *device, const char *key, long long otherwise) {
-    for (int i = line_count - 1; i >= 0; i--)
-        if (is_about(&lines[i], device, key)) return lines[i].a + (lines[i].b ? random() % lines[i].b : 0);
-    return otherwise;
-}
+static int inits;
 
 static int outcome(const int *device, const char *function) {
     load();
@@ -50,7 +14,19 @@ static int outcome(const int *device, const char *function) {
     return value(device, function, OK);
 }
 
-#define ENTER(device) do { int code = outcome(device, __func__); if (code) return code; } while (0)
+/* What nvml.h says of MIG: memory and processes belong to an instance, sensors to its GPU, and utilization to neither. */
+static int refusal(const int *device, const char *function) {
+    if (!inits && !strstr(function, "Init")) return UNINITIALIZED;
+    if (!device || strstr(function, "GetHandleBy")) return OK;
+    int is_split = !is_instance(device) && value(device, "mig", 0);
+    int is_of_memory = strstr(function, "MemoryInfo") || strstr(function, "RunningProcesses");
+    if (is_split && is_of_memory && !value(NULL, "privileged", 0)) return NO_PERMISSION;
+    if (is_split && (strstr(function, "Utilization") || strstr(function, "RemappedRows"))) return NOT_SUPPORTED;
+    int is_of_identity = strstr(function, "UUID") || strstr(function, "Name") || strstr(function, "InstanceId");
+    return is_instance(device) && !is_of_memory && !is_of_identity ? INVALID : OK;
+}
+
+#define ENTER(device) do { int code = outcome(device, __func__) ?: refusal(device, __func__); if (code) return code; } while (0)
 #define READS(name, type, key, otherwise) \
     int name(int *device, type *out) { ENTER(device); *out = value(device, key, otherwise); return OK; }
 #define READS_OF_KIND(name, key, otherwise) \
@@ -70,12 +46,48 @@ READS_OF_KIND(nvmlDeviceGetClockInfo, "clock", 1980)
 READS_OF_KIND(nvmlDeviceGetMaxClockInfo, "clock_max", 1980)
 
 const char *nvmlErrorString(int code) { return "fake error"; }
-int nvmlInitWithFlags(unsigned flags) { ENTER(NULL); return OK; }
-int nvmlShutdown(void) { return OK; }
+
+/* As the real library does, it keeps a file open for each GPU whose handle was asked for, until it is shut down. */
+static int held_open[DEVICES];
+static void hold_open(int index) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s-device%d", getenv("FAKE_NVML"), index);
+    if (held_open[index] <= 0) held_open[index] = open(path, O_RDONLY | O_CLOEXEC);
+}
+int nvmlInitWithFlags(unsigned flags) { ENTER(NULL); inits++; return OK; }
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlInit(void) { return nvmlInitWithFlags(0); }
+int nvmlShutdown(void) {
+    ENTER(NULL);
+    for (int index = --inits ? DEVICES : 0; index < DEVICES; held_open[index++] = 0)
+        if (held_open[index] > 0) close(held_open[index]);
+    return OK;
+}
+
 int nvmlDeviceGetCount_v2(unsigned *count) { ENTER(NULL); *count = value(NULL, "count", 1); return OK; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) { ENTER(devices + index); *device = devices + index; return OK; }
-int nvmlSystemGetDriverVersion(char *version, unsigned size) { ENTER(NULL); snprintf(version, size, "570.86.15"); return OK; }
-int nvmlDeviceGetCudaComputeCapability(int *device, int *major, int *minor) { ENTER(device); *major = 9; *minor = 0; return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) {
+    ENTER(devices + index);
+    *device = devices + index;
+    hold_open(index);
+    return index < value(NULL, "count", 1) ? OK : INVALID;
+}
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, int **device) {
+    return nvmlDeviceGetHandleByIndex_v2(strtol(strchr(bus, ':') + 1, NULL, 16) - 1, device);
+}
+int nvmlDeviceGetNumaNodeId(int *device, unsigned *node) {
+    ENTER(device);
+    return (*node = value(device, "numa_node", 0)) ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NOT_SUPPORTED; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NOT_SUPPORTED; }
+int nvmlDeviceGetGpuFabricInfoV(void) { return NOT_SUPPORTED; }
+int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = 13000; return OK; }
+int nvmlSystemGetDriverVersion(char *version, unsigned size) {
+    ENTER(NULL);
+    snprintf(version, size, "%lld.86.15", value(NULL, "driver", 570));
+    return OK;
+}
+int nvmlDeviceGetCudaComputeCapability(int *device, int *major, int *minor) { ENTER(device); *major = value(device, "major", 9); *minor = 0; return OK; }
 int nvmlDeviceGetMigMode(int *device, unsigned *now, unsigned *next) { ENTER(device); *now = *next = value(device, "mig", 0) > 0; return OK; }
 
 int nvmlDeviceGetName(int *device, char *name, unsigned size) {
@@ -110,9 +122,20 @@ int nvmlDeviceGetRemappedRows(int *device, unsigned *corrected, unsigned *uncorr
     return OK;
 }
 
+/* Only the recovery action, which drivers tell from R565 on. */
+int nvmlDeviceGetFieldValues(int *device, int count, struct { unsigned id, scope; long long times[2]; int type, code; u64 value; } *field) {
+    ENTER(device);
+    for (; count--; field++) {
+        field->type = 1;
+        field->code = field->id == 230 && value(NULL, "driver", 570) >= 565 ? OK : NOT_SUPPORTED;
+        field->value = field->code ? 0 : value(device, "recovery_action", 0);
+    }
+    return OK;
+}
+
 int nvmlDeviceGetUUID(int *device, char *uuid, unsigned size) {
     ENTER(device);
-    snprintf(uuid, size, "%s-%08x-0000-0000-0000-000000000000", device - devices < FIRST_MIG ? "GPU" : "MIG", (int)(device - devices));
+    snprintf(uuid, size, "%s-%08x-0000-0000-0000-000000000001", device - devices < FIRST_MIG ? "GPU" : "MIG", (int)(device - devices));
     return OK;
 }
 
@@ -125,17 +148,18 @@ int nvmlDeviceGetUtilizationRates(int *device, unsigned rates[2]) {
 
 int nvmlDeviceGetMemoryInfo(int *device, struct { u64 total, free, used; } *memory) {
     ENTER(device);
-    memory->total = value(device, "total_mib", device - devices < FIRST_MIG ? 81920 : 10240) << 20;
-    memory->used = (value(device, "used_mib", 0) + value(device, "reserved_mib", 0)) << 20;
+    memory->total = total_of(device);
+    memory->used = used_of(device) + reserved_of(device);
     memory->free = memory->total - memory->used;
     return OK;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(int *device, struct { unsigned version; u64 total, reserved, free, used; } *memory) {
     ENTER(device);
-    memory->total = value(device, "total_mib", device - devices < FIRST_MIG ? 81920 : 10240) << 20;
-    memory->reserved = value(device, "reserved_mib", 0) << 20;
-    memory->used = value(device, "used_mib", 0) << 20;
+    if (memory->version != (sizeof *memory | 2 << 24)) return BAD_VERSION;
+    memory->total = total_of(device);
+    memory->reserved = reserved_of(device);
+    memory->used = used_of(device);
     memory->free = memory->total - memory->reserved - memory->used;
     return OK;
 }
@@ -143,29 +167,44 @@ int nvmlDeviceGetMemoryInfo_v2(int *device, struct { unsigned version; u64 total
 struct process { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; };
 
 /* "GPU KEY PID BYTES". A later line about a pid replaces an earlier one, and 0 bytes removes it. */
-static int list(int *device, const char *key, unsigned *count, struct process *out) {
+static int list(int *device, const char *key, unsigned *count, char *out, size_t stride) {
+    static struct process all[MOST_LINES + CLIENTS];
     unsigned found = 0;
     for (int i = 0; i < line_count; i++) {
         int is_current = is_about(&lines[i], device, key) && lines[i].b;
         for (int later = i + 1; is_current && later < line_count; later++)
             is_current = !(is_about(&lines[later], device, key) && lines[later].a == lines[i].a);
-        if (is_current && found++ < *count) out[found - 1] = (struct process){lines[i].a, lines[i].b, -1, -1};
+        if (is_current) all[found++] = (struct process){lines[i].a, lines[i].b, -1, -1};
     }
+    for (int row = 0, pid; row < CLIENTS && !strcmp(key, "process") && open_clients(); row++)
+        if (clients[row][device - devices] && (pid = pid_of_client(row)) > 0)
+            all[found++] = (struct process){pid, clients[row][device - devices], -1, -1};
     int code = found > *count ? TOO_SMALL : OK;
+    for (unsigned i = 0; !code && i < found; i++) memcpy(out + i * stride, &all[i], stride < sizeof *all ? stride : sizeof *all);
     *count = found;
     return code;
 }
 
-#define LISTS(name, key) \
-    int name(int *device, unsigned *count, struct process *out) { ENTER(device); return list(device, key, count, out); }
+/* Early R535 drivers have a field more in each entry, under the same name. */
+#ifdef EARLY_R535
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
+enum { STRIDE = sizeof(struct process) + 8 };
+#else
+enum { STRIDE = sizeof(struct process) };
+#endif
 
-LISTS(nvmlDeviceGetComputeRunningProcesses_v3, "process")
-LISTS(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps_process")
-LISTS(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics_process")
+#define LISTS(name, key, stride) \
+    int name(int *device, unsigned *count, char *out) { ENTER(device); return list(device, key, count, out, stride); }
+
+LISTS(nvmlDeviceGetComputeRunningProcesses, "process", 16)
+LISTS(nvmlDeviceGetComputeRunningProcesses_v3, "process", STRIDE)
+LISTS(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps_process", STRIDE)
+LISTS(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics_process", STRIDE)
 
 static int next_event_line;
 
 int nvmlEventSetCreate(void **set) { ENTER(NULL); *set = &next_event_line; next_event_line = line_count; return OK; }
+int nvmlEventSetFree(void *set) { ENTER(NULL); return OK; }
 int nvmlDeviceRegisterEvents(int *device, u64 types, void *set) { ENTER(device); return OK; }
 
 int nvmlEventSetWait_v2(void *set, struct { int *device; u64 type, data; unsigned instances[2]; } *event, unsigned ms) {
@@ -173,7 +212,9 @@ int nvmlEventSetWait_v2(void *set, struct { int *device; u64 type, data; unsigne
     while (next_event_line < line_count) {
         struct line *line = &lines[next_event_line++];
         if (!strcmp(line->key, "xid")) {
-            event->device = devices + line->gpu;
+            int slot = line->gpu - FIRST_MIG; /* an instance's event comes from its GPU */
+            event->device = devices + (slot < 0 ? line->gpu : slot / 8);
+            event->instances[0] = event->instances[1] = slot < 0 ? -1 : slot % 8 + 1;
             event->type = 8;
             event->data = line->a;
             return OK;

@@ -10,17 +10,25 @@ HANG = -1
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, FUNCTION_NOT_FOUND, GPU_IS_LOST = 3, 4, 9, 13, 15
 VERSION_MISMATCH = 18
 SIZE_UNKNOWN = 2**64 - 1
+_CLIENTS_BYTES = 64 * 160 * 8  # of `clients` in driver.h
 
 
-def build(folder):
+def build(folder, *defines):
     source = Path(__file__).with_suffix(".c")
-    flags = ["-shared", "-fPIC", "-O1", "-w", "-Wl,-soname,libnvidia-ml.so.1"]
+    flags = [
+        "-shared",
+        "-fPIC",
+        "-O1",
+        "-w",
+        *(f"-D{name}" for name in defines),
+        "-Wl,-soname,libnvidia-ml.so.1",
+    ]
     subprocess.run([needs.program("gcc"), *flags, source, "-o", folder / "libnvidia-ml.so.1"], check=True)
     return folder
 
 
 def uuid(index):
-    return f"{'GPU' if index < mig(0, 0) else 'MIG'}-{index:08x}-0000-0000-0000-000000000000"
+    return f"{'GPU' if index < mig(0, 0) else 'MIG'}-{index:08x}-0000-0000-0000-000000000001"
 
 
 def mig(gpu, slot):
@@ -40,6 +48,8 @@ class Driver:
             "TACHO_GPU_STATE": str(self.shares),
         }
         state.touch()
+        with state.with_name(f"{state.name}-clients").open("ab") as clients:
+            clients.truncate(_CLIENTS_BYTES)
 
     def set(self, gpu=EVERY, **settings):
         """A pair is a pid and its bytes, or a least value and a random spread."""
@@ -47,3 +57,9 @@ class Driver:
             for key, setting in settings.items():
                 first, second = setting if isinstance(setting, tuple) else (setting, 0)
                 state.write(f"{gpu} {key} {first} {second}\n")
+
+    def device_file(self, gpu):
+        """Makes the file that the library will keep open while it has that GPU open."""
+        path = self._state.with_name(f"{self._state.name}-device{gpu}")
+        path.touch()
+        return path

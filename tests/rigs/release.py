@@ -1,12 +1,13 @@
 """Release 0.1.0, from this repository's history, to start runs that today's code must take over."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-import tachograph
+from tests.helpers.heap_jobs import compile_c
 
 COMMIT = "abfa9b5"
 
@@ -19,5 +20,8 @@ def unpack(folder):
     if not archive or archive.returncode:  # even in CI, whose clone may be shallow
         pytest.skip(f"needs git, and the commit {COMMIT}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    shutil.copytree(Path(tachograph.__file__).parent / "heap/lib", folder / "src/tachograph/heap/lib")
+    heap = folder / "src/tachograph/heap"
+    (heap / "lib").mkdir()
+    flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-fno-builtin", "-Wl,-z,now"]
+    compile_c(heap / f"lib/sampler-{os.uname().machine}.so", *flags, *heap.glob("native/*.c"))
     return ["env", f"PYTHONPATH={folder}/src"]

@@ -82,7 +82,7 @@ class Link:
 class Machine:
     """Its users are this machine's, but their sessions have a store and a PATH of their own."""
 
-    def __init__(self, folder, cleanup, env, python, within):
+    def __init__(self, folder, cleanup, env, python, within, server):
         self.folder, self.home = folder, folder / "home"
         self.authorized_keys = folder / "authorized_keys"
         (folder / "bin").mkdir(parents=True)
@@ -103,11 +103,12 @@ class Machine:
             "SetEnv": " ".join(f'"{name}={value}"' for name, value in env.items()),
         }
         (folder / "sshd_config").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
-        Path("/run/sshd").mkdir(exist_ok=True)
+        for jail in ("/run/sshd", "/var/empty"):  # Debian's, and OpenSSH's own
+            Path(jail).mkdir(0o755, exist_ok=True)
         log = cleanup.enter_context((folder / "sshd.log").open("w"))
-        command = [*within, needs.program("/usr/sbin/sshd"), "-D", "-e", "-f", folder / "sshd_config"]
-        server = cleanup.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log))
-        cleanup.callback(server.terminate)
+        command = [*within, needs.program(str(server)), "-D", "-e", "-f", folder / "sshd_config"]
+        daemon = cleanup.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log))
+        cleanup.callback(daemon.terminate)
         until(lambda: "listening" in (folder / "sshd.log").read_text())
         self.link = Link(self.server_port)
         cleanup.callback(self.link.close)
@@ -139,8 +140,8 @@ def configure_client(tacho):
 
 
 @contextmanager
-def machine(folder, env=None, python=SYSTEM_PYTHON, within=()):
+def machine(folder, env=None, python=SYSTEM_PYTHON, within=(), server="/usr/sbin/sshd"):
     """Call it, and its clients, inside `network.loopback_only()`."""
     needs.root()
     with ExitStack() as cleanup:
-        yield Machine(folder, cleanup, env or {}, str(python), within)
+        yield Machine(folder, cleanup, env or {}, str(python), within, server)

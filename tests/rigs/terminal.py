@@ -4,10 +4,11 @@ import fcntl
 import os
 import pty
 import re
-import select
 import struct
 import termios
 import time
+
+from tachograph.system import linux
 
 PROMPT = "ready> "
 
@@ -34,7 +35,7 @@ class Shell:
         """All that was printed up to the end of the match."""
         deadline = time.monotonic() + 30
         while not (found := re.search(pattern.encode(), self._unread)):
-            assert select.select([self.fd], [], [], max(0, deadline - time.monotonic()))[0], self._unread
+            assert linux.readable([self.fd], max(0, deadline - time.monotonic())), self._unread
             self._unread += os.read(self.fd, 65536)
         seen, self._unread = self._unread[: found.end()], self._unread[found.end() :]
         return seen.decode()

@@ -19,6 +19,8 @@ from tachograph.gpus.variables import variables
 NVIDIA_KIND = "nvidia.com/gpu"
 SHARE_KIND = f"{DRIVER}/share"
 REMEDY = "run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` on the node"
+# The GPU Operator's own specification has no device for each GPU, and its driver is in a container.
+OPERATOR_REMEDY = "Under the GPU Operator, add `--driver-root=/run/nvidia/driver` if it runs the driver"
 
 _MAX_CACHED_SPECS = 256
 
@@ -85,7 +87,9 @@ def container_edits(grant: Grant, pods: list[Object]) -> Object:
     ]
     settings = [setting for container in users for setting in container.get("env", ())]
     own = {setting["name"]: setting.get("value", "") for setting in settings}
-    added = variables(grant, own)
+    # A container has only its claim's GPUs, unless it is privileged.
+    sees_all = any((container.get("securityContext") or {}).get("privileged") for container in users)
+    added = variables(grant, own, None if sees_all else range(len(grant.gpus)))
     for setting in settings:
         is_known = len(users) == 1 and "valueFrom" not in setting and "$(" not in setting.get("value", "")
         if not is_known or setting["name"] == visible.VARIABLE:

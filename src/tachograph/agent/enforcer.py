@@ -11,11 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from tachograph.agent import events
 from tachograph.agent.claims import PreparedClaim, PreparedClaims
 from tachograph.agent.lifetime import Lifetime, log
 from tachograph.agent.monitor import GpuMonitor, NodeGpus
 from tachograph.cluster.api import Api, ApiError
-from tachograph.cluster.claims import DRIVER, OVER_SHARE_REASON, STOPPED_REASON
+from tachograph.cluster.claims import OVER_SHARE_REASON, STOPPED_REASON
 from tachograph.gpus import mps, pids, watchdog
 from tachograph.gpus.grant import Grant
 from tachograph.gpus.inventory import GpuInfo
@@ -105,23 +106,10 @@ class Enforcer:
             self._tell(tenant, "GpuOutsideMps", text)
 
     def _tell(self, tenant: _Tenant, reason: str, text: str) -> None:
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         for uid, name in tenant.pods.items():
             log.warning("pod %s/%s: %s", tenant.namespace, name, text)
             pod = {"apiVersion": "v1", "kind": "Pod", "namespace": tenant.namespace, "name": name, "uid": uid}
-            event = {
-                "metadata": {"generateName": "tacho-agent-"},
-                "involvedObject": pod,
-                "source": {"component": DRIVER, "host": self._node},
-                "type": "Warning",
-                "reason": reason,
-                "message": text,
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            }
-            with suppress(ApiError):  # the log has it
-                self._api.create(f"/api/v1/namespaces/{tenant.namespace}/events", event)
+            events.warn(self._api, self._node, pod, reason, text)
 
 
 def _sharing_pods(claims: Iterable[PreparedClaim]) -> list[list[PreparedClaim]]:

@@ -14,6 +14,7 @@ from tachograph.gpus.inventory import GpuInfo
 from tachograph.gpus.nvml import NoGpus, Nvml
 
 _HUNG_AFTER_INTERVALS = 30
+_RECHECK_INTERVALS = 30  # between looks at a faulty GPU, which is otherwise kept closed
 _FIRST_READING_SECONDS = 120  # a driver that is not in persistence mode is slow to wake
 _POLL_SECONDS = 0.02
 
@@ -23,7 +24,7 @@ class NodeGpus(NamedTuple):
 
     time: float
     gpus: dict[str, GpuInfo]  # by device name
-    offered: list[Object]
+    offered: list[Object]  # one with a "fault" is only reported
 
 
 class GpuMonitor:
@@ -60,16 +61,27 @@ class GpuMonitor:
                 f"{error}: run the agent only on GPU nodes, under NVIDIA's container runtime"
             ) from None
         if not self._specs.nvidia_devices():
-            raise TachoError(f"there is no CDI specification of {cdi.NVIDIA_KIND}: {cdi.REMEDY}")
+            raise TachoError(
+                f"there is no CDI specification of {cdi.NVIDIA_KIND}: {cdi.REMEDY}. {cdi.OPERATOR_REMEDY}"
+            )
         nvml.listen_for_xids()
+        opened_at = time.monotonic()
         while True:
             for device, xid in nvml.new_xids():
                 faults.note(device.uuid, xid)
+            if nvml.released and time.monotonic() - opened_at > _RECHECK_INTERVALS * self._interval:
+                nvml.reopen()
+                opened_at = time.monotonic()
             injectable = self._specs.nvidia_devices()
-            found = (self._judge(gpu, injectable) for gpu in inventory.read(nvml, faults.noted()))
-            gpus = {devices.name_of(gpu): gpu for gpu in found}
+            read = inventory.read(nvml, faults.noted(nvml))
+            found = [self._judge(gpu, injectable) for gpu in read]
+            found += [gpu for gpu in self.latest.gpus.values() if gpu.index in nvml.released]
+            if idle := _faulty_and_idle(read):  # the driver refuses to reset a GPU that anyone has open
+                nvml.reopen(without=idle | nvml.released)
+            gpus = {devices.name_of(gpu): gpu for gpu in sorted(found, key=lambda gpu: gpu.index)}
             offered = [devices.describe(gpu) for gpu in gpus.values() if gpu.healthy]
-            self.latest = NodeGpus(time.monotonic(), gpus, offered)
+            withheld = [devices.describe(gpu) | {"fault": gpu.fault} for gpu in gpus.values() if gpu.fault]
+            self.latest = NodeGpus(time.monotonic(), gpus, offered + withheld)
             self._lifetime.pause(self._interval)
 
     def _judge(self, gpu: GpuInfo, injectable: set[str]) -> GpuInfo:
@@ -84,3 +96,9 @@ class GpuMonitor:
         if gpu.fault and gpu.fault != (before and before.fault):
             log.error("%s (%s) is not offered: %s", gpu.label, gpu.uuid, gpu.fault)
         return gpu
+
+
+def _faulty_and_idle(gpus: list[GpuInfo]) -> set[int]:
+    """The indexes of the GPUs of which no part is healthy or in use."""
+    needed = {gpu.index for gpu in gpus if gpu.healthy or gpu.memory_by_pid}
+    return {gpu.index for gpu in gpus} - needed

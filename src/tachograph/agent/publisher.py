@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from tachograph.agent import events
 from tachograph.agent.lifetime import Lifetime, log
 from tachograph.cluster.api import Api, ApiError, Object
-from tachograph.cluster.claims import DRIVER, RESOURCE_API
+from tachograph.cluster.claims import DRIVER, FAULT_ANNOTATION, RESOURCE_API
 from tachograph.cluster.support import CAPACITY_IS_DROPPED
 
 SLICES = f"/apis/{RESOURCE_API}/resourceslices"
@@ -119,6 +121,10 @@ class Publisher:
         self._versions[SLICES] = answer["metadata"]["resourceVersion"]
         self._written[name] = (wanted, _gist(answer))
         log.info("published %s", name)
+        if note := _fault(wanted):
+            device = json.loads(note)
+            text = f"{device['attributes']['uuid']['string']} is not offered: {device['fault']}"
+            events.warn(self._api, self._node, wanted["metadata"]["ownerReferences"][0], "GpuFaulty", text)
         return answer
 
 
@@ -127,27 +133,44 @@ def _slice(node: Object, device: Object) -> Object:
 
     The scheduler of 1.34 shares only a slice's first device. And it passes over a pool while that is being
     rewritten, so in a common pool one GPU's fault would hide the others.
+
+    A faulty GPU's slice has no device, and says why in an annotation.
     """
     name = node["metadata"]["name"]
     prefix = name[:_MAX_PREFIX_LENGTH].rstrip(".-")
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+    notes = {FAULT_ANNOTATION: json.dumps(device)} if "fault" in device else {}
     return {
-        "metadata": {"name": f"{prefix}-tacho-{device['name']}", "ownerReferences": [owner]},
+        "metadata": {
+            "name": f"{prefix}-tacho-{device['name']}",
+            "ownerReferences": [owner],
+            "annotations": notes,
+        },
         "spec": {
             "driver": DRIVER,
             "nodeName": name,
             "pool": {"name": f"{prefix}/{device['name']}", "generation": 1, "resourceSliceCount": 1},
-            "devices": [device],
+            "devices": None if notes else [device],
         },
     }
 
 
 def _gist(one: Object) -> Object:
-    return {"devices": one["spec"].get("devices"), "owners": one["metadata"].get("ownerReferences")}
+    metadata = one["metadata"]
+    return {
+        "devices": one["spec"].get("devices"),
+        "owners": metadata.get("ownerReferences"),
+        "fault": _fault(one),
+    }
+
+
+def _fault(one: Object) -> str | None:
+    note: str | None = one["metadata"].get("annotations", {}).get(FAULT_ANNOTATION)
+    return note
 
 
 def _is_shareable(one: Object) -> bool:
-    return "allowMultipleAllocations" in one["spec"]["devices"][0]
+    return any("allowMultipleAllocations" in device for device in one["spec"].get("devices") or ())
 
 
 def _rival(node: Object, slices: list[Object]) -> str | None:

@@ -14,6 +14,7 @@ RESOURCE_API = "resource.k8s.io/v1"
 MEMORY_STEP = MIB
 
 # In a prepared container, this holds its share as `Grant.as_json` gives it.
+FAULT_ANNOTATION = f"{DRIVER}/faulty-device"  # of a slice: the device that it would have, and its "fault"
 GRANT_VARIABLE = "TACHO_GPU_GRANT"
 # The reasons of the agent's events about a pod.
 OVER_SHARE_REASON, STOPPED_REASON = "GpuOverShare", "GpuShareExceeded"

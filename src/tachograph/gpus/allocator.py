@@ -87,16 +87,36 @@ def choose(rooms: Iterable[Room], request: Request, allowed: Collection[str]) ->
     return tuple(portion for _, portion in chosen) if len(chosen) == request.count else None
 
 
-def behind(rooms: list[Room], queue: Iterable[tuple[Request, Collection[str]]]) -> list[Room]:
-    """What is left for one who comes after the queue. A GPU that someone still waits for is kept for them."""
-    for request, allowed in queue:
+def behind(
+    rooms: list[Room], queue: Iterable[tuple[Request, Collection[str]]]
+) -> tuple[list[Room], dict[str, int]]:
+    """What is left for one who comes after the queue, and by UUID, for which place in it a GPU is kept.
+
+    A request that cannot start keeps only as many GPUs as it needs: those that are nearest to having room.
+    """
+    kept: dict[str, int] = {}
+    for place, (request, allowed) in enumerate(queue):
         if portions := choose(rooms, request, allowed):
             rooms = [room.after(portions) for room in rooms]
-        else:
-            rooms = [
-                room for room in rooms if not (room.gpu.uuid in allowed and portion_of(room.gpu, request))
-            ]
-    return rooms
+            kept |= {portion.uuid: place for portion in portions if portion.whole}
+            continue
+        wanted = [
+            (room, it) for room in rooms if room.gpu.uuid in allowed and (it := portion_of(room.gpu, request))
+        ]
+        wanted.sort(key=lambda pair: _lacking(*pair))
+        kept |= {room.gpu.uuid: place for room, _ in wanted[: request.count]}
+        rooms = [room for room in rooms if room.gpu.uuid not in kept]
+    return rooms, kept
+
+
+def _lacking(room: Room, portion: Portion) -> tuple[int, ...]:
+    """Memory that is in use outside tacho comes first, since nothing says that it will ever be given back."""
+    is_blocked = not Room(room.gpu, outside=room.outside).holds(portion)
+    memory, compute = (
+        (portion.memory or 0) - (room.memory_left or 0),
+        (portion.compute or 0) - room.compute_left,
+    )
+    return is_blocked, max(0, memory), max(0, compute), room.gpu.index
 
 
 def _preference(room: Room, request: Request) -> tuple[int, ...]:

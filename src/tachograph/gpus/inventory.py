@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tachograph.gpus.nvml import LOST, Device, Nvml, placeholder_uuid
+from tachograph.gpus.device import LOST, Device, placeholder_uuid
+from tachograph.gpus.nvml import Nvml
 
 COMPUTE_UNITS = 100
+
+_NO_INSTANCE = (
+    "it is in MIG mode, and no instance is visible: make one, or in a container set "
+    "NVIDIA_MIG_MONITOR_DEVICES=all, which needs SYS_ADMIN"
+)
 
 
 class GpuInfo(NamedTuple):
@@ -29,6 +35,8 @@ class GpuInfo(NamedTuple):
     mig_parent: str | None = None  # the UUID of the GPU that it is part of
     mig_ids: str | None = None  # "GPU instance/compute instance"
     has_uuid: bool = True  # if not, `uuid` is a placeholder, and CUDA cannot open the GPU
+    utilization: int | None = None
+    is_numa_node: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -48,7 +56,7 @@ def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[GpuInfo]:
     gpus = [GpuInfo(placeholder_uuid(index), index, fault=LOST, has_uuid=False) for index in nvml.unreachable]
     for device in nvml.devices:
         instances = device.mig_instances()
-        parts = [_describe(part) for part in ([device] if instances is None else instances)]
+        parts = [_describe(part) for part in instances or [device]]
         if instances:
             parts = [
                 part._replace(mig_parent=device.uuid, mig_ids=instance.mig_ids())
@@ -58,7 +66,8 @@ def read(nvml: Nvml, faults: Mapping[str, str] | None = None) -> list[GpuInfo]:
         fault = device.fault() or (faults or {}).get(device.uuid)
         gpus += [
             part._replace(
-                fault=fault,
+                fault=fault or (_NO_INSTANCE if instances == [] else (faults or {}).get(part.uuid)),
+                is_numa_node=device.is_numa_node(),
                 compute_mode=mode,
                 compute_capability=capability,
                 pci_bus_id=bus,
@@ -81,6 +90,7 @@ def _describe(device: Device) -> GpuInfo:
         device.index,
         device.name,
         has_uuid=device.has_uuid,
+        utilization=device.utilization(),
         memory_total=memory.total if memory else None,
         memory_capacity=memory.used + memory.free if memory else None,
         memory_used=memory.used if memory else None,

@@ -9,7 +9,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import pwd
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -46,16 +45,14 @@ class LedgerEntry(NamedTuple):
     outside: dict[str, int]  # by UUID, the memory that was in use outside tacho when the share was taken
     mps_pipe: str | None
     processes: dict[int, int]  # start times by pid; the job's processes descend from these
+    is_foreign: bool = False  # it is in another container, so it has no pids here
 
     def living_pids(self) -> list[int]:
         return [pid for pid, start_ticks in self.processes.items() if pids.is_alive(pid, start_ticks)]
 
     @property
     def user(self) -> str:
-        try:
-            return pwd.getpwuid(self.uid).pw_name
-        except KeyError:
-            return str(self.uid)
+        return state.user_name(self.uid)
 
 
 def now() -> float:
@@ -211,6 +208,7 @@ def _entry(path: str, uid: int, content: dict[str, Any], is_here: bool) -> Ledge
         content["outside"],
         grant.mps_pipe,
         processes,
+        not is_here,
     )
 
 

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import time
+from contextlib import suppress
 from typing import Any
 
-from tachograph.gpus import faults, inventory, ledger, occupancy
+from tachograph.gpus import faults, inventory, ledger, occupancy, state
 from tachograph.gpus.allocator import portion_of
 from tachograph.gpus.nvml import NoGpus, Nvml
+from tachograph.system import procfs
 
 
 def listing() -> list[dict[str, Any]]:
     """A description of each GPU. Empty on a machine without any."""
     try:
-        gpus = inventory.read(Nvml(), faults.noted())
+        nvml = Nvml()
     except NoGpus:
         return []
-    entries = ledger.entries()
+    gpus, entries = inventory.read(nvml, faults.noted(nvml)), ledger.entries()
     return [describe(gpu, entries) for gpu in gpus]
 
 
@@ -36,6 +39,7 @@ def describe(gpu: inventory.GpuInfo, entries: list[ledger.LedgerEntry]) -> dict[
             "pci_bus_id": gpu.pci_bus_id,
             "mig_parent": gpu.mig_parent,
         },
+        "utilization": gpu.utilization,
         "memory_total": gpu.memory_total,
         "memory_capacity": gpu.memory_capacity,
         "memory_used": gpu.memory_used,
@@ -55,6 +59,7 @@ def describe(gpu: inventory.GpuInfo, entries: list[ledger.LedgerEntry]) -> dict[
             }
             for entry, portion, used in held
         ],
+        "outside": [_outsider(pid, size) for pid, size in occupancy.outsiders(gpu, held).items()],
         "waiting": [
             _who(entry)
             | {"gpus": entry.request.count, "memory": entry.request.memory, "compute": entry.request.compute}
@@ -67,3 +72,11 @@ def describe(gpu: inventory.GpuInfo, entries: list[ledger.LedgerEntry]) -> dict[
 def _who(entry: ledger.LedgerEntry) -> dict[str, Any]:
     since = time.time() - (ledger.now() - entry.arrived)
     return {"user": entry.user, "name": entry.name, "run": entry.run, "since": round(since)}
+
+
+def _outsider(pid: int, size: int | None) -> dict[str, Any]:
+    """A process that holds memory under no share. /proc may hide whose it is."""
+    stat, user = procfs.stat_of(pid), None
+    with suppress(OSError):
+        user = state.user_name(os.stat(f"/proc/{pid}").st_uid)
+    return {"pid": pid, "user": user, "name": state.plain(stat.name) if stat else None, "memory_used": size}

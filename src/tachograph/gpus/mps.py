@@ -22,6 +22,7 @@ PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 
 _CONTROL = "nvidia-cuda-mps-control"
 _DEFAULT_PIPE = "/tmp/nvidia-mps"
+_SLURM_STEP = "SLURM_JOB_ID", "SLURM_STEP_ID"
 _TIMEOUT_SECONDS = 10  # for one command
 _LOCK_TIMEOUT_SECONDS = 3 * _TIMEOUT_SECONDS  # the lock's holder may give several
 _START_TIMEOUT_SECONDS = 2
@@ -71,6 +72,8 @@ def stop_if_unused() -> None:
 
 def clients(pipe: str) -> dict[int, int] | None:
     """Each client's server, by pid. None if the daemon does not answer."""
+    if not (servers := _servers(pipe)):  # without one, `ps` may fail
+        return None if servers is None else {}
     answer = _ask(pipe, "ps")
     if answer is None:
         return None
@@ -126,9 +129,13 @@ def _owner(path: str) -> int | None:
 
 
 def _own_folder(create: bool) -> str | None:
-    """The folder of this user's own daemon. In the default one, every CUDA program here would join it."""
+    """The folder of this user's own daemon. In the default one, every CUDA program here would join it.
+
+    Slurm confines a daemon to the GPUs of the step that started it, and ends it with that step.
+    """
+    step = "".join(f"-{os.environ[it]}" for it in _SLURM_STEP if os.environ.get(it, "").isdecimal())
     for attempt in count():
-        path = os.path.join(state.folder(), f"tacho-mps-{os.geteuid()}-{attempt}")
+        path = os.path.join(state.folder(), f"tacho-mps-{os.geteuid()}{step}-{attempt}")
         with suppress(FileExistsError):
             if create:
                 os.mkdir(path, 0o700)

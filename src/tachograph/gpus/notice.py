@@ -8,11 +8,10 @@ from tachograph.common.units import format_duration
 from tachograph.gpus import pids, variables
 from tachograph.gpus.grant import Grant
 
-# By variable: the framework, and its versions that obey it.
-_FRAMEWORKS = {
-    variables.TORCH: ("PyTorch", "PyTorch 2.10+"),
-    variables.JAX: ("JAX", "JAX"),
-    variables.TENSORFLOW: ("TensorFlow", "TensorFlow"),
+_FRAMEWORKS = {variables.TORCH: "PyTorch", variables.JAX: "JAX"}
+_PROVISOS = {
+    variables.TORCH: "PyTorch 2.10+ (unless the job sets its allocator's variables itself)",
+    variables.JAX: "JAX",
 }
 
 
@@ -40,14 +39,18 @@ def notice(grant: Grant, added: Mapping[str, str], grace: float) -> str:
 
 def _memory(grant: Grant, added: Mapping[str, str], grace: float) -> str:
     capped_by = ["MPS"] if grant.mps_pipe else []
-    capped_by += [versions for key, (_, versions) in _FRAMEWORKS.items() if key in added]
-    left_alone = [name for key, (name, _) in _FRAMEWORKS.items() if key not in added]
+    capped_by += [text for key, text in _PROVISOS.items() if key in added]
+    left_alone = [name for key, name in _FRAMEWORKS.items() if key not in added]
     proviso = "" if pids.are_the_hosts() else ", if the driver's pids can be matched in this container"
     sentences = [f"The job is stopped if it stays over for {format_duration(grace)}{proviso}."]
     if capped_by:
         sentences.append(f"Each process is capped by {_listed(capped_by)}.")
     if left_alone:
         sentences.append(f"The settings of {_listed(left_alone)} are left as they were given.")
+    if not grant.mps_pipe:
+        sentences.append(
+            "Nothing else is capped: give TensorFlow $TACHO_GPU_MIB, and vLLM $TACHO_GPU_FRACTION."
+        )
     return " ".join(sentences)
 
 

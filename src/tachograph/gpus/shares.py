@@ -21,7 +21,9 @@ from tachograph.gpus.grant import GpusBusy, Grant, Portion, Request
 from tachograph.gpus.inventory import GpuInfo
 from tachograph.gpus.ledger import CLAIMING, HELD, WAITING, Booking, LedgerEntry
 from tachograph.gpus.nvml import NoGpus, Nvml
-from tachograph.gpus.visible import VARIABLE, visible
+from tachograph.gpus.visible import VARIABLE, numbers_of, visible
+
+AVOID_VARIABLE = "TACHO_GPU_AVOID"  # UUIDs
 
 _POLL_SECONDS = 0.4
 _SETTLING_SECONDS = 2  # room that someone has only claimed may be free again in a moment
@@ -36,8 +38,11 @@ class Share:
     It is held until `release`, or until this process and those followed have all ended.
     """
 
-    def __init__(self, booking: Booking, grant: Grant, nvml: Nvml, enclosing: Grant) -> None:
+    def __init__(
+        self, booking: Booking, grant: Grant, nvml: Nvml, enclosing: Grant, gpus: list[GpuInfo]
+    ) -> None:
         self.grant = grant
+        self.numbers = numbers_of([portion.uuid for portion in grant.gpus], gpus)
         self.enclosing = enclosing  # of the job that this process is part of
         self.nvml = nvml
         self._booking = booking
@@ -86,7 +91,7 @@ def take(
         booking.release()
         raise
     enclosing = (Grant(entry.portions, entry.mps_pipe) for entry in requester.enclosing())
-    return Share(booking, grant, nvml, next(enclosing, _NOTHING))
+    return Share(booking, grant, nvml, next(enclosing, _NOTHING), requester.gpus)
 
 
 class _Requester:
@@ -133,7 +138,10 @@ class _Requester:
         return ledger.enclosing(self._others)
 
     def _read_gpus(self) -> None:
-        self.gpus = inventory.read(self._nvml, faults.noted())
+        avoided = dict.fromkeys(
+            self._env.get(AVOID_VARIABLE, "").split(","), "an earlier attempt failed on it"
+        )
+        self.gpus = inventory.read(self._nvml, avoided | faults.noted(self._nvml))
         self._allowed = visible(self.gpus, self._env)
         self._uuids = [gpu.uuid for gpu in self._allowed]
         _check_possible(self._request, self.gpus, self._allowed, self._env)
@@ -153,9 +161,14 @@ class _Requester:
     def _choose(self) -> tuple[Portion, ...] | None:
         if self._mps_rival():
             return None
-        queue = [(entry.request, entry.allowed) for entry in self._ahead()]
-        rooms = behind([self._room(gpu) for gpu in self.gpus], queue)
-        return choose(rooms, self._request, self._uuids)
+        return choose(self._behind_the_queue()[0], self._request, self._uuids)
+
+    def _behind_the_queue(self) -> tuple[list[Room], dict[str, LedgerEntry]]:
+        ahead = self._ahead()
+        rooms, kept = behind(
+            [self._room(gpu) for gpu in self.gpus], [(it.request, it.allowed) for it in ahead]
+        )
+        return rooms, {uuid: ahead[place] for uuid, place in kept.items()}
 
     def _try_claim(self, portions: tuple[Portion, ...]) -> bool:
         """Publishes the choice, and returns whether it still fits beside everyone else's."""
@@ -180,7 +193,7 @@ class _Requester:
                 f"\n  MPS serves one user at a time, and {rival.user}'s {rival.name} has it. Leave out --mps."
             )
         ahead = [entry for entry in self._ahead() if set(entry.allowed) & set(self._uuids)]
-        return _who_holds_what(self._allowed, self._others, ahead)
+        return _who_holds_what(self._allowed, self._others, ahead, self._behind_the_queue()[1])
 
 
 def _check_possible(
@@ -216,7 +229,9 @@ def _check_possible_inside(request: Request, allowed: list[GpuInfo], enclosing: 
         )
 
 
-def _who_holds_what(allowed: list[GpuInfo], entries: list[LedgerEntry], ahead: list[LedgerEntry]) -> str:
+def _who_holds_what(
+    allowed: list[GpuInfo], entries: list[LedgerEntry], ahead: list[LedgerEntry], kept: dict[str, LedgerEntry]
+) -> str:
     """Each GPU's users and the queue, as indented lines that each begin with a line break."""
     lines = []
     for gpu in allowed:
@@ -230,6 +245,8 @@ def _who_holds_what(allowed: list[GpuInfo], entries: list[LedgerEntry], ahead: l
         if room.excess:
             users.append(f"jobs are {format_size(room.excess)} over their shares")
         left = f"{format_size(room.memory_left or 0)} and {room.compute_left}% compute left"
+        if waiter := kept.get(gpu.uuid):
+            left += f", but kept for {waiter.user}'s {waiter.name}, which is waiting"
         lines.append(f"{gpu.label}: " + "; ".join([f"faulty, as {gpu.fault}" if gpu.fault else left, *users]))
     lines += [
         f"Ahead in the queue: {entry.user}'s {entry.name}, for {entry.request.label}" for entry in ahead

@@ -7,6 +7,7 @@ the others out; and /dev/shm is emptied at logout and hidden by --shm.
 from __future__ import annotations
 
 import os
+import pwd
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -71,6 +72,13 @@ def discard(path: str) -> None:
     """Deletes the file if we may. Another user's stays until that user next reads the folder."""
     with suppress(OSError):
         os.unlink(path)
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
 
 
 def plain(text: str) -> str:

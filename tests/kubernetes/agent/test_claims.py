@@ -15,7 +15,7 @@ from tachograph.agent.cdi import container_edits
 from tachograph.cluster.claims import DRIVER, RESOURCE_API, template_spec
 from tachograph.common.units import GIB, MIB
 from tachograph.gpus.grant import Grant, Portion
-from tachograph.gpus.variables import JAX, MPS_COMPUTE, MPS_MEMORY, TENSORFLOW, TORCH
+from tachograph.gpus.variables import JAX, MPS_COMPUTE, MPS_MEMORY, TORCH
 from tests.helpers import needs
 from tests.rigs import agent, nvml
 from tests.rigs.control_plane import TIMEOUT_SECONDS, until
@@ -58,7 +58,9 @@ def test_prepares_what_was_allocated_again_and_again_and_across_a_reboot(cluster
     process = node.start(offering=1)
     uneven = template_spec(1, GIB, 25)
     uneven["spec"]["devices"]["requests"][0]["exactly"]["capacity"]["requests"]["memory"] = "20G"
-    claim = node.schedule(namespace, "pod", uneven, env=[{"name": TENSORFLOW, "value": "false"}])
+    claim = node.schedule(
+        namespace, "pod", uneven, env=[{"name": "TF_FORCE_GPU_ALLOW_GROWTH", "value": "false"}]
+    )
     impostor = {"metadata": claim["metadata"] | {"uid": "of-an-earlier-claim"}}
 
     refused, outcome = node.prepare(impostor, claim)
@@ -73,8 +75,8 @@ def test_prepares_what_was_allocated_again_and_again_and_across_a_reboot(cluster
     assert Grant.from_json(json.loads(env["TACHO_GPU_GRANT"])).gpus == (
         Portion(GPU, 80 * GIB, 19074 * MIB, 25),
     )
-    assert (env["CUDA_VISIBLE_DEVICES"], env[JAX]) == (GPU, "0.2203")
-    assert TENSORFLOW not in env
+    assert (env["CUDA_VISIBLE_DEVICES"], env["TACHO_GPU_UUIDS"], env[JAX]) == ("0", GPU, "0.2203")
+    assert "TF_FORCE_GPU_ALLOW_GROWTH" not in env
     assert node.prepare(claim) == [outcome]
 
     ended = node.schedule(namespace, "ended", SHARE)
@@ -85,7 +87,7 @@ def test_prepares_what_was_allocated_again_and_again_and_across_a_reboot(cluster
         path.unlink()
     cluster.api.delete(f"/api/v1/namespaces/{namespace}/pods/ended", gracePeriodSeconds=0)
     until(lambda: not agent.claim_of(cluster, namespace, "ended"))
-    node.driver.set(uncorrected_ecc=1)
+    node.driver.set(uncorrected_ecc=1, major=7)  # a later GPU would contain the error
     node.launch()
     until(lambda: not node.slices())
 
@@ -172,6 +174,7 @@ def test_shares_join_the_node_s_mps_daemon_and_are_detached_before_a_signal(
         ([{"env": [{"name": TORCH, "value": "$(OTHER)"}]}], {TORCH: None}),
         ([{"env": [{"name": TORCH, "value": "a:1"}]}, {}], {TORCH: None}),
         ([{"env": [{"name": JAX, "value": "0.1"}], "resources": {}}, {}], {JAX: "0.25"}),
+        ([{"securityContext": {"privileged": True}}], {"CUDA_VISIBLE_DEVICES": GPU}),
         ([{"env": [{"name": "CUDA_VISIBLE_DEVICES", "value": "0"}]}], {"CUDA_VISIBLE_DEVICES": None}),
         ([{"resources": {"claims": [{"name": "a"}, {"name": "b"}]}}], {"CUDA_VISIBLE_DEVICES": None}),
         ([{"resources": {"claims": [{"name": "a", "request": "b"}]}}], {"CUDA_VISIBLE_DEVICES": None}),

@@ -51,7 +51,7 @@ def test_a_pod_gets_its_share_through_cdi_and_is_held_to_it_across_kubelet_s_res
         index = [nvml.uuid(0), nvml.uuid(1)].index(portion.uuid)
         assert (portion.memory, portion.compute) == (21 * GIB, 25)
         assert seen["devices"] == [f"/dev/nvidia{index}", "/dev/nvidiactl"]
-        assert (seen["env"]["CUDA_VISIBLE_DEVICES"], seen["env"][JAX]) == (portion.uuid, "0.25")
+        assert (seen["env"]["TACHO_GPU_UUIDS"], seen["env"][JAX]) == (portion.uuid, "0.25")
 
         # Kubelet deletes a node's slices when it starts.
         before = slice_uids()

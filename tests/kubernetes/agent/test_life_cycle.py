@@ -10,6 +10,7 @@ from tachograph.agent import plugin
 from tachograph.agent.publisher import SLICES
 from tachograph.cluster.api import Api, ApiError
 from tachograph.cluster.claims import DRIVER, PREFIX
+from tachograph.targets.kubernetes.gpus import listing
 from tests.rigs import agent, nvidia_cdi, nvml
 from tests.rigs.control_plane import until
 
@@ -133,12 +134,24 @@ def test_withdraws_an_unhealthy_gpu_and_remembers_it_across_a_restart(new_node):
     process = node.start(offering=3)
     node.driver.set(0, xid=31)  # the application's fault
     node.driver.set(1, xid=79)
-    node.driver.set(2, uncorrected_ecc=1)
+    node.driver.set(2, recovery_action=1)
     until(lambda: node.slices().keys() == {FIRST})
     assert "fell off the bus" in node.log
 
+    def listed():
+        return [(it["healthy"], it["fault"]) for it in listing(node.cluster.api) if it["node"] == node.name]
+
+    until(lambda: [healthy for healthy, _ in listed()] == [True, False, False])
+    assert "fell off the bus" in listed()[1][1]
+    about_it = f"involvedObject.name={node.name},reason=GpuFaulty"
+    until(lambda: "fell off the bus" in str(node.cluster.api.get("/api/v1/events", fieldSelector=about_it)))
+    node.driver.set(2, recovery_action=0)  # as after a reset
+    until(lambda: nvml.uuid(2) in node.slices())
+    node.driver.set(2, recovery_action=1)
+    until(lambda: nvml.uuid(2) not in node.slices())
+
     killed(process)
-    node.driver.set(2, uncorrected_ecc=0)  # as after a reset
+    node.driver.set(2, recovery_action=0)  # as after a reset
     node.launch()
     until(lambda: nvml.uuid(2) in node.slices())
     assert node.slices().keys() == {FIRST, nvml.uuid(2)}
@@ -194,7 +207,7 @@ def test_on_a_cluster_that_drops_capacity_it_says_so_and_rides_out_a_restart(ung
         assert node.writes() == ["create"] * 3  # what the server drops is not sent over and over
 
         with cluster.outage():
-            node.driver.set(1, uncorrected_ecc=1)
+            node.driver.set(1, recovery_action=1)
             latecomer.launch()
             until(lambda: "trying again" in node.log and "trying again" in latecomer.log)
         until(lambda: node.slices().keys() == {FIRST} and len(latecomer.slices()) == 2)

@@ -78,6 +78,9 @@ def test_a_restricted_job_with_a_gpu_share_is_followed_profiled_and_stopped(real
         profile = tacho("profile", "job", "--json", timeout=TIMEOUT_SECONDS)
         assert profile.returncode == 0, profile.stderr
         assert json.loads(profile.stdout)["lines"][0]["source"] == 'table = b"x" * 40_000_000'
+        real_cluster.until(
+            lambda: "time.sleep(1500)" in tacho("profile", "job", "--time").stdout, TIMEOUT_SECONDS
+        )
         assert "job stopped" in tacho("stop", "job", timeout=TIMEOUT_SECONDS).stderr
         assert run.wait(TIMEOUT_SECONDS) == 143
         assert tacho.why()["cause"] == "stopped" and tacho.recordings()[0].first(GpuGranted)

@@ -27,7 +27,7 @@ def pod_of(text):
     return list(yaml.load_all(text, yaml.CSafeLoader))[-1]["spec"]["template"]["spec"]
 
 
-def test_kubectl_creates_a_full_job_whose_pods_are_restricted(cluster, described):
+def test_kubectl_applies_a_full_job_whose_pods_are_restricted(cluster, described):
     asked = Kubernetes(
         service_account="default",
         run_as_user=1000,
@@ -37,6 +37,9 @@ def test_kubectl_creates_a_full_job_whose_pods_are_restricted(cluster, described
         secrets=["tokens", "keys:/keys"],
         image_pull_secrets=["registry"],
         record_claim="records",
+        priority_class_name="low",
+        labels={"kueue.x-k8s.io/queue-name": "lab"},
+        annotations={"note": "y"},
     )
     resources = Resources(memory="32Gi", cpus=1.5, shm="4Gi", gpus=2, gpu_memory="20Gi", gpu_compute=25)
     words = ["train", "y", "1e3", "no", "$(HOME)", "0x10", "a: b\n"]
@@ -44,7 +47,7 @@ def test_kubectl_creates_a_full_job_whose_pods_are_restricted(cluster, described
         text = described(
             words, target=f"k8s:///{namespace}", nodes=3, resources=resources, kubernetes=asked, name="Ünï_1"
         )
-        cluster.kubectl("create", "--warnings-as-errors", "--validate=strict", "-f", "-", input=text)
+        cluster.kubectl("apply", "--warnings-as-errors", "--validate=strict", "-f", "-", input=text)
         made = json.loads(
             cluster.kubectl("get", "jobs,services,resourceclaimtemplates", "-n", namespace, "-o", "json")
         )
@@ -53,6 +56,12 @@ def test_kubectl_creates_a_full_job_whose_pods_are_restricted(cluster, described
     (main,) = pod["containers"]
     env = {variable["name"]: variable.get("value") for variable in main["env"]}
 
+    assert pod["priorityClassName"] == "low"
+    for metadata in (job["metadata"], job["spec"]["template"]["metadata"]):
+        assert (metadata["labels"]["kueue.x-k8s.io/queue-name"], metadata["annotations"]["note"]) == (
+            "lab",
+            "y",
+        )
     assert main["args"] == ["train", "y", "1e3", "no", "$$(HOME)", "0x10", "a: b\n"]
     assert (job["spec"]["completionMode"], job["spec"]["completions"]) == ("Indexed", 3)
     assert (service["spec"]["clusterIP"], service["metadata"]["name"], pod["subdomain"]) == (

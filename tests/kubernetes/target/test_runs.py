@@ -4,7 +4,7 @@ import json
 import random
 import signal
 
-from tachograph.record.events import PodPlaced
+from tachograph.record.events import JobStarted, PodPlaced
 from tachograph.targets.kubernetes import status
 from tests.helpers.kubernetes import MEETING
 from tests.helpers.targets import AWKWARD, SERVER
@@ -80,9 +80,11 @@ def test_arguments_output_status_and_outputs_arrive_unchanged(user, node, tacho)
 def test_a_live_job_is_looked_into_followed_through_an_outage_and_stopped(user, node, tacho, cluster):
     run = tacho.start(*user.job(LASTING))
     assert run.stdout.readline() == "ready\n"
+    until(lambda: any(it.first(JobStarted) for it in tacho.recordings()))  # its output may come first
     profile = tacho("profile", "job", "--json")
     assert json.loads(profile.stdout)["lines"][0]["source"] == 'table = b"x" * 40_000_000', profile.stderr
     assert "job.py:6 in idle" in tacho("stacks", "job").stdout
+    until(lambda: "job.py:6 in idle" in tacho("profile", "job", "--time").stdout, TIMEOUT_SECONDS)
 
     with cluster.outage():
         assert any("trying again" in line for line in run.stderr)
@@ -185,3 +187,16 @@ def test_a_command_that_does_not_exist_leaves_nothing_behind(user, node, tacho):
     assert done.returncode == 125 and "no-such-program" in done.stderr
     assert tacho.why()["cause"] == "start_failed"
     user.assert_nothing_is_left()
+
+
+def test_a_hang_of_two_nodes_is_reported_ended_and_retried(user, node, tacho):
+    code = "import os, threading\nif os.environ['TACHO_ATTEMPT'] == '1':\n    threading.Event().wait()"
+    keys = {"stallTimeout": "6s", "retries": 1, "onFinding": "cat >> told", "tags": ["night"]}
+    keys["kubernetes"] = {"teardownSeconds": 3600}  # which a node that has stalled too does not wait for
+    done = tacho(*user.job(code, nodes=2, **keys), timeout=250)
+    assert done.returncode == 0, done.stderr
+    assert [it["cause"] for it in json.loads(tacho("ls", "--json", "--tag", "night").stdout)] == [
+        "ok",
+        "hang",
+    ]
+    assert (user.project / "told").read_text().count('"new_finding"') == 1

@@ -33,3 +33,11 @@ def test_the_grace_starts_afresh_after_a_dip_or_an_unknown_reading():
         for breach in watchdog.check(now, {"GPU-a": size and size * GIB})
     }
     assert told == {1: False, 32: True}
+
+
+def test_mig_instances_and_mps_clients_are_named_by_uuid():
+    instance = QUARTER._replace(gpus=(QUARTER.gpus[0]._replace(uuid="MIG-a"),))
+    assert variables(instance, {}, [0])["CUDA_VISIBLE_DEVICES"] == "MIG-a"
+    assert (
+        variables(QUARTER._replace(mps_pipe="/pipe"), {}, [0])["CUDA_VISIBLE_DEVICES"] == QUARTER.gpus[0].uuid
+    )

@@ -4,7 +4,7 @@ import pytest
 
 from tachograph.common.errors import TachoError
 from tachograph.gpus.inventory import GpuInfo
-from tachograph.gpus.visible import visible
+from tachograph.gpus.visible import numbers_of, visible
 
 GPUS = [
     GpuInfo("GPU-aa11", 0, "H100"),
@@ -39,3 +39,19 @@ def test_a_number_among_different_models_is_not_guessed_at():
     with pytest.raises(TachoError, match="ambiguous"):
         visible(mixed, env)
     assert visible(mixed, env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == mixed[:1]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "numbers"),
+    [
+        ({}, {}, [1]),
+        ({}, {"fault": "lost"}, [1]),
+        ({"fault": "lost"}, {}, None),
+        ({"mig_parent": "GPU-x"}, {}, None),
+        ({"pci_bus_id": None}, {}, None),
+        ({}, {"pci_bus_id": "00"}, None),
+    ],
+)
+def test_numbers_are_given_only_where_cuda_is_sure_to_agree(first, last, numbers):
+    gpus = [GpuInfo(f"GPU-{index}", index, pci_bus_id=f"0{index + 1}") for index in range(3)]
+    assert numbers_of(["GPU-1"], [gpus[0]._replace(**first), gpus[1], gpus[2]._replace(**last)]) == numbers

@@ -1,4 +1,4 @@
-"""They need an idle NVIDIA GPU of 8 GiB or more, and a CUDA build of PyTorch 2.10+."""
+"""What the simulated GPU cannot show. They need an idle GPU of 8 GiB or more, PyTorch 2.10+, JAX and CuPy."""
 
 import json
 import shutil
@@ -11,7 +11,12 @@ from tachograph.record.events import GpuGranted
 from tachograph.record.tables import Gpu
 from tests.helpers.command import python, until
 
-pytestmark = [pytest.mark.real_gpu, pytest.mark.timeout(600)]
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.real_gpu,
+    pytest.mark.usefixtures("gpu"),
+    pytest.mark.timeout(600),
+]
 
 # Each line of input is a number of MiB to add on the GPU. It answers once they are held and correct.
 TRAINER = """
@@ -29,15 +34,6 @@ for line in sys.stdin:
 def smi(query):
     printed = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True)
     return [line.split(", ") for line in printed.splitlines()]
-
-
-@pytest.fixture(autouse=True)
-def real_gpu(tacho):
-    if not shutil.which("nvidia-smi") or subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode:
-        pytest.skip("needs an NVIDIA GPU")
-    if subprocess.run(python("import torch; assert torch.cuda.is_available()")).returncode:
-        pytest.skip("needs a CUDA build of PyTorch")
-    tacho.env["TACHO_GPU_STATE"] = str(tacho.folder / "shares")
 
 
 def trainer(tacho, name, *flags, prelude=""):
@@ -105,3 +101,37 @@ def test_two_jobs_share_a_card_and_the_greedy_one_alone_fails(tacho, held_by):
     assert add(modest, 256)
     modest.communicate("")
     assert tacho.why("modest")["cause"] == "ok"
+
+
+def test_nccls_collectives_are_counted_beside_the_stacks(tacho, gpu):
+    verdict = gpu.verdict_of("""
+        import time, torch
+        import torch.distributed as dist
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        values = torch.ones(1 << 20, device="cuda")
+        for _ in range(100):
+            dist.all_reduce(values)
+            time.sleep(0.03)
+        dist.destroy_process_group()
+    """)
+    [rank] = tacho.recordings()[0].collectives.outline()[-1].ranks.values()
+    assert (verdict["cause"], rank.begun) == ("ok", 100)
+    assert any(spot["source"] == "time.sleep(0.03)" for spot in verdict["hotspots"])
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("import jax.numpy as np\nkept = [np.ones(1 << 30).block_until_ready() for _ in range(99)]", "JAX"),
+        ("import cupy\nkept = [cupy.ones(1 << 30, 'float32') for _ in range(99)]", "CuPy"),
+    ],
+)
+def test_another_framework_runs_out_and_is_said_to_have_no_line(gpu, code, name):
+    verdict = gpu.verdict_of(code)
+    assert (verdict["cause"], verdict["gpu_holders"]) == ("cuda_oom", [])
+    assert name in verdict["evidence"]["lines"]
+
+
+def test_jax_keeps_to_its_share(tacho, gpu):
+    code = "import jax\nprint(jax.devices()[0].memory_stats()['bytes_limit'])"
+    assert 4.5 * GIB < int(tacho.run(gpu.command(code), "--gpu-memory", "6Gi").stdout) <= 5 * GIB
