@@ -11,7 +11,7 @@ import pytest
 
 from tachograph.record import output
 from tachograph.record.tables import Host, Process, Shm
-from tachograph.recorder.journal import Journal
+from tachograph.recorder.output.log import OutputLog
 from tachograph.recorder.sampler import probe_runner
 from tachograph.recorder.sampler.probe_runner import ProbeRunner
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
@@ -25,11 +25,12 @@ PRINTS_MUCH = python("import sys; print('ready', flush=True); input(); print('x'
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-@pytest.mark.parametrize("helper", ["sampler", "standby"])
+@pytest.mark.parametrize("helper", ["sampler", "copier", "listener", "inner_listener"])
 def test_a_dead_or_frozen_helper_leaves_the_job_printing(tacho, helper, number):
     process = tacho.start("run", *PRINTS_MUCH)
     process.stdout.readline()
     tacho.sampled()
+    until(lambda: tacho("logs").stdout)
     os.kill(tacho.started()[helper], number)
     printed, said = process.communicate("\n")
     assert (process.returncode, len(printed)) == (7, 1_000_000)
@@ -38,9 +39,10 @@ def test_a_dead_or_frozen_helper_leaves_the_job_printing(tacho, helper, number):
     assert len(tacho("logs").stdout) == 1_000_006
 
 
-def test_signals_still_arrive_without_the_standby(tacho):
+@pytest.mark.parametrize("helper", ["listener", "inner_listener"])
+def test_signals_still_arrive_without_a_listener(tacho, helper):
     process = tacho.start("run", "sleep", "30")
-    os.kill(tacho.started()["standby"], signal.SIGKILL)
+    os.kill(tacho.started()[helper], signal.SIGKILL)
     process.terminate()
     assert process.wait(30) == 143
 
@@ -54,6 +56,7 @@ def test_a_killed_supervisor_leaves_the_job_printing_and_recorded(tacho):
     assert tacho.why()["cause"] == "running"
     assert len(process.communicate("\n")[0]) == 1_000_000
     until(lambda: not any(map(is_alive, tacho.started()["helpers"])))
+    assert len(tacho("logs").stdout) == 1_000_006
     # Only Linux 6.15+ tells a process that is not the parent.
     assert (tacho.why()["cause"], tacho.why()["exit_code"]) in (("error", 7), ("lost", None))
 
@@ -123,19 +126,10 @@ def test_a_store_that_the_job_fills_still_gets_the_verdict(tacho, confine):
 
 def test_a_store_that_hangs_never_holds_the_output_up(tmp_path):
     os.mkfifo(tmp_path / "output.000000")  # opening it blocks, as a dead NFS server would
-    journal = Journal(str(tmp_path), SharedState())
-    journal.start()
+    log = OutputLog(str(tmp_path), SharedState())
     for _ in range(2000):
-        journal.output(1, bytes(65536), 0)
-    assert not journal.close(timeout=0.1)
-
-
-def test_a_full_destination_costs_one_warning(tacho):
-    with open("/dev/full", "w") as full:
-        done = tacho.run(["sh", "-c", "echo a; sleep 0.1; echo b"], stdout=full)
-    assert done.returncode == 0
-    assert done.stderr.count("cannot write the job's output") == 1
-    assert tacho("logs").stdout == "a\nb\n"
+        log.append(1, bytes(65536), 0)
+    assert not log.close(timeout=0.1)
 
 
 def test_a_machine_without_cgroups_costs_one_warning(tacho):
@@ -152,7 +146,7 @@ def test_a_machine_without_cgroups_costs_one_warning(tacho):
     assert refused.returncode == 125 and "docker run --memory" in refused.stderr
 
 
-@pytest.mark.parametrize("pids", [2, 5, 11])
+@pytest.mark.parametrize("pids", [2, 5, 11, 17])
 def test_a_tight_pids_limit_goes_to_the_job_first(tacho, confine, pids):
     done = tacho.run(["sh", "-c", "echo out; exit 5"], within=confine(pids=pids))
     assert (done.returncode, done.stdout) == (5, "out\n")

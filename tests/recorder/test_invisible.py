@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from tachograph.record.events import SignalReceived
 from tachograph.system import procfs
 from tests.helpers import needs
 from tests.helpers.command import TACHO, is_alive, python, until
@@ -100,6 +101,7 @@ def test_a_non_blocking_stdout_loses_nothing(tacho):
         assert len(pipe.read()) == 1_000_000
 
 
+IN_A_SCRIPT = ["sh", "-c", 'trap : USR1; "$@"; exit', "-"]
 COUNTS_SIGNALS = python("""
     import signal, sys
     wanted = [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT, signal.SIGRTMIN]
@@ -126,22 +128,38 @@ def test_a_signal_reaches_the_job_once(tacho, send, number):
     assert process.returncode == 0
 
 
-def test_a_signal_to_every_process_in_turn_reaches_the_job_once(tacho):
-    process = tacho.start("run", *COUNTS_SIGNALS)
+@pytest.mark.parametrize("within", [[], IN_A_SCRIPT], ids=["leader", "in a script"])
+def test_a_signal_to_every_process_in_turn_reaches_the_job_once(tacho, within):
+    process = tacho.start("run", *COUNTS_SIGNALS, within=within)
     process.stdout.readline()
     start = tacho.started()
-    os.kill(start["standby"], signal.SIGSTOP)  # so that our own slowness does not count
-    for pid in (process.pid, *start["helpers"], start["pid"]):
+    os.kill(start["supervisor"], signal.SIGSTOP)  # so that our own slowness does not count
+    for pid in (start["supervisor"], *start["helpers"], start["pid"]):
         os.kill(pid, signal.SIGUSR1)
-    os.kill(start["standby"], signal.SIGCONT)
+    os.kill(start["supervisor"], signal.SIGCONT)
     assert process.communicate()[0].split() == [str(int(signal.SIGUSR1))]
 
 
-def test_a_signal_to_the_group_reaches_a_job_that_has_left_it(tacho):
-    process = tacho.start("run", *COUNTS_SIGNALS, "leave")
+@pytest.mark.parametrize("leaving", [[], ["leave"]])
+def test_a_signal_to_a_scripts_group_reaches_the_job_once_even_if_it_has_left(tacho, leaving):
+    process = tacho.start("run", *COUNTS_SIGNALS, *leaving, within=IN_A_SCRIPT)
     process.stdout.readline()
-    os.killpg(process.pid, signal.SIGUSR2)
-    assert process.communicate()[0].split() == [str(int(signal.SIGUSR2))]
+    os.killpg(process.pid, signal.SIGUSR1)
+    assert process.communicate()[0].split() == [str(int(signal.SIGUSR1))]
+
+
+def test_sigstop_and_sigcont_to_the_group_reach_the_job(tacho):
+    process = tacho.start("run", "sh", "-c", "read line; echo $line")
+    job = tacho.started()["pid"]
+    os.killpg(process.pid, signal.SIGSTOP)
+    until(lambda: procfs.stat_of(job).state == ord("T"))
+    os.killpg(process.pid, signal.SIGCONT)
+    assert process.communicate("on\n", timeout=60)[0] == "on\n"
+
+
+def test_a_signal_that_the_job_sends_to_its_group_is_recorded(tacho):
+    tacho.start("run", "sh", "-c", "kill 0; sleep 99").wait(60)
+    assert tacho.recordings()[0].first(SignalReceived).number == signal.SIGTERM
 
 
 def test_a_signal_to_tacho_alone_spares_the_workers_once_no_broadcast_follows(tacho):
@@ -163,17 +181,13 @@ def test_a_stop_is_not_passed_on_after_the_continue_that_followed_it(tacho):
         input()
         print(signal.sigwait(both).name)
     """)
-    process = tacho.start("run", *job)
+    process = tacho.start("run", *job, within=["sh", "-c", 'trap : TSTP; "$@"; exit', "-"])
     process.stdout.readline()
-
-    def is_pending(number):
-        status = procfs.of_process(process.pid, "status")
-        return int(status.partition(b"ShdPnd:")[2].split()[0], 16) >> number - 1 & 1
-
-    os.kill(tacho.started()["standby"], signal.SIGSTOP)
+    start = tacho.started()
+    os.kill(start["listener"], signal.SIGSTOP)
     for number in (signal.SIGTSTP, signal.SIGCONT):
         os.killpg(process.pid, number)
-        until(lambda number=number: not is_pending(number))
+        until(lambda number=number: not procfs.is_pending(start["supervisor"], number))
     assert process.communicate("\n")[0] == "SIGCONT\n"
 
 
@@ -201,7 +215,7 @@ def test_a_process_left_behind_neither_delays_the_exit_nor_loses_its_output(tach
     process = tacho.start("run", "sh", "-c", "exec 3<&0; (read line <&3; echo late $line) &")
     assert process.wait(30) == 0
     assert process.communicate("words\n")[0] == "late words\n"
-    until(lambda: not is_alive(tacho.started()["standby"]))
+    until(lambda: not any(map(is_alive, tacho.started()["helpers"])))
 
 
 @pytest.mark.parametrize(("name", "remedy"), [("no-such-command", "PATH"), ("./plain", "chmod")])

@@ -163,20 +163,6 @@ def test_recorders_share_a_run_by_id(tacho):
     assert sorted(tacho("logs").stdout.split()) == ["done", "other", "ready"]
 
 
-def test_the_tasks_of_a_slurm_step_share_a_run(tacho):
-    step = {"SLURM_CLUSTER_NAME": "a", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}
-    others = [
-        {"SLURM_CLUSTER_NAME": "b"},
-        {"SLURM_STEP_ID": "1"},
-        {"SLURM_RESTART_COUNT": "1"},
-        {"SLURM_PTY_PORT": "9"},
-    ]
-    for change in [{}, {}, *others]:
-        tacho.run(["true"], env=tacho.env | step | change)
-    assert len(list(tacho.home.glob("runs/*"))) == 5
-    assert len(list(tacho.home.glob("runs/slurm-a-7-0-0/recorders/*"))) == 2
-
-
 def test_a_suspended_sampler_leaves_a_gap_and_no_invented_samples(tacho):
     process = tacho.start("run", *jobs.WAITS_FOR_A_LINE)
     tacho.sampled()

@@ -1,5 +1,6 @@
 """On a terminal, the job behaves as it does without tacho."""
 
+import os
 import re
 import sys
 import textwrap
@@ -152,3 +153,58 @@ def test_a_closed_terminal_ends_the_job_with_sighup(tacho):
     shell.close()
     until(lambda: tacho.why()["cause"] != "running")
     assert (tacho.why()["cause"], tacho.why()["exit_code"]) == ("signal", 129)
+
+
+def test_a_pager_after_the_job_gets_the_terminal_and_gives_it_back(tacho, shell, launch):
+    needs.program("less")
+    launch(
+        """
+        import os, time
+        print(*range(1, 99), sep="\\n", flush=True)
+        while not os.path.exists("paged"): time.sleep(0.02)
+        print("got", input(), file=open("/dev/tty", "w"))
+    """,
+        "{} | (less; touch paged)",
+    )
+    shell.expect("23\r")
+    shell.type("q")
+    until((tacho.folder / "paged").exists)
+    shell.type("this\n")
+    shell.expect("got this")
+    assert shell.status() == 0
+
+
+def test_ctrl_c_reaches_the_rest_of_the_pipeline(shell, launch):
+    launch("import sys, time; print('wai' 'ting', file=sys.stderr); time.sleep(99)", "{} | sleep 99")
+    shell.expect("waiting")
+    shell.type("\x03")
+    assert shell.status() == 130
+
+
+def test_a_running_job_that_is_brought_to_the_foreground_can_read(tacho, shell, launch):
+    launch(
+        """
+        import os, time
+        print("wai" "ting")
+        while not os.path.exists("brought"): time.sleep(0.02)
+        print("got", input())
+    """,
+        "{} &",
+    )
+    shell.expect("waiting")
+    shell.type("fg\n")
+    until(lambda: os.tcgetpgrp(shell.fd) != shell.pid)
+    (tacho.folder / "brought").touch()
+    shell.type("this\n")
+    shell.expect("got this")
+    assert shell.status() == 0
+
+
+def test_a_hook_has_the_terminal_even_if_the_job_could_not_start(shell):
+    shell.type(
+        f"{TACHO} run --on-exit 'echo ask$$; read line </dev/tty; echo got $line' -- no-such-command\n"
+    )
+    shell.expect(r"ask\d")
+    shell.type("this\n")
+    shell.expect("got this")
+    assert shell.status() == 125

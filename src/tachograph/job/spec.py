@@ -10,15 +10,18 @@ from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from tachograph.common.errors import TachoError
-from tachograph.common.units import KIB, MIB, TIB, format_size, parse_size
+from tachograph.common.units import DAY, KIB, MIB, TIB, format_size, parse_duration, parse_size
 from tachograph.job import values
 from tachograph.job.kubernetes import Kubernetes
 
 DETAILED_VARIABLE = "TACHO_COLLECT_RESOURCES_DETAILED"
+ATTEMPT_VARIABLE = "TACHO_ATTEMPT"
 
 # These only catch slips, so they are far beyond any real job.
 _MAX_NODES = 4096
 _MAX_GPUS = 64
+_MAX_RETRIES, _MAX_TAGS = 100, 32
+_MIN_STALL_SECONDS, _MAX_STALL_SECONDS = 1, 365 * DAY
 _MAX_CORES = 100_000
 _MAX_SIZE_BYTES = 1024 * TIB
 
@@ -94,6 +97,7 @@ class Plugins:
     collect_resources: bool = True
     collect_resources_detailed: bool = False
     profile_memory: bool = True
+    profile_stacks: bool = True
 
     def __post_init__(self) -> None:
         values.expect_switches(**vars(self))
@@ -136,6 +140,10 @@ class Job:
     plugins: Plugins
     record: bool
     kubernetes: Kubernetes
+    on_finding: str | None
+    stall_timeout: float | None  # seconds
+    retries: int
+    tags: tuple[str, ...]
 
     def __init__(
         self,
@@ -155,8 +163,12 @@ class Job:
         plugins: Plugins | None = None,
         record: bool = True,
         kubernetes: Kubernetes | None = None,
+        on_finding: str | None = None,
+        stall_timeout: float | str | None = None,
+        retries: int = 0,
+        tags: str | Sequence[str] = (),
     ) -> None:
-        values.expect("text", str, name=name, image=image, setup=setup)
+        values.expect("text", str, name=name, image=image, setup=setup, on_finding=on_finding)
         values.expect("a path", (str, os.PathLike), workdir=workdir)
         values.expect("a tachograph.Resources", Resources, resources=resources)
         values.expect("a tachograph.Plugins", Plugins, plugins=plugins)
@@ -183,6 +195,10 @@ class Job:
             plugins=plugins or Plugins(),
             record=record,
             kubernetes=kubernetes or Kubernetes(),
+            on_finding=on_finding and values.text(on_finding),
+            stall_timeout=_stall_timeout(stall_timeout),
+            retries=values.integer("retries", retries, 0, _MAX_RETRIES),
+            tags=_tags(tags),
         )
 
     @property
@@ -223,11 +239,38 @@ def check_name(what: str, text: str | None) -> None:
         )
 
 
+def as_name(text: str) -> str | None:
+    """The nearest name that a run can have, for text that another program chose."""
+    words = re.sub(r"[^\w.+=@-]+", "_", text).strip("_.+=@-")[:_MAX_NAME_CHARACTERS]
+    return words.encode()[:_MAX_NAME_BYTES].decode(errors="ignore") or None
+
+
 def _size(name: str, given: int | str | None, minimum: int) -> int | None:
     size = parse_size(given) if isinstance(given, str) else given
     if size is not None and not minimum <= size <= _MAX_SIZE_BYTES:
         raise TachoError(f"{name} must be between {format_size(minimum)} and {format_size(_MAX_SIZE_BYTES)}")
     return None if size is None else int(size)
+
+
+def _stall_timeout(given: float | str | None) -> float | None:
+    values.expect('seconds, or text such as "10m"', (Real, str), stall_timeout=given)
+    seconds = parse_duration(given) if isinstance(given, str) else given
+    if seconds is not None and not _MIN_STALL_SECONDS <= seconds <= _MAX_STALL_SECONDS:
+        raise TachoError("the stall timeout must be between 1s and 365d: leave it out to have none")
+    return None if seconds is None else float(seconds)
+
+
+def _tags(given: str | Sequence[str]) -> tuple[str, ...]:
+    tags = tuple(dict.fromkeys(values.texts("tags", given)))
+    if len(tags) > _MAX_TAGS:
+        raise TachoError(f"there are {len(tags):,} tags: give at most {_MAX_TAGS}")
+    for tag in tags:
+        if not re.fullmatch(rf"\w[\w.+=@:/-]{{0,{_MAX_NAME_CHARACTERS - 1}}}", tag):
+            raise TachoError(
+                f"{tag[:_MAX_NAME_CHARACTERS]!r} cannot be a tag: use up to {_MAX_NAME_CHARACTERS} letters, "
+                "digits and . _ - + = @ : /, and give each tag by itself"
+            )
+    return tags
 
 
 def _command(given: str | Sequence[object]) -> tuple[str, ...]:

@@ -42,9 +42,7 @@ def detach(plan: Plan) -> Callable[..., None]:
     # Stderr stays ours until the job has started, for the reason why it could not.
     stderr = os.dup(2)
     linux.close_all_except(0, 1, 2, announce, stderr)
-    null = os.open(os.devnull, os.O_RDWR)
-    for stream in (0, 1, 2):
-        os.dup2(null, stream)
+    linux.replace_with_null(0, 1, 2)
     log.redirect(stderr)
 
     has_announced = False

@@ -6,6 +6,8 @@ import json
 import os
 import sys
 
+from tachograph.common.errors import START_FAILED_CODE
+from tachograph.common.log import warn
 from tachograph.recorder.detach import detach
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Inheritance
@@ -13,8 +15,17 @@ from tachograph.system import linux
 
 
 def main() -> None:
-    with open(int(sys.argv[1]), "rb") as source:
-        plan = Plan(**json.load(source))
+    try:
+        with open(int(sys.argv[1]), "rb") as source:
+            plan = Plan(**json.load(source))
+        code = _record(plan)
+    except (OSError, MemoryError) as error:  # once the job runs, the supervisor raises nothing
+        warn(f"cannot start the job ({error!r}): see `ulimit -a`")
+        code = START_FAILED_CODE
+    os._exit(code)  # a thread may be stuck in a store or a pipe
+
+
+def _record(plan: Plan) -> int:
     inheritance = Inheritance()
     linux.set_title(f"tacho {'run' if plan.watch_pid is None else 'watch'} {plan.name}")
     on_started = detach(plan) if plan.detach else lambda is_queued=False: None
@@ -31,7 +42,5 @@ def main() -> None:
 
     session = Session(plan, inheritance)
     if plan.watch_pid is None:
-        code = Supervisor(session, on_started, share).run()
-    else:
-        code = watch(session, plan.watch_pid, on_started)
-    os._exit(code)  # a thread may be stuck in a store or a pipe
+        return Supervisor(session, on_started, share).run()
+    return watch(session, plan.watch_pid, on_started)

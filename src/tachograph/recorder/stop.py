@@ -95,8 +95,7 @@ def may_signal(pid: int) -> bool:
 
 def _handles_sigterm(pid: int) -> bool:
     """Whether the process catches SIGTERM. If so, it may still need its GPU to save its work."""
-    caught = (procfs.of_process(pid, "status").partition(b"\nSigCgt:")[2].split() or [b"0"])[0]
-    return bool(int(caught, 16) >> signal.SIGTERM - 1 & 1)
+    return procfs.has_signal(pid, b"SigCgt:", signal.SIGTERM)
 
 
 def send(processes: Mapping[int, int | None], *numbers: int) -> None:

@@ -80,6 +80,7 @@ _PLUGINS = {
         _SWITCH, "Publish 22 of them instead of 5. Off by default.", ("detailed",)
     ),
     "profileMemory": Key(_SWITCH, "Sample which lines hold memory. On by default.", ("heap",)),
+    "profileStacks": Key(_SWITCH, "Sample where the time goes. On by default.", ("stacks",)),
 }
 _TOLERATION = {
     "key": Key(_TEXT, "The taint's key."),
@@ -91,6 +92,9 @@ _TOLERATION = {
 _KUBERNETES = {
     "serviceAccount": Key(_TEXT, "The pods' service account.", ("serviceaccountname",)),
     "runtimeClass": Key(_TEXT, "The pods' runtime class, such as nvidia.", ("runtimeclassname",)),
+    "priorityClassName": Key(_TEXT, "The pods' priority class.", ("priorityclass", "priority")),
+    "labels": Key(MapOf(_TEXT), "Labels for the Job and its pods, such as Kueue's queue name."),
+    "annotations": Key(MapOf(_TEXT), "Annotations for the Job and its pods."),
     "runAsUser": Key(_WHOLE, "The uid that the job runs as."),
     "fsGroup": Key(_WHOLE, "The group that owns the pods' volumes."),
     "nodeSelector": Key(MapOf(_TEXT), "Labels that a node must have."),
@@ -134,6 +138,20 @@ _JOB = {
     "mps": Key(_SWITCH, "Have NVIDIA MPS enforce the GPU share. Off by default."),
     "plugins": Key(KeyGroup(Plugins, _PLUGINS), "What is measured and published."),
     "record": Key(_SWITCH, "If false, every plugin is off, and only output, status and GPU shares are kept."),
+    "onFinding": Key(
+        _SCRIPT, "A shell command that gets the verdict's JSON for each new finding.", ("notify",)
+    ),
+    "stallTimeout": Key(
+        Scalar("a duration, such as 10m", ("string",)),
+        "End the job once it has made no progress for this long.",
+        ("hangtimeout",),
+    ),
+    "retries": Key(
+        _WHOLE, "How often to run it again, where its verdict shows that this can help.", ("maxretries",)
+    ),
+    "tags": Key(
+        ListOf(_checked(lambda text: _job(tags=text))), "Words by which `tacho ls --tag` finds the run."
+    ),
     "kubernetes": Key(KeyGroup(Kubernetes, _KUBERNETES), "What only a Kubernetes target uses.", ("k8s",)),
 }
 JOB = KeyGroup(_job, _JOB, ignored_prefix="x-")

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
-from tachograph.gpus import faults, inventory, ledger, mps, pids
+from tachograph.gpus import faults, inventory, ledger, mps, pids, xids
+from tachograph.gpus.device import Device
 from tachograph.gpus.grant import Grant
-from tachograph.gpus.nvml import Device, NoGpus, Nvml
+from tachograph.gpus.nvml import NoGpus, Nvml
 from tachograph.gpus.watchdog import Breach, Watchdog, memory_of
 from tachograph.record.events import Event, GpuShareExceeded, JobStarted, MpsJoined, Warned
 from tachograph.recorder import stop
@@ -69,10 +70,13 @@ class GpuShareGuard:
         self._joined: set[int] = set()
         self._nvml = nvml
         self._devices: dict[str, Device] = {}
+        self._faulty: set[int] = set()
         try:
             self._nvml = nvml or Nvml()
             self._nvml.listen_for_xids()
             self._devices = inventory.devices_by_uuid(self._nvml)
+            noted = faults.noted(self._nvml)
+            self._faulty = {it.index for it in self._nvml.devices if it.uuid in noted or it.needs_recovery()}
         except (NoGpus, OSError) as reason:
             if grant.parts:
                 self._warn("gpu_unwatched", f"cannot watch the GPU share from here ({reason})")
@@ -81,8 +85,7 @@ class GpuShareGuard:
         """Checks the job once. Call it every `period` seconds."""
         if not self._nvml or not self._devices:
             return
-        for device, xid in self._nvml.new_xids():
-            faults.note(device.uuid, xid)
+        self._read_xids(self._nvml)
         # The driver first: a process that it lists has then been found by the time that we ask whose it is.
         listed = {uuid: device.memory_by_pid() for uuid, device in self._devices.items()}
         job = self._find_job()
@@ -98,6 +101,17 @@ class GpuShareGuard:
         if self._grant.mps_pipe:
             ours = [listed.get(portion.uuid) or {} for portion in self._grant.gpus]
             self._check_mps({pid for by_pid in ours if pids.are_ours(by_pid) for pid in by_pid if pid in job})
+
+    def _read_xids(self, nvml: Nvml) -> None:
+        for device, xid in nvml.new_xids():
+            faults.note(device.uuid, xid)
+            if xids.needs_reset(xid):
+                self._faulty.add(device.index)
+        own = {self._devices[it.uuid].index for it in self._grant.gpus if it.uuid in self._devices}
+        if (others := self._faulty - own) - nvml.released:  # which cannot be reset while we have them open
+            with suppress(NoGpus, OSError):
+                nvml.reopen(without=others)
+            self._devices = inventory.devices_by_uuid(nvml)
 
     def _can_stop(self) -> bool:
         top = self._start.pid

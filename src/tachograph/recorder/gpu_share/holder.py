@@ -5,14 +5,13 @@ from __future__ import annotations
 import gc
 import json
 import os
-import select
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import redirect
-from tachograph.gpus import mps, shares
+from tachograph.gpus import mps, shares, visible
 from tachograph.gpus.grant import GpusBusy, Grant, Request
 from tachograph.gpus.ledger import Booking
 from tachograph.gpus.notice import notice
@@ -40,6 +39,7 @@ class GpuShareHolder:
         self._supervisor = os.getppid()
         self._nvml: Nvml | None = None
         self._enclosing = Grant(())
+        self._numbers: list[int] | None = None
 
     def run(self) -> None:
         held = self._booking.descriptors() if self._booking else ()
@@ -53,7 +53,11 @@ class GpuShareHolder:
             return
         except EOFError:
             return
-        added = variables(grant, users_own(self._plan.env, self._enclosing))
+        added = variables(grant, users_own(self._plan.env, self._enclosing), self._numbers)
+        if (
+            not self._booking and visible.VARIABLE in self._plan.env
+        ):  # whoever gave the GPUs knew their numbers
+            del added[visible.VARIABLE]
         self._reply(grant=grant.as_json(), variables=added, notice=notice(grant, added, grace))
         with open(self._control, "rb", buffering=0, closefd=False) as lines:
             start = lines.readline()
@@ -75,14 +79,14 @@ class GpuShareHolder:
         share = shares.take(
             request, plan.name, "", plan.env, self._on_queued, self._pause, self._booking, not plan.detach
         )
-        self._nvml, self._enclosing = share.nvml, share.enclosing
+        self._nvml, self._enclosing, self._numbers = share.nvml, share.enclosing, share.numbers
         return share.grant
 
     def _on_queued(self, why: str) -> None:
         self._reply(queued=why)
 
     def _pause(self, seconds: float) -> None:
-        if select.select([self._control], [], [], seconds)[0]:
+        if linux.readable([self._control], seconds):
             raise EOFError
         gc.enable()
         self._reply(awake=True)
@@ -101,7 +105,7 @@ class GpuShareHolder:
         )
         listening = [self._control]
         while listening or procfs.is_alive(start.pid, start.start_ticks):
-            if select.select(listening, [], [], guard.period)[0]:
+            if linux.readable(listening, guard.period):
                 if os.read(self._control, 1):
                     return
                 listening = []

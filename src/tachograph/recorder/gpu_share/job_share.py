@@ -9,7 +9,6 @@ from __future__ import annotations
 import gc
 import json
 import os
-import select
 import signal
 import time
 from collections.abc import Callable
@@ -24,7 +23,7 @@ from tachograph.record.event_log import append_event
 from tachograph.record.events import Event, GpuGranted, GpuQueued, JobStarted
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.spawn import Interrupted, fork_helper, raise_signal
-from tachograph.system import procfs
+from tachograph.system import linux, procfs
 
 if TYPE_CHECKING:
     from tachograph.recorder.supervisor.session import Session
@@ -150,7 +149,7 @@ class JobShare:
 
     def _receive(self, seconds: float) -> dict[str, Any] | None:
         while b"\n" not in self._unread:
-            if not select.select([self._replies], [], [], seconds)[0]:
+            if not linux.readable([self._replies], seconds):
                 return None
             if not (data := os.read(self._replies, _READ_BYTES)):
                 raise EOFError

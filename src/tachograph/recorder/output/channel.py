@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import select
+import stat
 import threading
-from collections.abc import Callable
 
 from tachograph.record import machine
 from tachograph.recorder.output.terminal import OutputTerminal
 
 CHUNK_BYTES = 65536
-
-_READER_IS_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)
 
 
 class _Arrivals:
@@ -38,7 +35,9 @@ class Channel:
     """One pipe or pseudo-terminal that the job writes to, and the descriptor that its output belongs on."""
 
     def __init__(self, streams: tuple[int, ...], arrivals: _Arrivals) -> None:
-        self.streams = streams  # the job's descriptors that it serves; the first is ours to write to
+        self.streams = streams  # the job's descriptors that it serves
+        self.destination = streams[0]
+        self.is_to_pipe = stat.S_ISFIFO(os.fstat(streams[0]).st_mode)
         self.terminal = OutputTerminal(streams[0]) if os.isatty(streams[0]) else None
         self.source, self.job_end = (
             (self.terminal.master, self.terminal.slave) if self.terminal else os.pipe()
@@ -63,28 +62,37 @@ class Channel:
         except OSError:  # how a pseudo-terminal says so
             return b""
 
-    def deliver(self, data: bytes, on_error: Callable[[OSError], None]) -> bool:
-        """Writes to the destination, and returns whether anyone still reads it.
-
-        Output that a full disk refuses is dropped.
-        """
+    def deliver(self, data: bytes) -> bool:
+        """Writes to the destination, and returns whether anyone still reads it."""
         while data:
             try:
-                data = data[os.write(self.streams[0], data) :]
+                data = data[os.write(self.destination, data) :]
             except BlockingIOError:
-                select.select([], [self.streams[0]], [])
-            except OSError as error:
-                if error.errno in _READER_IS_GONE:
-                    return False
-                on_error(error)
-                break
+                _poll(self.destination, select.POLLOUT, None)
+            except OSError:
+                return False
         return True
 
+    def descriptors(self) -> list[int]:
+        """Those that a process needs in order to relay it, beside the destination."""
+        keyboard = self.terminal.keyboard if self.terminal else None
+        return [self.source] if keyboard is None else [self.source, keyboard]
+
     def close(self) -> None:
-        """Closes our end. Once the standby has too, the job's writes fail as they would without us."""
+        """Closes our end. Once every process of ours has, the job's writes fail as they would without us."""
         if self.is_open:
             self.is_open = False
             os.close(self.source)
+
+
+def has_lost_its_reader(stream: int) -> bool:
+    return _poll(stream, 0, 0)
+
+
+def _poll(fd: int, events: int, milliseconds: int | None) -> bool:
+    waiting = select.poll()
+    waiting.register(fd, events)
+    return bool(waiting.poll(milliseconds))
 
 
 def open_channels(streams: list[int], keep_apart: bool = False) -> list[Channel]:

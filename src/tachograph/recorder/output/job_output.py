@@ -1,146 +1,180 @@
-"""Relays the job's stdout and stderr, from before its start until its last byte has been passed on."""
+"""The supervisor's side of the job's stdout and stderr.
+
+A file or a device stays the job's own. Anything else is reached through a channel. A process in a session of
+its own does the copying, so that what the job has written survives a kill of the job's whole group.
+"""
 
 from __future__ import annotations
 
-import fcntl
 import os
-import select
 import signal
+import stat
 import threading
-from collections.abc import Callable
+import time
 from contextlib import suppress
 
-from tachograph.recorder.journal import Journal
-from tachograph.recorder.output.channel import CHUNK_BYTES, Channel, open_channels
-from tachograph.recorder.supervisor.standby import Standby
+from tachograph.common import log
+from tachograph.record.events import JobStarted
+from tachograph.recorder.output import copier
+from tachograph.recorder.output.channel import Channel, has_lost_its_reader, open_channels
+from tachograph.recorder.output.copier import OutputCopier
+from tachograph.recorder.output.files import OutputFile
+from tachograph.recorder.shared import SharedState
+from tachograph.recorder.spawn import ENDING_SIGNALS, fork_helper
+from tachograph.system import linux
 
-_GET_PIPE_SIZE = 1032  # F_GETPIPE_SZ, which Python 3.9 lacks
-_MAX_TERMINAL_BYTES = 2 * CHUNK_BYTES  # more than a pseudo-terminal holds
-_WAKE_READ_BYTES = 64
-_KEY_POLL_MS = 20
-_CATCH_UP_TIMEOUT_SECONDS = 1
+_REPLY_TIMEOUT_SECONDS = 3
+_START_TIMEOUT_SECONDS = 30
 _SIGNAL_POLL_SECONDS = 0.1
 
 
-class Relay:
-    """Copies one channel to its destination and to the journal.
-
-    Each has a thread, so that a blocked stdout holds up neither stderr nor signals.
-    """
-
-    def __init__(self, channel: Channel, journal: Journal, on_closed: Callable[[Channel], None]) -> None:
-        self._channel = channel
-        self._journal = journal
-        self._on_closed = on_closed
-        self._woken, self._wake = os.pipe()
-        self._should_end = False
-        self.caught_up = threading.Event()
-        threading.Thread(target=self._run, daemon=True).start()
-
-    def catch_up(self, then_end: bool = False) -> None:
-        """Ask for all that the job has written so far to be passed on. `caught_up` is set after."""
-        self._should_end = then_end
-        self.caught_up.clear()
-        os.write(self._wake, b".")
-        if not self._channel.is_open:
-            self.caught_up.set()
-
-    def _run(self) -> None:
-        channel, terminal = self._channel, self._channel.terminal
-        waiting = select.poll()
-        waiting.register(channel.source, select.POLLIN)
-        waiting.register(self._woken, select.POLLIN)
-        while channel.is_open:
-            ready = dict(waiting.poll(_KEY_POLL_MS if terminal and terminal.is_reconfigured else None))
-            if terminal:
-                terminal.copy_modes()
-                if terminal.is_reconfigured:
-                    terminal.pass_keys()
-            if self._woken in ready:
-                os.read(self._woken, _WAKE_READ_BYTES)
-                self._drain()
-                if self._should_end:
-                    break
-                self.caught_up.set()
-            elif ready:
-                self._copy_once()
-        self.caught_up.set()
-
-    def _drain(self) -> None:
-        # Bounded by what the channel can hold: a process that the job left behind may never stop writing.
-        remaining = _MAX_TERMINAL_BYTES
-        with suppress(OSError):
-            remaining += fcntl.fcntl(self._channel.source, _GET_PIPE_SIZE)
-        while remaining > 0 and self._channel.is_open and (copied := self._copy_once()):
-            remaining -= copied
-
-    def _copy_once(self) -> int:
-        data = self._channel.receive()
-        if data is None:
-            return 0
-        if data:
-            with suppress(MemoryError):  # the log may lose a chunk, but this thread must not end
-                self._journal.output(self._channel.streams[0], data, self._channel.arrived_at)
-        if not data or not self._channel.deliver(data, self._warn):
-            if self._channel.terminal:
-                self._channel.terminal.copy_modes()
-            self._channel.close()
-            self._on_closed(self._channel)
-        return len(data)
-
-    def _warn(self, error: OSError) -> None:
-        self._journal.warn("output", f"cannot write the job's output ({error.strerror}); the job goes on")
-
-
 class JobOutput:
-    """The job's channels and their relays.
+    """Opens the job's channels, and starts and ends the process that copies from them."""
 
-    A stream that has no channel goes straight to where ours does, and is not kept.
-    """
+    def __init__(self, shared: SharedState) -> None:
+        self.pid = 0
+        self.replies: int | None = None
+        self.does_store_hang = False
+        self._shared = shared
+        self._channels: list[Channel] = []
+        self._followed: list[int] = []
 
-    def __init__(self, journal: Journal) -> None:
-        self.channels: list[Channel] = []
-        self._journal = journal
-        self._relays: list[Relay] = []
-
-    def open(self, closed_streams: list[int], keep_apart: bool) -> None:
-        self.channels = open_channels([each for each in (1, 2) if each not in closed_streams], keep_apart)
-
-    def start_relays(self, standby: Standby) -> None:
-        for channel in self.channels:
-            self._relays.append(Relay(channel, self._journal, standby.release))
-
-    def close_unrelayed(self) -> None:
-        while len(self.channels) > len(self._relays):
-            channel = self.channels.pop()
-            os.close(channel.job_end)
-            channel.close()
+    def start(self, folder: str, streams: list[int], keep_apart: bool) -> None:
+        """`streams` are those that are open. If this raises, the job gets them as they are."""
+        self._folder = folder
+        # Stderr is read first, so that what the job flushes as it exits comes after its error.
+        self._followed = [it for it in reversed(streams) if stat.S_ISREG(os.fstat(it).st_mode)]
+        if len(self._followed) == 2 and os.path.sameopenfile(1, 2):
+            self._followed = [1]
+        if self._followed:
+            log.keep_copies()
+        self._channels = open_channels([stream for stream in streams if _is_relayed(stream)], keep_apart)
+        work, requests, replies = self._prepare_copier()
+        try:
+            self.pid = fork_helper(lambda: self._copy_in_child(work, requests, replies))
+        finally:
+            os.close(requests)
+            os.close(replies)
 
     def job_ends(self) -> dict[int, int]:
         """The descriptors to give the job, by the number that each is to have there."""
-        return {stream: channel.job_end for channel in self.channels for stream in channel.streams}
+        if not self._await(copier.READY, _START_TIMEOUT_SECONDS):
+            self.close_job_ends()
+            for channel in self._channels:
+                channel.close()
+            self._channels = []
+        return {stream: channel.job_end for channel in self._channels for stream in channel.streams}
 
     def close_job_ends(self) -> None:
-        for channel in self.channels:
+        for channel in self._channels:
             os.close(channel.job_end)
 
-    def copy_terminal_size(self) -> None:
-        for channel in self.channels:
-            if channel.is_open and channel.terminal and channel.terminal.copy_size():
-                os.killpg(0, signal.SIGWINCH)  # the job may have asked before we had the new size
+    def follow(self, start: JobStarted) -> None:
+        self._request(copier.FOLLOW, start.pid, start.start_ticks or 0)
+        self._let_go_of_stdout()
+
+    def take_reply(self) -> bytes:
+        """Reads one reply. Empty if the copier has gone."""
+        assert self.replies is not None
+        reply = os.read(self.replies, 1)
+        if not reply:
+            os.close(self.replies)
+            self.replies = None
+        for channel in self._channels:
+            if reply == bytes([channel.destination]):
+                channel.close()  # our copy, which spares the job a broken pipe if the copier is killed
+                self._let_go_of_stdout()
+        self.does_store_hang |= reply == copier.STORE_HANGS
+        return reply
+
+    def take_over(self) -> None:
+        """Copies from within the supervisor, since the process that did so has been killed."""
+        self.pid = 0
+        while self.replies is not None:
+            self.take_reply()
+        work, requests, replies = self._prepare_copier()
+
+        def copy() -> None:
+            with suppress(OSError, RuntimeError):
+                work.run(requests, Channel.close, is_resumed=True)
+            os.close(replies)
+
+        try:
+            threading.Thread(target=copy, daemon=True).start()
+        except RuntimeError:
+            os.close(replies)
+            raise
+
+    def copy_terminal_size(self) -> bool:
+        """Returns whether it had changed."""
+        terminals = [it.terminal for it in self._channels if it.is_open and it.terminal]
+        return sum(terminal.copy_size() for terminal in terminals) > 0
 
     def catch_up(self) -> None:
-        for relay in self._relays:
-            relay.catch_up()
-            relay.caught_up.wait(_CATCH_UP_TIMEOUT_SECONDS)
+        self._request(copier.CATCH_UP)
+        self._await(copier.CAUGHT_UP, _REPLY_TIMEOUT_SECONDS)
 
-    def end(self) -> bool:
-        """Relays what is left, and returns whether every writer has gone, with those the job left behind."""
-        for relay in self._relays:
-            relay.catch_up(then_end=True)
-        for relay in self._relays:
-            # The job would have waited for a slow reader too, and a signal would have ended that.
-            while not relay.caught_up.wait(_SIGNAL_POLL_SECONDS):
-                if signal.sigtimedwait([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], 0):
-                    return False
-        return not any(channel.is_open for channel in self.channels)
+    def end(self) -> None:
+        """Waits until the job's last byte has been passed on and logged."""
+        if self.pid:
+            os.kill(self.pid, signal.SIGCONT)
+        self._request(copier.END)
+        while self.replies is not None and not self._await(copier.ENDED, _SIGNAL_POLL_SECONDS):
+            # A signal would have ended the job's own wait for a slow reader.
+            if not signal.sigpending().isdisjoint(ENDING_SIGNALS):
+                if not self._await(copier.ENDED, _REPLY_TIMEOUT_SECONDS):
+                    return
+                break
+        if self.pid and not any(channel.is_open for channel in self._channels):
+            os.kill(self.pid, signal.SIGKILL)
+            if self._await(b"", _REPLY_TIMEOUT_SECONDS):  # unless a thread is stuck on a mount
+                os.waitpid(self.pid, 0)
+
+    def _prepare_copier(self) -> tuple[OutputCopier, int, int]:
+        """A copier, and its ends of the pipes for requests and replies."""
+        channels = [channel for channel in self._channels if channel.is_open]
+        files = [OutputFile(stream) for stream in self._followed]
+        requests, self._requests = os.pipe()
+        self.replies, replies = os.pipe()
+        return OutputCopier(channels, files, self._folder, self._shared, replies), requests, replies
+
+    def _copy_in_child(self, work: OutputCopier, requests: int, replies: int) -> None:
+        def close(channel: Channel) -> None:
+            channel.close()
+            linux.replace_with_null(*channel.streams)  # so that the reader sees the end
+
+        os.setsid()
+        linux.set_title("job-output")  # without "tacho", so that it outlasts `pkill -9 tacho`
+        held = [fd for channel in self._channels for fd in channel.descriptors()]
+        linux.close_all_except(0, 1, 2, requests, replies, *held)
+        linux.replace_with_null(0)
+        log.redirect(2)
+        work.run(requests, close)
+        relayed = {stream for channel in self._channels for stream in channel.streams}
+        linux.replace_with_null(*{1, 2} - relayed)
+        work.wait_for_leftovers()
+
+    def _let_go_of_stdout(self) -> None:
+        """Stdout's reader sees its end when the job closes it, and not only when we exit."""
+        if 1 not in self._followed and not any(1 in it.streams and it.is_open for it in self._channels):
+            linux.replace_with_null(1)
+
+    def _request(self, kind: bytes, pid: int = 0, start_ticks: int = 0) -> None:
+        if self.replies is not None:
+            with suppress(OSError):
+                os.write(self._requests, copier.REQUEST.pack(kind, pid, start_ticks))
+
+    def _await(self, wanted: bytes, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self.replies is not None and linux.readable([self.replies], deadline - time.monotonic()):
+            if self.take_reply() in (wanted, copier.STORE_HANGS):
+                return True
+        return False
+
+
+def _is_relayed(stream: int) -> bool:
+    """Whether a channel can stand in for it. One cannot give a file's or a device's errors."""
+    found = os.fstat(stream)
+    if stat.S_ISCHR(found.st_mode):
+        return os.isatty(stream) or found.st_rdev == os.stat(os.devnull).st_rdev
+    return (stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode)) and not has_lost_its_reader(stream)

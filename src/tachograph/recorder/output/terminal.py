@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import fcntl
 import os
-import select
 import termios
 from contextlib import suppress
+
+from tachograph.system import linux, procfs
 
 _OUTPUT_FLAGS = 1  # an index into the list of modes
 _KEY_READ_BYTES = 256
@@ -29,6 +30,13 @@ class OutputTerminal:
         self._first_modes = self._modes = termios.tcgetattr(self.slave)
         self._real_modes_before = termios.tcgetattr(real)
         self.copy_size()
+        # Learnt now, since the process that relays has no controlling terminal.
+        self._supervisor, self._callers_group = os.getpid(), os.getpgrp()
+        self.keyboard: int | None = None
+        with suppress(OSError):
+            os.tcgetpgrp(real)  # fails unless it is the controlling terminal
+            # A descriptor of our own, because O_NONBLOCK would be shared with the shell's.
+            self.keyboard = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
 
     @property
     def is_reconfigured(self) -> bool:
@@ -59,16 +67,16 @@ class OutputTerminal:
     def pass_keys(self) -> None:
         """Feed a program that is waiting for keys on its output, as `less` does."""
         with suppress(OSError):
-            if select.select([self._real], [], [], 0)[0] and self._is_foreground() and self._has_reader():
-                # A descriptor of our own, because O_NONBLOCK would be shared with the shell's.
-                keyboard = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
-                try:
-                    os.write(self.master, os.read(keyboard, _KEY_READ_BYTES))
-                finally:
-                    os.close(keyboard)
+            is_typed = self.keyboard is not None and linux.readable([self.keyboard], 0)
+            if self.keyboard is not None and is_typed and self._is_foreground() and self._has_reader():
+                os.write(self.master, os.read(self.keyboard, _KEY_READ_BYTES))
 
     def _is_foreground(self) -> bool:
-        return os.tcgetpgrp(self._real) == os.getpgrp()
+        """Whether the terminal is with the caller's group, or with one that the job leads."""
+        if self.keyboard is None or not (group := procfs.foreground_group(self._supervisor)):
+            return False
+        leader = procfs.stat_of(group)
+        return group == self._callers_group or bool(leader and leader.parent == self._supervisor)
 
     def _has_reader(self) -> bool:
         """Whether a process is blocked in a read. A read of no bytes would block only behind one."""

@@ -21,6 +21,8 @@ MAX_LISTED_SITES = 128  # for each process
 _MAX_CACHED_KEYS = 4000
 _ROUNDING_BYTES = 4096  # whole pages are stored in fewer bytes
 _MAX_UNSTORED_CHANGE_SHARE = 0.01  # within the sampler's own error
+# Of a key frame's size. A verdict looks at dozens of snapshots, and decodes each from a key frame.
+_MAX_BLOCK_RATIO = 3
 
 
 class HeapWriter:
@@ -28,7 +30,7 @@ class HeapWriter:
 
     def __init__(self, folder: str, stream: str, uptime_origin: float, started_at: float) -> None:
         path = os.path.join(folder, stream)
-        self._samples = SampleWriter(path, HEAP_TABLES)
+        self._samples = SampleWriter(path, HEAP_TABLES, _MAX_BLOCK_RATIO)
         self._definitions = LineWriter(path + layout.HEAP_SITES_SUFFIX)
         self._origin = uptime_origin
         self._sources = Sources(started_at)
@@ -61,10 +63,11 @@ class HeapWriter:
         )
         small_objects = site.small_objects or None
         if not is_alive and site.newest:
-            return HeapSite(size, resident, round((site.newest.time - self._origin) * 1000), small_objects)
+            newest_ms = round((site.newest.time - self._origin) * 1000)
+            return HeapSite(size, resident, newest_ms, small_objects, site.block_size)
         if before and _is_close(before.bytes, size) and _is_close(before.resident, resident):
             return before
-        return HeapSite(size, resident, None, small_objects)
+        return HeapSite(size, resident, None, small_objects, site.block_size)
 
     def _site_key(self, heap: model.ProcessHeap, site: model.Site) -> int:
         origin = (heap.pid, heap.start_time, site.stack, site.library, site.arena)

@@ -6,6 +6,7 @@ import json
 import os
 import select
 import time
+from collections import Counter
 from contextlib import suppress
 
 from tachograph.common.log import warn
@@ -14,13 +15,18 @@ from tachograph.record import create, layout
 from tachograph.record.event_log import EventWriter
 from tachograph.record.events import JobExited, JobStarted, OomCounted, SupervisorLost, Warned
 from tachograph.record.sample_writer import SampleWriter
-from tachograph.record.tables import Cgroup, Gpu, JobTotals, Peaks, Sample, Shm
+from tachograph.record.tables import Cgroup, Gpu, Host, JobTotals, Peaks, Sample, Shm
+from tachograph.recorder.finding_checks import FindingChecks, FindingHook
 from tachograph.recorder.plan import Plan
-from tachograph.recorder.sampler.forecast import Forecast
+from tachograph.recorder.sampler.forecast import Forecast, GpuForecast
+from tachograph.recorder.sampler.hang_watch import HangWatch
 from tachograph.recorder.sampler.pace import Pace
-from tachograph.recorder.sampler.probe_runner import ProbeRunner, make_probes
+from tachograph.recorder.sampler.probe_list import make_probes
+from tachograph.recorder.sampler.probe_runner import ProbeRunner
 from tachograph.recorder.sampler.probes.base import EventQueue
+from tachograph.recorder.sampler.probes.gpu_heap import GpuHeapProbe
 from tachograph.recorder.sampler.probes.processes import ProcessesProbe
+from tachograph.recorder.sampler.summary_writer import SummaryWriter
 from tachograph.recorder.shared import SharedState
 from tachograph.system import procfs
 from tachograph.system.cgroups import Cgroups
@@ -57,6 +63,7 @@ class Sampler:
         self._start = start
         self._events = EventQueue(shared.now)
         self._samples = SampleWriter(os.path.join(folder, layout.SAMPLES))
+        self._summary = SummaryWriter(folder, plan.interval)
         self._event_file = EventWriter(folder, "sampler")
         adopter = start.supervisor if plan.watch_pid is None else None
         tree = ProcessTree(start.pid, start.start_ticks or 0, adopter, start.helpers)
@@ -66,6 +73,17 @@ class Sampler:
         self._alarm = OomAlarm(located.get("memory"))
         self._pace = Pace(plan.interval)
         self._forecast = Forecast()
+        weights = next((it.weights for it in probes if isinstance(it, GpuHeapProbe)), Counter)
+        self._gpu_forecast = GpuForecast(weights, plan.gpu_share)
+        self._hangs = HangWatch(self._events, probes)
+        self._stalls = self._checks = None
+        if plan.stall_timeout:
+            from tachograph.recorder.sampler.stall_guard import StallGuard  # late, since few jobs need it
+
+            self._stalls = StallGuard(plan, folder, start, self._events, probes)
+        if plan.on_finding:
+            self._checks = FindingChecks(FindingHook(*plan.on_finding))
+        self._has_own_limit = bool(plan.memory)
         self._peaks = Peaks()
         self._oom_kills: int | None = None
         self._is_orphaned = self._should_end = False
@@ -83,6 +101,8 @@ class Sampler:
                 break
         create.release_space(self._folder)
         self._sample(is_last=True)
+        if self._stalls:
+            self._stalls.finish()
         if self._is_orphaned and self._start.heap_folder:
             preload.remove(self._start.heap_folder)
         if self._is_orphaned and self._processes.top_status is not None:
@@ -95,17 +115,42 @@ class Sampler:
         self._peaks = _updated_peaks(self._peaks, sample)
         sample.tables[Peaks] = {0: self._peaks}
         self._note_oom_kills(sample)
-        warning = None if is_last else self._forecast.warning(sample)
-        if warning:
-            self._events.add(Warned(topic="forecast", text=warning))
+        warnings = {} if is_last else self._warnings(sample)
+        for topic, text in warnings.items():
+            self._events.add(Warned(topic=topic, text=text))
         self._write_events()  # first, so that no sample has a row which no event names
         try:
             self._samples.append(now, sample.tables)
+            self._summary.add(sample)
         except OSError as error:
             self._shared.warn_of_store(error)
-        if warning:
-            warn(warning)
+        for text in warnings.values():
+            warn(text)
+        if self._stalls:
+            self._stalls.act()
+        if self._checks and not is_last:
+            self._checks.poll(self._shared_room(sample))
         return sample
+
+    def _shared_room(self, sample: Sample) -> int | None:
+        """What is left of the memory that our own processes would take from the job."""
+        cgroup, available = sample.row(Cgroup), sample.row(Host).memory_available
+        is_shared = not self._has_own_limit and cgroup.memory_max and cgroup.memory_held is not None
+        left = (cgroup.memory_max or 0) - (cgroup.memory_held or 0) if is_shared else None
+        return min((it for it in (left, available) if it is not None), default=None)
+
+    def _warnings(self, sample: Sample) -> dict[str, str]:
+        signs = self._hangs.signs()
+        found = {
+            "forecast": self._forecast.warning(sample),
+            "gpu_forecast": self._gpu_forecast.warning(sample),
+            "hang": self._hangs.update(sample, *signs),
+        }
+        if self._stalls:
+            found["stall_timeout"] = self._stalls.warning(sample, *signs)
+        if self._checks:
+            found["on_finding"] = self._checks.warning(self._shared_room(sample))
+        return {topic: text for topic, text in found.items() if text}
 
     def _note_oom_kills(self, sample: Sample) -> None:
         """Adds an event when the count rises, so that a reader of a long run can find those samples."""

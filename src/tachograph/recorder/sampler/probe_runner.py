@@ -1,9 +1,8 @@
-"""Lists the probes, and runs them so that one which raises or hangs costs only its own data."""
+"""Runs the probes so that one which raises or hangs costs only its own data."""
 
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 from collections import deque
@@ -12,23 +11,9 @@ from contextlib import suppress
 
 from tachograph.common.log import warn
 from tachograph.common.retry import backoff
-from tachograph.record.events import JobStarted, Unobserved
+from tachograph.record.events import Unobserved
 from tachograph.record.tables import Tables
-from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe, Unavailable
-from tachograph.recorder.sampler.probes.cgroup import CgroupProbe, NeighboursProbe
-from tachograph.recorder.sampler.probes.disks import DisksProbe, paths_among
-from tachograph.recorder.sampler.probes.gpus import GpusProbe
-from tachograph.recorder.sampler.probes.heap import HeapProbe
-from tachograph.recorder.sampler.probes.host import HostProbe
-from tachograph.recorder.sampler.probes.kernel import KernelProbe
-from tachograph.recorder.sampler.probes.processes import ProcessesProbe
-from tachograph.recorder.sampler.probes.pss import PssProbe
-from tachograph.recorder.sampler.probes.roles import RolesProbe
-from tachograph.recorder.sampler.probes.shm import ShmProbe
-from tachograph.recorder.sampler.probes.stacks import StacksProbe
-from tachograph.recorder.shared import SharedState
-from tachograph.system.cgroups import Cgroups
 
 _TIMEOUT_SECONDS = 0.1  # after which another thread takes over the remaining probes
 _LAST_TIMEOUT_SECONDS = 0.7
@@ -36,40 +21,6 @@ _STALE_SECONDS = 2  # after which a busy probe's earlier rows are left out
 _HUNG_SECONDS = 10  # NVML can take several to start
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.1, 60
 _POLL_SECONDS = 0.005
-
-
-def make_probes(
-    plan: Plan,
-    folder: str,
-    located: Cgroups,
-    start: JobStarted,
-    processes: ProcessesProbe,
-    events: EventQueue,
-    shared: SharedState,
-) -> list[Probe]:
-    """The probes in the order of reading: what changes fastest first, and what may be slow last."""
-    proc = "/proc/self" if plan.watch_pid is None else f"/proc/{plan.watch_pid}"
-    root = "" if plan.watch_pid is None else f"{proc}/root"
-    memory, heap_folder = located.get("memory"), start.heap_folder
-    cgroup = CgroupProbe(located, events.now)
-    probes: list[Probe] = [
-        cgroup,
-        HostProbe(),
-        processes,
-        ShmProbe(root),
-        NeighboursProbe(located, processes, [start.supervisor, *start.helpers]),
-        KernelProbe(processes, events, start.pid, memory and memory.path),
-        RolesProbe(processes, events),
-    ]
-    if heap_folder:
-        probes.append(HeapProbe(processes, events, shared, folder, heap_folder))
-    return [
-        *probes,
-        DisksProbe(processes, events, proc, root, paths_among([*plan.command, *plan.env.values()])),
-        PssProbe(processes, cgroup, events),
-        GpusProbe(processes, events),
-        StacksProbe(processes, events, plan.env.get("PATH") or os.environ.get("PATH", "")),
-    ]
 
 
 class _ProbeState:

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-import select
 import signal
 import time
 from contextlib import suppress
 from typing import Any
 
-from tachograph.common.errors import TachoError
 from tachograph.common.log import redirect, warn
-from tachograph.heap import preload
+from tachograph.heap import budget, preload
 from tachograph.record import create, layout, machine
 from tachograph.record.events import Event, JobStarted, StartFailed, Unobserved
 from tachograph.recorder.journal import Journal
 from tachograph.recorder.plan import Plan
-from tachograph.recorder.shared import SharedState
+from tachograph.recorder.shared import STORE_TIMEOUT_SECONDS, SharedState
 from tachograph.recorder.spawn import Inheritance, fork_helper
+from tachograph.recorder.supervisor import conclusion
 from tachograph.system import cgroups, linux, procfs
 
 _LAST_SAMPLE_SECONDS, _SAMPLER_EXIT_SECONDS = 10, 1
-_STORE_TIMEOUT_SECONDS = 10
 
 
 class Session:
@@ -48,6 +46,10 @@ class Session:
             "cpus_available": len(os.sched_getaffinity(0)),
             "limits_set": {"memory": plan.memory, "cpus": plan.cpus, "shm": plan.shm},
             "slurm_seconds_left": _slurm_seconds_left(plan.env),
+            "is_detached": plan.detach,
+            "slurm": plan.slurm,
+            "is_launcher": plan.launched is not None,
+            "tags": list(plan.tags),
         }
         self.folder: str | None = None
         try:
@@ -80,7 +82,7 @@ class Session:
         os.close(control)
         os.close(status)
 
-    def job_environment(self) -> dict[str, str]:
+    def job_environment(self, memory_limit: int | None) -> dict[str, str]:
         """The job's environment, with the heap sampler if it is wanted and there is a sampler to read it."""
         env = dict(self.plan.env)
         if self.folder and self.plan.record:
@@ -89,7 +91,8 @@ class Session:
             try:
                 # The heap sampler needs it. In an image trimmed of it, no preloaded program would start.
                 linux.check_loadable("libdl.so.2")
-                env, self._heap_folder = preload.prepare(env)
+                env, self._heap_folder = preload.prepare(env, memory_limit)
+                env |= preload.for_stacks(self.sampler_pid) if self.plan.stacks else {}
             except OSError as error:
                 warn(f"cannot sample the heap ({error}); the job goes on")
                 self.journal.event(Unobserved(subject="the heap", reason=str(error), warned=True))
@@ -106,6 +109,7 @@ class Session:
             supervisor_start_ticks=own.start_ticks if own else None,
             helpers=helpers,
             heap_folder=self._heap_folder,
+            heap_budget=budget.of(self._heap_folder) if self._heap_folder else None,
             **readings,
         )
         self.journal.event(start)
@@ -127,14 +131,18 @@ class Session:
         if self._heap_folder:
             preload.remove(self._heap_folder)
 
-    def conclude(self, ending: Event) -> None:
-        """Close the record, and have the verdict given by a process whose failure cannot touch ours."""
+    def conclude(self, ending: Event, is_terminating: bool = False, does_store_hang: bool = False) -> None:
+        """Closes the record, and has the verdict given."""
         ended_at = self.shared.now()
-        is_readable = self.journal.close(_STORE_TIMEOUT_SECONDS)
+        is_readable = not does_store_hang and self.journal.close(STORE_TIMEOUT_SECONDS)
         if not is_readable:
             warn("the store does not answer, so the record may be incomplete")
+        elif self.plan.on_finding and self.plan.record and not isinstance(ending, StartFailed):
+            from tachograph.recorder.finding_checks import FindingChecks, FindingHook
+
+            FindingChecks(FindingHook(*self.plan.on_finding)).finish()
         goes_elsewhere = self.plan.is_one_of_several and isinstance(ending, StartFailed)
-        if goes_elsewhere or (self.plan.is_followed and not self.plan.on_exit):
+        if goes_elsewhere or not self.plan.after or (self.plan.is_followed and not self.plan.on_exit):
             return
         outcome = {
             "run_folder": self.plan.run_folder,
@@ -143,27 +151,16 @@ class Session:
             "about": self._metadata,
             "ending": ending.as_json() | {"time": ended_at},
             "on_exit": self.plan.on_exit,
+            "is_terminating": is_terminating,
         }
-        try:
-            source, sink = os.pipe()
-            pid = self.inheritance.spawn(self.plan.after, dict(os.environ), {0: source})
-            os.close(source)
-            with suppress(BrokenPipeError), open(sink, "w") as pipe:
-                json.dump(outcome, pipe)
-        except (OSError, TachoError) as error:
-            warn(f"no verdict ({error}); try `tacho why {self.plan.name}`")
-            return
-        while not os.waitpid(pid, os.WNOHANG)[0]:
-            received = signal.sigwaitinfo([signal.SIGCHLD, signal.SIGINT, signal.SIGTERM])
-            if received.si_signo != signal.SIGCHLD:
-                os.kill(pid, received.si_signo)
+        conclusion.conclude(self.plan, self.inheritance, outcome)
 
     def _await_sampler(self, seconds: float) -> bool:
         """Whether the sampler signalled in time.
 
         It writes a byte when it has finished the record, and the pipe closes when it has exited.
         """
-        if is_ready := bool(select.select([self._sampler_status], [], [], seconds)[0]):
+        if is_ready := bool(linux.readable([self._sampler_status], seconds)):
             os.read(self._sampler_status, 1)
         return is_ready
 

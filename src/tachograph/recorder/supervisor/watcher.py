@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import select
 import signal
 from collections.abc import Callable
 
 from tachograph.record.events import Event, JobExited, WatchEnded
+from tachograph.recorder.spawn import ENDING_SIGNALS
 from tachograph.recorder.supervisor.session import Session
 from tachograph.system import cgroups, linux, procfs
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _POLL_SECONDS = 0.2
 
 
@@ -27,10 +26,10 @@ def watch(session: Session, pid: int, on_started: Callable[[], None]) -> int:
         if not procfs.is_alive(pid, stat and stat.start_ticks):
             status = linux.exit_status(pid, pidfd, stat and stat.start_ticks)
             ending = JobExited(status=status)
-        elif signal.sigtimedwait(_ENDING_SIGNALS, 0):
+        elif signal.sigtimedwait([*ENDING_SIGNALS, signal.SIGQUIT], 0):
             ending = WatchEnded()
         else:
-            select.select([] if pidfd is None else [pidfd], [], [], _POLL_SECONDS)
+            linux.readable([] if pidfd is None else [pidfd], _POLL_SECONDS)
     session.journal.event(ending)
     session.stop_sampler()
     session.conclude(ending)

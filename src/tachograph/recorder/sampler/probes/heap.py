@@ -24,7 +24,7 @@ _BYTES_PER_SECOND, _BURST_BYTES = 30, 2 * MIB
 _MIN_SIGNIFICANT_BYTES = 16 * MIB
 # A change calls for a snapshot if it exceeds both the size and the share.
 _NEW_HIGH_BYTES, _NEW_HIGH_SHARE = 4 * MIB, 1 / 50
-_LARGE_RISE_BYTES, _LARGE_RISE_SHARE = 16 * MIB, 1 / 10
+_LARGE_RISE_BYTES, _LARGE_RISE_SHARE = 16 * MIB, 1 / 25  # a leak in the last fifth of the limit gets five
 _JUMP_BYTES, _JUMP_SHARE = 64 * MIB, 1 / 3
 # Otherwise the gap between snapshots is a share of the run so far.
 _GAP_SHARE = 1 / 5
@@ -32,6 +32,7 @@ _MIN_GAP_SECONDS, _MAX_GAP_SECONDS = 1, 60
 # Retention is measured when this much is unexplained, and again when that has changed by a share.
 _MIN_UNEXPLAINED_BYTES, _MIN_UNEXPLAINED_SHARE = 64 * MIB, 1 / 8
 _REMEASURE_SHARE = 1 / 4
+_SHORTAGES = ("stood_down", "over_budget", "no_room")  # noted however small their process seemed
 
 
 class HeapProbe(Probe):
@@ -100,10 +101,12 @@ class HeapProbe(Probe):
     def _snapshot(self, now: float) -> None:
         job, members = self._processes.totals, self._processes.members
         self._kills_seen = self._processes.killed
+        polled = self._watcher.poll()
         # A process that died small explains nothing, and there may be thousands of them.
-        heaps = [
-            heap for heap in self._watcher.poll() if heap.alive or (heap.bytes or 0) >= _MIN_SIGNIFICANT_BYTES
-        ]
+        heaps = [heap for heap in polled if heap.alive or (heap.bytes or 0) >= _MIN_SIGNIFICANT_BYTES]
+        for heap in polled:
+            if any(note.kind in _SHORTAGES for note in heap.notes):
+                self._record_notes(heap)
         is_peak = (job.memory or 0) >= self._peak
         self._peak = max(self._peak, job.memory or 0)
         self._last = HeapTotals(

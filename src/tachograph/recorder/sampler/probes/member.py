@@ -34,6 +34,7 @@ class Member:
         self.row = Process()
         self.io_bytes: int | None = None
         self.last_seen = 0.0
+        self.rank: int | None = None  # in its default process group
         # Set by the PSS probe:
         self.anon_elsewhere: int | None = None
         self.anon_pooled = 0  # its share of the pages that it has in common with others
@@ -67,6 +68,10 @@ class Member:
         waits = 1 if self.stat.state in b"SD" and _IN_FUSE.match(self._wchan.read()) else None
         if waits != self.row.waits_on_fuse:
             self.row = self.row._replace(waits_on_fuse=waits)
+
+    def note_runnable_thread(self, is_runnable: bool) -> None:
+        if is_runnable != bool(self.row.thread_is_runnable):
+            self.row = self.row._replace(thread_is_runnable=1 if is_runnable else None)
 
     def _has_done_io_unseen(self, now: float) -> bool:
         before = self.io_bytes

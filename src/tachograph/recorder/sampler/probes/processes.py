@@ -12,6 +12,7 @@ from tachograph.record.events import ProcessEnded, ProcessStarted
 from tachograph.record.tables import JobTotals, Process, Tables
 from tachograph.recorder.sampler.probes.base import EventQueue, Probe
 from tachograph.recorder.sampler.probes.member import DESCRIPTORS_HELD, Member
+from tachograph.recorder.sampler.probes.runnable_threads import RunnableThreads
 from tachograph.recorder.shared import SharedState
 from tachograph.system import procfs
 from tachograph.system.process_tree import ProcessTree
@@ -50,6 +51,7 @@ class ProcessesProbe(Probe):
         self._zombies: dict[int, int] = {}  # their start times, or a scan would find them anew
         self._max_zombies = _SPARE_ZOMBIES
         self._adopter = procfs.KernelFile(f"/proc/{tree.adopter}/stat")
+        self._threads = RunnableThreads()
         self._cpu, self._io = _RisingTotal(), _RisingTotal()
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
@@ -70,8 +72,9 @@ class ProcessesProbe(Probe):
         if self._has_fuse_mount(now):
             for member in members.values():
                 member.look_for_fuse_wait()
-        rows = {member.key: member.row for member in members.values()}
         self.totals = self._add_up(list(members.values()))
+        self._threads.update(members.values(), now, self.totals.cpu_ms)
+        rows = {member.key: member.row for member in members.values()}
         return {Process: dict(rows), JobTotals: {0: self.totals}}
 
     def _has_fuse_mount(self, now: float) -> bool:

@@ -1,0 +1,1 @@
+"""The sampler's thread that records stacks."""
