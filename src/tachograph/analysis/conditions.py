@@ -6,11 +6,14 @@ They take a sample or a few numbers at a time, and import little, since the samp
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from tachograph.analysis import thresholds
-from tachograph.analysis.series import Point, clamp, duration, steady_trend
-from tachograph.record.tables import Cgroup, Host, Process, Sample
+from tachograph.analysis.series import Point, clamp, duration, increase, steady_trend
+from tachograph.record.tables import Cgroup, Gpu, Host, Neighbours, Process, Sample
+
+PERCENT = 100
 
 
 def host_is_full(host: Host, has_symptom: bool = False) -> bool:
@@ -19,6 +22,16 @@ def host_is_full(host: Host, has_symptom: bool = False) -> bool:
         return False
     share = thresholds.HOST_TIGHT_SHARE if has_symptom else thresholds.HOST_FULL_SHARE
     return host.memory_available < share * host.memory_total
+
+
+def host_was_short(before: Host, now: Host, seconds: float) -> bool:
+    """Whether the host was full at two readings, since one says nothing of the time before it.
+
+    Pressure alone is not enough: a container at its own limit raises the host's figure too.
+    """
+    stalled_usec = increase(before.pressure_memory_usec, now.pressure_memory_usec)
+    has_stalled = stalled_usec is not None and stalled_usec > thresholds.HOST_STALLED_SHARE * 1e6 * seconds
+    return host_is_full(before, has_stalled) and host_is_full(now, has_stalled)
 
 
 def cgroup_is_full(cgroup: Cgroup) -> bool:
@@ -52,6 +65,12 @@ def mapped_bytes(sample: Sample) -> int:
     return max((row.rss_file for row in sample.rows(Process).values() if row.rss_file), default=0)
 
 
+def tmpfs_files(sample: Sample) -> int | None:
+    """The size of the cgroup's tmpfs files. They belong to no process, so the job must be alone in it."""
+    cgroup = sample.row(Cgroup)
+    return cgroup.memory_shmem if sample.row(Neighbours).present == 0 and not cgroup.memory_level else None
+
+
 def startup_end(loaded: Sequence[Point], slack_share: float = 0) -> float:
     """When a measure of loaded libraries had all but reached its most.
 
@@ -60,6 +79,30 @@ def startup_end(loaded: Sequence[Point], slack_share: float = 0) -> float:
     most = max((size for _, size in loaded), default=0)
     slack = max(thresholds.STARTUP_SLACK_BYTES, slack_share * most)
     return next((time for time, size in loaded if most - size <= slack), 0) if most else 0
+
+
+class ClockReason(IntEnum):
+    """Why a GPU's clock was held back, as masks of NVML's bits. The most telling comes first."""
+
+    THERMAL = 0x60
+    POWER_BRAKE = 0x80
+    HARDWARE = 0x8
+    POWER_CAP = 0x4
+
+
+def slowdown_reason(gpu: Gpu) -> ClockReason | None:
+    if not gpu.clock_reasons or gpu.utilization == 0:
+        return None
+    reasons, clock, top = gpu.clock_reasons, gpu.sm_clock_mhz, gpu.sm_clock_max_mhz
+    is_small = gpu.power_limit_mw is not None and gpu.power_limit_mw <= thresholds.GPU_SLOT_POWER_MW
+    base = thresholds.GPU_SLOT_POWERED_CLOCK_SHARE if is_small else thresholds.GPU_POWER_CAPPED_CLOCK_SHARE
+    if not clock or not top or clock >= base * top:
+        reasons &= ~ClockReason.POWER_CAP
+    return next((reason for reason in ClockReason if reasons & reason), None)
+
+
+def gpu_is_busy(sample: Sample) -> bool:
+    return any(gpu.utilization and gpu.job_processes != 0 for gpu in sample.rows(Gpu).values())
 
 
 class Activity(NamedTuple):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 import signal
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tachograph.analysis import thresholds
 from tachograph.analysis.conditions import mapped_bytes
@@ -153,8 +154,20 @@ class NodeModel:
 
     @cached_property
     def samples(self) -> list[Sample]:
-        """All of a short run; of a long one, an outline that is whole around kills and at the end."""
-        return self.recording.samples.outline(self.kernel_kill_times[-thresholds.MAX_KILLS_READ_WHOLE :])
+        """All of a short run. Of a long one, an outline that is whole at the start, the kills and the end.
+
+        An episode can lie between two of these. `summary.reader` has what every sample showed.
+        """
+        kills, last = self.kernel_kill_times, min(self.end, self.last_sample.time)
+        near, lead = thresholds.AROUND_KILL_SECONDS, thresholds.BEFORE_LAST_KILLS_SECONDS
+        return self.recording.samples.outline(
+            [
+                (0, self.seconds_queued + thresholds.STARTUP_MAPPING_SECONDS),
+                *((time - near, time + near) for time in kills[-thresholds.MAX_KILLS_READ_WHOLE :]),
+                *((time - lead, time) for time in kills[-thresholds.MAX_KILLS_WITH_LEAD :]),
+                (last - thresholds.UNSUMMARIZED_SECONDS - thresholds.SUMMARY_SECONDS, math.inf),
+            ]
+        )
 
     @cached_property
     def samples_alive(self) -> list[Sample]:
@@ -167,7 +180,7 @@ class NodeModel:
 
     def drop_caches(self) -> None:
         """Frees the samples and all that came of them. A hundred nodes' together would fill a gigabyte."""
-        for name in ("samples", "samples_alive", "cgroup_readings", "shm_readings"):
+        for name in ("samples", "samples_alive", "_times", "cgroup_readings", "shm_readings"):
             self.__dict__.pop(name, None)
         self.cache.clear()
 
@@ -245,14 +258,21 @@ class NodeModel:
         return had_it[-1] if had_it else None
 
 
-def cached(work: Callable[[NodeModel], Result]) -> Callable[[NodeModel], Result]:
-    """Keeps the result of an analysis with its node, since several rules ask for it."""
+class _HasCache(Protocol):
+    cache: dict[object, Any]
+
+
+Model = TypeVar("Model", bound=_HasCache)
+
+
+def cached(work: Callable[[Model], Result]) -> Callable[[Model], Result]:
+    """Keeps the result of an analysis with its node or its run, since several rules ask for it."""
 
     @wraps(work)
-    def lookup(node: NodeModel) -> Result:
-        if work not in node.cache:
-            node.cache[work] = work(node)
-        return node.cache[work]  # type: ignore[no-any-return]
+    def lookup(model: Model) -> Result:
+        if work not in model.cache:
+            model.cache[work] = work(model)
+        return model.cache[work]  # type: ignore[no-any-return]
 
     return lookup
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from heapq import nlargest
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -57,28 +56,6 @@ def clamp(value: float, bounds: tuple[float, float]) -> float:
 
 def duration(points: Sequence[tuple[float, object]]) -> float:
     return points[-1][0] - points[0][0] if points else 0.0
-
-
-def time_weighted_mean(points: Sequence[Point]) -> float:
-    """The mean over time. Samples come faster when things happen, so counting them would mislead.
-
-    Each value stands for the time since the point before it, but a late one not for all of its delay.
-    """
-    gaps = [now - before for (before, _), (now, _) in zip(points, points[1:])]
-    usual = min(nlargest(thresholds.MAX_LATE_SAMPLES + 1, gaps), default=0)
-    weights = [min(gap, usual) for gap in gaps]
-    total = sum(weights)
-    return sum(value * weight for (_, value), weight in zip(points[1:], weights)) / total if total else 0.0
-
-
-def spans_where(steps: Sequence[tuple[float, bool]]) -> list[Span]:
-    """Consecutive true steps, joined. Each step describes the time since the step before it."""
-    found: list[Span] = []
-    for (before, _), (now, holds) in zip(steps, steps[1:]):
-        if holds:
-            continues = found and found[-1].end == before
-            found.append(Span(found.pop().start if continues else before, now))
-    return found
 
 
 def steady_trend(
@@ -134,7 +111,10 @@ def _without_a_pause(rises: list[float], min_share: float) -> list[float]:
         return rises
     if slack[-1] >= min(len(rises) - 1, slack[0] + int(len(rises) * thresholds.PAUSE_MAX_SHARE)):
         return rises
-    return rises[: slack[0]] + rises[slack[-1] + 1 :]
+    before, after = rises[: slack[0]], rises[slack[-1] + 1 :]
+    # A plateau that ends in a jump is no pause: the rise must go on as before.
+    goes_on = max(after) <= thresholds.TREND_JUMP_RATIO * max(before)
+    return before + after if goes_on else rises
 
 
 def _window_lengths(whole: float, shortest: float) -> Iterator[float]:
@@ -145,13 +125,13 @@ def _window_lengths(whole: float, shortest: float) -> Iterator[float]:
         skipped += min(step, thresholds.WINDOW_MAX_STEP_SHARE * (whole - skipped))
 
 
-def rough_rise(points: Sequence[Point], since: float) -> float:
-    """How far its floor or its ceiling rose, from the first third of the time since then to the last."""
+def floor_rise(points: Sequence[Point], since: float) -> float:
+    """How far its lowest point rose, from the first third of the time since then to the last."""
     times, values = zip(*points)
     third = (times[-1] - since) / 3
     first = values[bisect_left(times, since) : bisect_left(times, since + third) + 1]
     last = values[bisect_left(times, times[-1] - third) :]
-    return float(max(min(last) - min(first), max(last) - max(first)))
+    return float(min(last) - min(first))
 
 
 def evenly_spaced(points: Sequence[Point], count: int) -> list[Point]:

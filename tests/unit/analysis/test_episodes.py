@@ -21,7 +21,7 @@ def test_every_stall_is_an_episode(tmp_path):
         done += not (500 < time <= 900 or 2000 < time <= 2600)
         record.sample(time, job=dict.fromkeys(("cpu_ms", "io_bytes", "output_bytes"), done * 10_000))
     record.ends(3000, 0)
-    assert stalls(model_of(record).nodes[0], None) == [Stall(500, 900, 0, 1), Stall(2000, 2600, 0, 1)]
+    assert stalls(model_of(record).nodes[0], None) == [Stall(500, 900, 1), Stall(2000, 2600, 1)]
 
 
 def test_growth_has_its_start_end_and_rate(tmp_path):

@@ -15,3 +15,14 @@ class Episode:
     @property
     def seconds(self) -> float:
         return self.end - self.start
+
+
+@dataclass(frozen=True)
+class Recurring(Episode):
+    """The longest of several episodes of one kind, which stands for them all."""
+
+    episodes: tuple[Episode, ...]  # in order of time, with this one
+
+    @property
+    def total_seconds(self) -> float:
+        return sum(episode.seconds for episode in self.episodes)

@@ -3,54 +3,51 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum
 
-from tachograph.analysis import gpus, thresholds
-from tachograph.analysis.episodes import Episode
+from tachograph.analysis import thresholds
+from tachograph.analysis.conditions import ClockReason, slowdown_reason
+from tachograph.analysis.episodes import Recurring, shares
+from tachograph.analysis.episodes.shares import Reading, Stretch
 from tachograph.analysis.node import NodeModel
-from tachograph.analysis.series import duration, time_weighted_mean
+from tachograph.analysis.summary import reader
 from tachograph.record.tables import Gpu
 
 
-class ClockReason(IntEnum):
-    """Why a clock was held back, as masks of NVML's bits. The most telling comes first."""
-
-    THERMAL = 0x60
-    POWER_BRAKE = 0x80
-    HARDWARE = 0x8
-    POWER_CAP = 0x4
-
-
 @dataclass(frozen=True)
-class GpuThrottling(Episode):
-    """The job's time on the GPU that was slowed most."""
+class GpuThrottling(Recurring):
+    """Time in which a GPU, whichever it was, was often slowed."""
 
-    gpu: int  # its key
-    share: float  # of that time
-    typical: Gpu  # the slowed reading with the median clock
-    reason: ClockReason  # of that reading
+    gpus: list[int]  # their keys, with the one that was slowed for longest first
+    share: float  # of the time, in each GPU's own episodes
+    # Of that first GPU, in its longest episode. None in a copy of the record that lacks those samples.
+    typical: Gpu | None  # the slowed reading with the median clock
+    reason: ClockReason | None  # of that reading
 
 
 def gpu_throttling(node: NodeModel) -> GpuThrottling | None:
-    found = []
-    for key, readings in gpus.readings_while_used(node).items():
-        share = time_weighted_mean([(time, _reason(gpu) is not None) for time, gpu in readings])
-        if (
-            share >= thresholds.GPU_THROTTLED_SHARE
-            and share * duration(readings) >= thresholds.GPU_THROTTLED_SECONDS
-        ):
-            slowed = [(gpu, reason) for _, gpu in readings if (reason := _reason(gpu))]
-            slowed.sort(key=lambda pair: pair[0].sm_clock_mhz or 0)
-            found.append(
-                GpuThrottling(readings[0][0], readings[-1][0], key, share, *slowed[len(slowed) // 2])
-            )
-    return max(found, key=lambda episode: episode.share, default=None)
-
-
-def _reason(gpu: Gpu) -> ClockReason | None:
-    if not gpu.clock_reasons or gpu.utilization == 0:
+    ever_slowed = {key for it in reader.intervals(node) for key, gpu in it.gpus.items() if gpu.slowed_ms}
+    found = {key: stretches for key in sorted(ever_slowed) if (stretches := _slowed(node, key))}
+    if not found:
         return None
-    reasons, clock, top = gpu.clock_reasons, gpu.sm_clock_mhz, gpu.sm_clock_max_mhz
-    if not clock or not top or clock >= thresholds.GPU_POWER_CAPPED_CLOCK_SHARE * top:
-        reasons &= ~ClockReason.POWER_CAP
-    return next((reason for reason in ClockReason if reasons & reason), None)
+    keys = sorted(found, key=lambda key: -sum(it.bad_seconds for it in found[key]))
+    worst = max(shares.longest(found[keys[0]]), key=lambda reading: reading.bad_ms)
+    rows = (sample.row(Gpu, keys[0]) for sample in reader.samples_near(node, worst.interval))
+    slowed = sorted(filter(slowdown_reason, rows), key=lambda gpu: gpu.sm_clock_mhz or 0)
+    typical = slowed[len(slowed) // 2] if slowed else None
+    every = [stretch for stretches in found.values() for stretch in stretches]
+    return GpuThrottling(
+        *shares.extent(it.episode for it in every),
+        keys,
+        shares.share_of(every),
+        typical,
+        slowdown_reason(typical) if typical else None,
+    )
+
+
+def _slowed(node: NodeModel, key: int) -> list[Stretch]:
+    readings = (
+        Reading(it, gpu.slowed_ms, gpu.used_ms) for it in reader.intervals(node) if (gpu := it.gpus.get(key))
+    )
+    return shares.episodes_with_share(
+        readings, thresholds.GPU_THROTTLED_SHARE, thresholds.GPU_THROTTLED_SECONDS
+    )

@@ -5,49 +5,46 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tachograph.analysis import thresholds
-from tachograph.analysis.conditions import host_is_full
-from tachograph.analysis.episodes import Episode
+from tachograph.analysis.episodes import Recurring, shares
+from tachograph.analysis.episodes.shares import Reading
 from tachograph.analysis.node import NodeModel
-from tachograph.analysis.series import increase, spans_where
-from tachograph.record.tables import Host, Sample
+from tachograph.analysis.summary import reader
+from tachograph.record.tables import Host
 
 
 @dataclass(frozen=True)
-class HostPressure(Episode):
-    """The longest stretch in which the host was short of memory."""
+class HostPressure(Recurring):
+    """Time in which the host was short of memory, with no long break."""
 
-    total_seconds: float  # of all such stretches
-    # At the worst moment:
+    short_seconds: float  # in all such episodes
+    # At the worst moment. The last two are None in a copy of the record that lacks its sample.
     available: int
-    host_memory: int
-    job_memory: int
+    host_memory: int | None
+    job_memory: int | None
 
 
 def host_pressure(node: NodeModel) -> HostPressure | None:
-    known = [
-        (sample, host.memory_available, host.memory_total)
-        for sample in node.samples_alive
-        if (host := sample.row(Host)).memory_available is not None and host.memory_total is not None
+    readings = [
+        Reading(it, it.job.host_short_ms, it.job.watched_ms) for it in reader.intervals(node) if not it.is_gap
     ]
-    samples = [sample for sample, _, _ in known]
-    spans = spans_where(
-        [(now.time, _was_short(before, now)) for before, now in zip(samples[:1] + samples, samples)]
-    )
-    seconds = sum(span.seconds for span in spans)
-    if seconds < thresholds.HOST_PRESSURE_SECONDS:
+    found = [
+        it for it in shares.between_calms(readings, 0) if it.bad_seconds >= thresholds.HOST_PRESSURE_SECONDS
+    ]
+    if not found:
         return None
-    worst, available, total = min(known, key=lambda reading: reading[1])
-    longest = max(spans, key=lambda span: span.seconds)
-    return HostPressure(*longest, seconds, available, total, worst.memory_seen)
-
-
-def _was_short(before: Sample, now: Sample) -> bool:
-    """Whether the host was full at both samples, since one says nothing of the time before it.
-
-    Pressure alone is not enough: a container at its own limit raises the host's figure too.
-    """
-    old, new = before.row(Host), now.row(Host)
-    stalled_usec = increase(old.pressure_memory_usec, new.pressure_memory_usec)
-    notable_usec = thresholds.HOST_STALLED_SHARE * 1e6 * (now.time - before.time)
-    has_stalled = stalled_usec is not None and stalled_usec > notable_usec
-    return host_is_full(old, has_stalled) and host_is_full(new, has_stalled)
+    lows = {
+        available: interval
+        for stretch in found
+        for interval, _, _ in stretch
+        if (available := interval.job.host_available) is not None
+    }
+    available = min(lows)
+    samples = reader.samples_near(node, lows[available])
+    worst = next((sample for sample in samples if sample.row(Host).memory_available == available), None)
+    return HostPressure(
+        *shares.extent(it.episode for it in found),
+        sum(it.bad_seconds for it in found),
+        available,
+        worst.row(Host).memory_total if worst else None,
+        worst.memory_seen if worst else None,
+    )

@@ -30,12 +30,17 @@ def startup(node: NodeModel, until: float) -> Startup:
 
 @cached
 def _held_by_imports(node: NodeModel) -> list[Point]:
-    """What imports held at each early snapshot. Most of that is at sites too small to list."""
+    """What imports held at each early snapshot. Most of that is at sites too small to list.
+
+    Imports keep what they take, so what a process gave back later was something else.
+    """
     totals: list[Point] = []
-    for state in node.recording.heap.between(0, thresholds.STARTUP_IMPORTING_SECONDS):
+    kept: dict[int, int] = {}
+    for state in reversed(list(node.recording.heap.between(0, thresholds.STARTUP_IMPORTING_SECONDS))):
         sizes = {pid: state.unlisted([pid]) for pid in state.totals if state.is_alive(pid)}
         for entry in state.entries:
             if entry.pid in sizes and not entry.arena and is_importing(entry.stack):
                 sizes[entry.pid] += entry.amount
-        totals.append((state.time, sum(it for it in sizes.values() if it >= thresholds.STARTUP_SLACK_BYTES)))
-    return totals
+        kept = {pid: min(size, kept.get(pid, size)) for pid, size in sizes.items()}
+        totals.append((state.time, sum(it for it in kept.values() if it >= thresholds.STARTUP_SLACK_BYTES)))
+    return totals[::-1]

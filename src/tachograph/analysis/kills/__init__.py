@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from tachograph.analysis import thresholds
-from tachograph.analysis.deaths import failed_the_job
+from tachograph.analysis.deaths import failed_the_job, is_reported
 from tachograph.analysis.kills import counted, flagged, logged, monitors
 from tachograph.analysis.kills.model import Kill
 from tachograph.analysis.node import NodeModel, cached
@@ -48,7 +48,12 @@ def fatal_kill(node: NodeModel) -> Kill | None:
             it for it in kills if not it.with_group and of_top.time - it.time < thresholds.GROUP_KILL_SECONDS
         ]
         return chosen[-1] if chosen else of_top
-    fatal = [kill for kill in kills if failed_the_job(node, kill.time, signal.SIGKILL)]
+    fatal = [
+        kill
+        for kill in kills[-thresholds.MAX_DEATHS :]
+        if failed_the_job(node, kill.time, signal.SIGKILL, kill.process)
+    ]
+    fatal = [kill for kill in fatal if is_reported(node, kill.process)] or fatal
     if flagged.by(node) and not node.ending:
         last = [kill for kill in kills if node.is_at_the_end(kill.time)]
         fatal = [kill for kill in last if not kill.with_group] or last

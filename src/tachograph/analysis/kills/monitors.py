@@ -21,6 +21,7 @@ _NAMES_A_VICTIM = {
     "Ray": r"(?:Selected to kill: .{0,500}?\bpid=|\bpid=(?=\d+, memory used=))(\d{1,9}),",
     "Dask": r"Worker \S{1,200} \(pid=(\d{1,9})\) exceeded \d+% memory budget",
 }
+_KEYWORDS = b"Selected to kill", b"memory used=", b"% memory budget"  # one is in each of those
 _RAYS_ERROR = r"killed due to the node running low on memory|killed due to memory pressure \(OOM\)"
 _DASKS_ERROR = r"KilledWorker: .*The last worker that attempt\w* to run the task was (\S+)\."
 _UNNAMED = 0  # the pid of no process
@@ -86,10 +87,10 @@ def _reports(node: NodeModel) -> Iterator[_Report]:
     if not node.recording.folder.is_dir():
         return
     earlier = {1: b"", 2: b""}
-    for chunk in node.recording.output().read():
+    for chunk in node.recording.output().read(only_with=_KEYWORDS):
         data = earlier[chunk.stream] + chunk.data
         earlier[chunk.stream] = data[-thresholds.MAX_MONITOR_MESSAGE_BYTES :].rpartition(b"\n")[2]
-        if b"pid=" in data:
+        if any(word in data for word in _KEYWORDS):
             for monitor, pattern in _NAMES_A_VICTIM.items():
                 for found in re.finditer(pattern, data.decode(errors="replace")):
                     yield _Report(chunk.time, monitor, int(found[1]), quoted(found[0]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tachograph.analysis import thresholds
+from tachograph.analysis.footprint import footprint_at
 from tachograph.analysis.kills.model import Kill
 from tachograph.analysis.node import NodeModel, cached_for_each
 from tachograph.record.tables import Cgroup, Host, Neighbours, Process, Sample
@@ -46,10 +47,13 @@ def outside_usage(node: NodeModel, kill: Kill) -> OutsideUsage:
     until = kill.time + thresholds.DYING_SECONDS
     around = (reading for time, reading in node.cgroup_readings if sample.time <= time <= until)
     shmem = max((reading.memory_shmem for reading in around if reading.memory_shmem), default=0)
-    files, others = shmem - mapped, cgroup.memory_anon - (job - mapped)
+    ours = footprint_at(node, kill.time)
+    files, others = shmem - mapped - (ours.heap_files or 0), cgroup.memory_anon - (job - mapped)
     is_shared = cgroup.memory_level or sample.row(Neighbours).present
-    others_matter = others - thresholds.RECORDER_BYTES > thresholds.NEIGHBOURS_SHARE * kill.limit
+    others_matter = (
+        others - (ours.processes or thresholds.RECORDER_BYTES) > thresholds.NEIGHBOURS_SHARE * kill.limit
+    )
     return OutsideUsage(
         files=files if files > thresholds.FILES_SHARE * kill.limit else None,
-        neighbours=others if is_shared and others_matter else None,
+        neighbours=others - (ours.processes or 0) if is_shared and others_matter else None,
     )

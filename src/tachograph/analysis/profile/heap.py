@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from tachograph.analysis import thresholds
@@ -16,6 +16,11 @@ from tachograph.record.tables import Process
 
 def at(node: NodeModel, time: float) -> Profile:
     return _of_the_job(node, node.recording.heap.at(time))
+
+
+def at_each(node: NodeModel, times: Iterable[float]) -> list[Profile]:
+    """In order of time, and without repeats."""
+    return [_of_the_job(node, state) for state in node.recording.heap.at_each(times)]
 
 
 def at_peak(node: NodeModel) -> Profile:

@@ -49,7 +49,7 @@ class LineTotal(NamedTuple):
     @property
     def key(self) -> object:
         """What stays the same from one profile to the next."""
-        return _key_of(self.frame, self.library)
+        return key_of(self.frame, self.library)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Profile:
     time: float = 0
     since: float | None = None
     kind: ProfileKind = ProfileKind.HOST_MEMORY
-    device: str | None = None  # a GPU's UUID; None for the host
+    device: int | None = None  # a GPU's key in the record; None for the host
     account: Account = field(default_factory=Account)
     unmeasured: tuple[StackTotal, ...] = ()  # allocated, with no reading yet of how much is resident
 
@@ -106,11 +106,12 @@ def lines_of(entries: Iterable[StackTotal]) -> list[LineTotal]:
     groups: dict[object, tuple[Frame | None, list[StackTotal]]] = {}
     for entry in entries:
         frame = None if entry.arena else frame_to_name(entry.stack)
-        groups.setdefault(_key_of(frame, entry.library), (frame, []))[1].append(entry)
+        groups.setdefault(key_of(frame, entry.library), (frame, []))[1].append(entry)
     return sorted((_line(*group) for group in groups.values()), key=lambda line: -line.amount)
 
 
-def _key_of(frame: Frame | None, library: str | None) -> object:
+def key_of(frame: Frame | None, library: str | None) -> object:
+    """What tells one line from another."""
     return (frame.file, frame.line, frame.function) if frame else library
 
 
