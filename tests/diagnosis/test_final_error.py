@@ -21,8 +21,8 @@ NO_SPACE = "OSError(28, 'No space left on device')"
 def caught(error):
     """It goes on once that has been read, so that a pause after it is as long in the record."""
     return (
-        f"import fcntl, sys, termios, time, traceback\ntry: raise {error}\n"
-        "except Exception: traceback.print_exc()\n"
+        f"import fcntl, sys, termios, time, traceback\ndef step():\n  try: raise {error}\n"
+        "  except Exception: traceback.print_exc()\nstep()\n"
         "while any(fcntl.ioctl(2, termios.FIONREAD, bytes(4))): time.sleep(0.01)\n"
     )
 
@@ -34,6 +34,10 @@ ENDINGS = {
         f"import atexit, sys; atexit.register(print, 'Warning: leak', file=sys.stderr); raise {OOM}",
         "cuda_oom",
     ),
+    "goodbye after": (
+        f"import atexit, time; atexit.register(lambda: time.sleep(0.3) or print('All done')); raise {OOM}",
+        "cuda_oom",
+    ),
     "logged, then gave up": (caught(OOM) + "sys.exit(2)", "cuda_oom"),
     "really full": ("open('/dev/full', 'wb', buffering=0).write(b'x')", "disk_full"),
     "out of descriptors": (
@@ -43,11 +47,11 @@ ENDINGS = {
     ),
     "then succeeded": (caught(OOM), "ok"),
     "then another error": (caught(OOM) + "raise KeyError('label')", "error"),
-    "then more steps": (caught(NO_SPACE) + "time.sleep(0.2); print('step 2'); sys.exit(1)", "error"),
+    "then more steps": (caught(NO_SPACE) + "time.sleep(0.3); print('step 2'); sys.exit(1)", "error"),
     "said it recovered": (caught(OOM) + "time.sleep(0.1); print('retrying'); sys.exit(1)", "error"),
     "then silent work": (caught(OOM) + "time.sleep(3); sys.exit(1)", "error"),
     "then steps and a time-out": (
-        caught(OOM) + "time.sleep(0.2); print('step 2', flush=True); time.sleep(0.2); raise TimeoutError",
+        caught(OOM) + "time.sleep(0.3); print('step 2', flush=True); time.sleep(0.2); raise TimeoutError",
         "error",
     ),
     "a bug in the handler": (f"try: raise {OOM}\nexcept RuntimeError: undefined", "error"),
@@ -185,3 +189,15 @@ def test_the_first_rank_to_fail_under_torchrun_gives_the_cause(tacho):
     (tacho.folder / "go").touch()
     process.communicate()
     assert tacho.why()["cause"] == "cuda_oom"
+
+
+def test_a_job_under_nohup_is_not_told_to_use_it(tacho):
+    as_torchrun = """
+        import os, signal, time
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        os.kill(os.getppid(), signal.SIGHUP)
+        time.sleep(60)
+    """
+    verdict = tacho.verdict_of(python(as_torchrun), within=["nohup"])
+    assert verdict["cause"] == "signal"
+    assert verdict["advice"].startswith("It started with SIGHUP ignored")

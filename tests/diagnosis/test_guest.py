@@ -1,6 +1,8 @@
-"""Real kills on cgroup v2. One boot of the guest serves every test, since it is emulated and slow."""
+"""Real kills on cgroup v2, and Yama. One boot of the guest serves every test, since it is slow."""
 
+import json
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -10,9 +12,15 @@ from tests.helpers import jobs
 from tests.helpers.command import TACHO, kinds
 from tests.helpers.steady_jobs import STEADY_LEAK, awaiting_samples, findings
 from tests.rigs import guest
+from tests.rigs.portable import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.timeout(1600)
 
+FORKS = """
+def in_the_child(): await_samples(12)
+if os.fork(): os.wait()
+else: in_the_child()
+"""
 SCRIPT = f"""
 cd /mnt
 export TACHO_HOME=/tmp/home
@@ -44,6 +52,15 @@ limited alone > alone.out; keep alone
 mkdir $C/shared; inside shared sleep 600 &
 inside shared $tacho run --memory 64Mi true 2> shared.err; keep shared
 
+echo 1 > /proc/sys/kernel/yama/ptrace_scope
+chmod a+rx /mnt; mkdir -m 777 /tmp/nobody
+as_nobody() {{
+    HOME=/tmp/nobody TACHO_HOME=/tmp/nobody PYTHONPATH=/mnt/portable \\
+        setpriv --reuid=65534 --regid=65534 --clear-groups {SYSTEM_PYTHON} -m tachograph "$@"
+}}
+as_nobody run {SYSTEM_PYTHON} forks.py; TACHO_HOME=/tmp/nobody keep yama
+as_nobody run --no-heap {SYSTEM_PYTHON} forks.py; TACHO_HOME=/tmp/nobody keep yama_refuses
+
 mkdir -p $C/user/{{manager,login}} /run/systemd/system /run/user/0
 echo +memory +cpu > $C/user/cgroup.subtree_control
 export XDG_RUNTIME_DIR=/run/user/0
@@ -55,12 +72,14 @@ limited user/login > scope.out; keep scope
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def results(tmp_path_factory, portable_tacho):
     shared = tmp_path_factory.mktemp("guest")
+    shutil.copytree(portable_tacho, shared / "portable")
     scripts = {
         "leak.py": STEADY_LEAK.format(seconds_per_mib=0.15),
         "hog.py": jobs.LEAK.format(steps=400, mib=8, pause=0.1),
         "parent.py": jobs.with_hogging_worker("sys.exit(1)")[-1],
+        "forks.py": FORKS,
     }
     for name, code in scripts.items():
         # Under emulation, the sampler takes seconds to start.
@@ -116,3 +135,15 @@ def test_a_limit_that_cannot_be_set_is_refused(results, outcome):
     code, verdict = outcome("shared")
     assert (code, verdict["cause"]) == (START_FAILED_CODE, "start_failed")
     assert "other processes share" in (results / "shared.err").read_text()
+
+
+def test_an_ordinary_user_has_stacks_under_yama_of_forks_too(results, tacho):
+    profile = json.loads(tacho("profile", results / "yama", "--time", "--all-threads", "--json").stdout)
+    assert "in_the_child" in {frame["function"] for it in profile["stacks"] for frame in it["stack"]}
+    assert len(profile["processes"]) == 2
+
+
+def test_without_the_library_yama_forbids_them_and_the_verdict_has_the_remedy(outcome):
+    code, verdict = outcome("yama_refuses")
+    assert (code, verdict["hotspots"]) == (0, [])
+    assert any("Yama" in it and "--no-heap" in it for it in verdict["unseen"])

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
@@ -14,24 +13,31 @@ from tests.helpers.cases import CASES
 from tests.helpers.command import kinds, python
 from tests.helpers.steady_jobs import STEADY_LEAK, findings, once_seen
 from tests.rigs.confinement import OWN_PIDS, cache_libraries
+from tests.rigs.network import loopback_only
 
 both_views = pytest.mark.parametrize("view", [[], OWN_PIDS], ids=["host", "container"])
 
 WAITING_HOG = python("input()" + jobs.HOG)
 
 
+def views_of(name, case):
+    """Only where a process is killed does the kernel log make a difference."""
+    views = ["container", "host"] if case["cause"] in ("oom_kill", "crash", "signal") else ["container"]
+    return [
+        pytest.param(name, view, marks=[pytest.mark.heavy] if case.get("heavy") else []) for view in views
+    ]
+
+
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize(
-    ("name", "view"),
-    # Only where a process is killed does the kernel log make a difference.
-    [(name, "container") for name in CASES]
-    + [(name, "host") for name, case in CASES.items() if case["cause"] in ("oom_kill", "crash", "signal")],
+    ("name", "view"), [each for case in CASES.items() if not case[1].get("gpu") for each in views_of(*case)]
 )
 def test_case(tacho, confine, name, view):
     case, view = CASES[name], OWN_PIDS if view == "container" else []
-    job = [sys.executable, cases.FOLDER / case["script"]]
     cache_libraries()
-    verdict = tacho.verdict_of(job, within=[*confine(**case["limits"]), *view], timeout=280)
+    with loopback_only():
+        within = [*confine(**case["limits"]), *view]
+        verdict = tacho.verdict_of(cases.command(case), within=within, timeout=280)
     cases.check(verdict, case)
 
 

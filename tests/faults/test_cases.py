@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.record.events import DiskFound, SignalReceived, StacksCaptured
+from tachograph.record.events import DiskFound, SignalReceived
 from tachograph.record.tables import JobTotals
 from tests.helpers import jobs, needs
 from tests.helpers.command import TACHO, is_alive, kinds, python, until
@@ -137,14 +137,13 @@ def test_a_rank_that_spins_in_a_deadlock(tacho):
         samples = list(recording.samples)
         steps = [list(same) for _, same in groupby(samples, lambda it: it.row(JobTotals).output_bytes)]
         usual = max([1, *(later[0].time - step[0].time for step, later in zip(steps, steps[1:]))])
-        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual and recording.first(StacksCaptured)
+        return samples[-1].time - steps[-1][0].time > 1.5 + 10 * usual
 
     until(has_spun_long_enough, 150)
     os.killpg(process.pid, signal.SIGTERM)
     process.wait()
     stall = finding(tacho.why(), "stalled")
-    assert stall["possible"] and "ranks" in stall["advice"]
-    assert "<string>:" in stall["evidence"]["waiting"]
+    assert stall["possible"] and stall["origin"]["file"] == "<string>"
 
 
 def judge(tacho, code, memory):

@@ -10,10 +10,12 @@ import time
 import traceback
 from pathlib import Path
 
+from tachograph.analysis.summary import intervals
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.record.events import JobStarted
 from tachograph.record.run import StoredRun
-from tachograph.record.tables import Process
+from tachograph.record.sample_reader import SampleFile
+from tachograph.record.tables import Process, Summary
 from tachograph.recorder.plan import Plan
 from tachograph.recorder.sampler.main import Sampler
 from tachograph.recorder.shared import SharedState
@@ -21,7 +23,8 @@ from tachograph.system import cgroups, procfs
 from tests.helpers import needs
 from tests.helpers.records import Record
 
-KILLS = 200
+KILLS, INTERVAL = 200, 1e-6
+WINDOW_MS = 3  # of the summary, so that the sampler is killed while it writes that too
 
 
 class CountingSampler(Sampler):
@@ -40,7 +43,7 @@ def kill_one(run_folder, job, rng):
     """Returns how many samples it had begun. With no pause between them, every instant is a busy one."""
     folder, begun = Record(run_folder).folder, memoryview(mmap.mmap(-1, 8)).cast("Q")
     Path(folder, "samples").unlink()
-    plan = Plan(str(run_folder), "killed", [], {}, [], watch_pid=job, interval=1e-6)
+    plan = Plan(str(run_folder), "killed", [], {}, [], watch_pid=job, interval=INTERVAL)
     ours = {"supervisor": os.getpid(), "supervisor_start_ticks": None, "helpers": []}
     start = JobStarted(pid=job, name="sh", start_ticks=procfs.stat_of(job).start_ticks, **ours)
     if not (sampler := os.fork()):
@@ -59,6 +62,7 @@ def kill_one(run_folder, job, rng):
 
 
 def kill_many(folder):
+    intervals.WINDOW_MS = WINDOW_MS
     rng, churns = random.Random(0), "while kill -0 $PPID; do sleep 0.05; done"
     with subprocess.Popen(["sh", "-c", churns]) as job:
         try:
@@ -68,7 +72,8 @@ def kill_many(folder):
             job.kill()
 
 
-def test_every_record_opens_and_lacks_at_most_its_last_sample(tmp_path):
+def test_every_record_opens_and_lacks_at_most_its_last_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(intervals, "WINDOW_MS", WINDOW_MS)
     # In a process of its own, since this one may have threads and is slow to fork.
     command = [sys.executable, "-m", __name__, tmp_path]
     counts = list(map(int, subprocess.check_output(command, cwd=needs.ROOT).split()))
@@ -79,6 +84,9 @@ def test_every_record_opens_and_lacks_at_most_its_last_sample(tmp_path):
         samples = list(recording.samples)
         assert begun - len(samples) in (0, 1)
         assert all(sample.rows(Process).keys() <= recording.processes.keys() for sample in samples)
+        summary = [it.row(Summary) for it in SampleFile(recording.folder / "summary")]
+        expected = [it.job for it in intervals.summarize(samples, INTERVAL)]
+        assert summary == expected[: len(summary)] and len(expected) - len(summary) <= 2
         assert "damaged" not in str(diagnose(run, [recording]).unseen)
 
 

@@ -16,7 +16,7 @@ from tachograph.record.events import JobStarted
 from tachograph.record.run import StoredRun
 from tachograph.system import procfs
 
-TACHO = str(Path(sys.executable).with_name("tacho"))
+TACHO = os.environ.get("TEST_TACHO") or str(Path(sys.executable).with_name("tacho"))
 
 
 def until(condition, seconds=30):
@@ -109,7 +109,7 @@ class Tacho:
     def started(self):
         """The latest run's start event, with the pids of the job and our helpers."""
         start = until(lambda: (found := self.recordings()) and found[-1].first(JobStarted))
-        return vars(start) | dict(zip(("sampler", "standby"), start.helpers))
+        return vars(start) | dict(zip(("sampler", "copier", "listener", "inner_listener"), start.helpers))
 
     def sampled(self, count=2):
         until(lambda: (found := self.recordings()) and len(list(found[-1].samples)) >= count)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tachograph.heap import places, preload
+from tachograph.heap import layout, places, preload
 from tachograph.heap.file import HeapFile
 from tachograph.heap.watcher import read_heaps
 from tests.helpers import needs
@@ -70,6 +70,28 @@ def use_scratch_folders(tmp_path, monkeypatch):
     monkeypatch.setattr(places, "_scratch_folders", lambda: list(map(str, folders)))
     monkeypatch.setattr(places, "library_folders", lambda: [str(folder / "lib") for folder in folders])
     return folders
+
+
+def files_in(folder):
+    """The heap files and notes."""
+    return sorted(path for path in Path(folder).iterdir() if path.name != layout.BUDGET_NAME)
+
+
+def count_calls(jobs, source, scratch, env=()):
+    """The system calls of a job and its children."""
+    summary = scratch / "calls"
+    options = ["--follow-forks", "--summary-only", "--summary-columns=calls", f"--output={summary}"]
+    jobs.start(source, launcher=[needs.program("strace"), *options], env=env).finish()
+    return int(summary.read_text().split()[-2])
+
+
+def kinds(heap):
+    return [note.kind for note in heap.notes]
+
+
+def lasting_kinds(heap):
+    """Without `slowed`, which a busy machine can cause."""
+    return [kind for kind in kinds(heap) if kind != "slowed"]
 
 
 def about(size):
@@ -141,8 +163,9 @@ class Job:
 class Jobs:
     """Starts jobs that share one state folder."""
 
-    def __init__(self, scratch):
-        self.env, self.folder = preload.prepare({**os.environ, "TACHO_HEAP_SEED": "1", "PYTHONHASHSEED": "1"})
+    def __init__(self, scratch, memory_limit=None):
+        seeds = {"TACHO_HEAP_SEED": "1", "PYTHONHASHSEED": "1"}
+        self.env, self.folder = preload.prepare({**os.environ, **seeds}, memory_limit)
         self.library = self.env["LD_PRELOAD"]
         self._scratch, self._started = scratch, []
 

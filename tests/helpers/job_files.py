@@ -30,6 +30,10 @@ resources: {memory: 32Gi, cpus: 8, shm: 4g, gpus: 1, gpuMemory: 20 GiB, gpuCompu
 mps: true
 plugins: {collectResources: false, collectResourcesDetailed: true, profileMemory: false}
 record: false
+onFinding: ./page-me.sh
+stallTimeout: 10m
+retries: 2
+tags: [sweep, lr=1e-4]
 kubernetes:
   serviceAccount: trainer
   runAsUser: 1000
@@ -41,6 +45,9 @@ kubernetes:
   imagePullSecrets: [registry]
   recordClaim: records
   runtimeClass: nvidia
+  priorityClassName: low
+  labels: {kueue.x-k8s.io/queue-name: lab}
+  annotations: {note: two words}
 """
 
 
@@ -59,6 +66,10 @@ THE_SAME_JOB = Job(
     mps=True,
     plugins=Plugins(collect_resources=False, collect_resources_detailed=True, profile_memory=False),
     record=False,
+    on_finding="./page-me.sh",
+    stall_timeout=600,
+    retries=2,
+    tags=["sweep", "lr=1e-4"],
     kubernetes=Kubernetes(
         service_account="trainer",
         run_as_user=1000,
@@ -68,6 +79,9 @@ THE_SAME_JOB = Job(
         secrets=("tokens",),
         image_pull_secrets=("registry",),
         record_claim="records",
+        priority_class_name="low",
+        labels={"kueue.x-k8s.io/queue-name": "lab"},
+        annotations={"note": "two words"},
         runtime_class="nvidia",
     ),
 )

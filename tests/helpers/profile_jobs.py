@@ -82,6 +82,10 @@ def mebibytes(profile, function):
     return sum(line["bytes"] for line in profile["lines"] if line["function"] == function) / MIB
 
 
+def path_with_gdb():
+    return f"{needs.rig('debugger')}{os.pathsep}{os.environ['PATH']}"
+
+
 def need_py_spy():
     """Also root, since Yama lets nobody else trace a process that is not their child."""
     needs.root()

@@ -1,12 +1,20 @@
 """Generated records, written by the real writers, for runs that cannot be had in a test."""
 
 import os
+from collections import Counter
 from functools import cached_property
 
 from tachograph.common.units import DAY, GIB
 from tachograph.diagnosis.diagnose import diagnose
 from tachograph.heap import model
 from tachograph.record import create, layout
+from tachograph.record.collectives import (
+    LATEST_AT_REST,
+    CallSite,
+    Collective,
+    CollectiveWriter,
+    RankCollectives,
+)
 from tachograph.record.event_log import EventWriter
 from tachograph.record.events import JobExited, JobStarted, ProcessEnded, ProcessStarted, from_json
 from tachograph.record.frames import Frame
@@ -14,8 +22,10 @@ from tachograph.record.heap import WHOLE_JOB
 from tachograph.record.output import Chunk, OutputWriter
 from tachograph.record.run import StoredRun
 from tachograph.record.sample_writer import SampleWriter
-from tachograph.record.tables import Cgroup, HeapTotals, Host, JobTotals, Neighbours, Peaks, Process
+from tachograph.record.tables import Cgroup, HeapTotals, Host, JobTotals, Neighbours, Peaks, Process, Sample
 from tachograph.recorder.sampler.heap_writer import HeapWriter
+from tachograph.recorder.sampler.summary_writer import SummaryWriter
+from tests.helpers.generated_stacks import StackGenerator
 
 TOP_PID = 100
 
@@ -35,6 +45,11 @@ def _site_of(function, line, size):
     unknown = dict.fromkeys(model.Site._fields)
     stack = (Frame("/app/train.py", line, function),)
     return model.Site(**unknown | {"stack": stack, "bytes": size, "resident": size, "arena": False})
+
+
+def call_site(operation, line, function="main"):
+    """A collective's site in the user's own code."""
+    return CallSite(operation, (Frame("/app/train.py", line, function, f"{operation}()", own=True),))
 
 
 class Record:
@@ -59,6 +74,7 @@ class Record:
         }
         self.folder = create.create_recorder_folder(str(run_folder), "generated", self.metadata)
         self._samples = SampleWriter(f"{self.folder}/{layout.SAMPLES}")
+        self._summary = SummaryWriter(self.folder, self.metadata["interval"])
         self._events = EventWriter(self.folder, "generated")
         self._output = OutputWriter(self.folder)
         self._printed = self._peak = 0
@@ -108,7 +124,11 @@ class Record:
             Host: {0: Host(memory_total=512 * GIB, memory_available=400 * GIB)},
             Peaks: {0: Peaks(job_memory=self._peak)},
         }
-        self._samples.append(time, tables | (more or {}))
+        self.append(Sample(time, tables | (more or {})))
+
+    def append(self, sample):
+        self._samples.append(*sample)
+        self._summary.add(sample)
 
     def snapshot(self, time, sizes, memory, peak_at):
         """The top process's heap. `sizes` gives what each function holds, or is a `heap_of` them."""
@@ -119,11 +139,50 @@ class Record:
     def heap(self):
         return HeapWriter(self.folder, layout.HEAP, 0, 0)
 
+    def collectives(self, calls, every=1):
+        """All of the run's collectives. `calls` has, by process id, (time, `call_site`) in order of time."""
+        writer = CollectiveWriter(self.folder)
+        waiting = {process: list(made)[::-1] for process, made in calls.items()}
+        ranks = {process: RankCollectives(Counter(), []) for process in calls}
+        while any(waiting.values()):
+            time = (min(left[-1][0] for left in waiting.values() if left) // every + 1) * every
+            snapshot = {}
+            for process, (counts, made) in ranks.items():
+                left, written = waiting[process], len(made)
+                while left and left[-1][0] < time:
+                    began, site = left.pop()
+                    counts[site] += 1
+                    made.append(Collective(ranks[process].begun, site, began))
+                if made:
+                    wanted = max(len(made) - written, 1 if left else LATEST_AT_REST)
+                    snapshot[process] = RankCollectives(counts, made[-wanted:])
+            writer.append(time, snapshot, at_rest=[process for process in calls if not waiting[process]])
+
+    def runs(self, start, end, threads, step=0.1, cpu=None):
+        """Stacks for a stretch, which follows the one before. A thread that is left out has ended.
+
+        A key of `threads` is a process's id, for its main thread, or a `Thread`. Its value is one of
+        `generated_stacks`' `running`, `queued` and `sleeping`; or a list of (seconds, one of them), which
+        repeats; or a function from the seconds since `start` to one. `step` is the mean gap between
+        samples. `cpu` gives (cores that ran, cores' worth of waiting, threads) for processes with
+        native threads.
+        """
+        self._stacks.add(start, end, threads, step, cpu or {})
+
+    @cached_property
+    def _stacks(self):
+        return StackGenerator(self.folder, TOP_PID)
+
     def stays_running(self):
         """Dates its heartbeat ahead, so that it is not taken for lost however slowly the test goes."""
         ahead = os.stat(self.folder).st_mtime + DAY
         os.utime(f"{self.folder}/{layout.METADATA}", (ahead, ahead))
         return self
+
+    def goes_silent(self):
+        """Dates its files back, as those of a recorder that was killed long ago."""
+        for name in (layout.METADATA, layout.SAMPLES):
+            os.utime(f"{self.folder}/{name}", (0, 0))
 
     def ends(self, time, status):
         self.add(JobExited(time=time, status=status))

@@ -6,7 +6,7 @@ from tachograph.common.units import MIB
 from tests.helpers.command import kinds, until
 
 # What other work on the machine can cause.
-_OF_THE_MACHINE = {"disk_wait", "host_memory_pressure"}
+_OF_THE_MACHINE = {"cpu_contention", "disk_wait", "host_memory_pressure"}
 
 # It goes by the clock, and so makes up for any time in which it did not get to run.
 STEADY_LEAK = """

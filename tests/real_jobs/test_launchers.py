@@ -51,8 +51,9 @@ def test_a_leak(jobs, launched):
     assert verdict["victim"]["pid"] == jobs.pid("python")
 
 
-def sorting(lines):
-    return ["bash", "-o", "pipefail", "-c", f"seq {lines} | sort -r -S 1G | cksum | sed 's/^/result /'"]
+def sorting(lines, first=":"):
+    pipeline = f"({first}; seq {lines}) | sort -r -S 1G | cksum | sed 's/^/result /'"
+    return ["bash", "-o", "pipefail", "-c", pipeline]
 
 
 def test_a_healthy_job_that_is_not_python(jobs):
@@ -60,5 +61,7 @@ def test_a_healthy_job_that_is_not_python(jobs):
 
 
 def test_a_job_that_is_not_python_has_a_victim_and_no_line(jobs):
-    verdict = jobs.check_killed(sorting(10_000_000), "100Mi", None)
+    # Among many kills the kernel stops logging their cgroups, and a victim is then known only by its pid.
+    is_sampled = """grep -qs '"name":"sort"' "${TACHO_MARKS%/*}/sampler.jsonl" """
+    verdict = jobs.check_killed(sorting(10_000_000, f"until {is_sampled}; do sleep 0.1; done"), "100Mi", None)
     assert (verdict["victim"]["name"], verdict["holders"]) == ("sort", [])

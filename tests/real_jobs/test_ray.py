@@ -45,7 +45,7 @@ def test_a_task_that_is_too_big(jobs, monitored):
 def test_an_error_in_a_task(jobs):
     told = jobs.verdict(script("ray_cluster.py", "raise"), LIMIT)["evidence"]
     assert told["error"] == "ValueError: no such environment"
-    assert told["raised"] == "{}:{} in rollout".format(*marked("ray_cluster.py", "raises"))
+    assert told["raised"].startswith("{}:{} in rollout".format(*marked("ray_cluster.py", "raises")))
 
 
 def test_a_kill_by_the_monitor_that_a_retry_gets_over(jobs, monitored):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,9 +16,14 @@ from tachograph.analysis.kills import Kill, fatal_kill, job_kills
 from tachograph.analysis.kills.usage import outside_usage
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.profile import heap
+from tachograph.analysis.profile.history import lines_at
 from tachograph.analysis.profile.model import LineTotal, Profile, lines_of
+from tachograph.diagnosis.footprint_facts import recorder_took_much
+from tachograph.diagnosis.origin import only_rank
 from tachograph.diagnosis.rules import Cause, FindingKind
+from tachograph.diagnosis.verdict import Place, place_of
 from tachograph.record.frames import is_importing
+from tachograph.record.run import ProcessInfo
 
 _LinesByKey = dict[object, LineTotal]
 
@@ -56,16 +63,32 @@ def blame(node: NodeModel, cause: Cause, findings: Collection[FindingKind]) -> B
     kill = fatal_kill(node) or (kills[-1] if kills else None)
     growth = job_growth(node) if "memory_growth" in findings else None
     if growth and not ended_by_a_spike(node):
-        return _for_growth(node, growth)
+        return for_growth(growth)
     if kill is None:
         is_about_memory = any(
             kind in findings for kind in ("memory_growth", "cow_growth", "allocator_retention")
         )
         return Blame(heap.at_peak(node)) if is_about_memory else None
+    blamed = for_kill(node, kill, is_fatal=cause.kind == "oom_kill")
+    return Blame(blamed.profile) if blamed and "memory_growth" in findings and not growth else blamed
+
+
+def blamed_place(node: NodeModel, blamed: Blame | None, process: ProcessInfo | None = None) -> Place | None:
+    """The worst line, in the process that holds most of it. Where none is blamed, only `process` is told."""
+    if blamed and blamed.culprits:
+        line = blamed.culprits[0]
+        holder = node.process_with_pid(line.pid, blamed.profile.time)
+        rank = only_rank(node) if holder is None or holder.rank is None else holder.rank
+        return place_of(node.name, line.stack, rank, line.pid)
+    return place_of(node.name, (), process.rank, process.pid) if process else None
+
+
+def for_kill(node: NodeModel, kill: Kill, is_fatal: bool) -> Blame | None:
+    """Blames what rose just before a kill, or else what was being filled, or else the largest holders."""
     final = heap.at_kill(node, kill)
     if final.account.counted < thresholds.STALE_HEAP_SHARE * kill.final_size:
         return None
-    if ("memory_growth" in findings and not growth) or _lies_outside_the_heap(node, cause, kill):
+    if _lies_outside_the_heap(node, kill, is_fatal):
         return Blame(final)
     if spike := spike_before(node, kill):
         rise = final.gained_since(heap.at(node, spike.start))
@@ -79,56 +102,28 @@ def blame(node: NodeModel, cause: Cause, findings: Collection[FindingKind]) -> B
     return Blame(final, "held", largest[:1] + [line for line in largest[1:] if not is_importing(line.stack)])
 
 
-def _for_growth(node: NodeModel, growth: Growth) -> Blame:
-    """Blames the lines whose floor was still rising in the later part of the growth."""
-    kill = fatal_kill(node)
-    end = heap.at_kill(node, kill) if kill else heap.at(node, growth.end)
-    seconds, looks = thresholds.BLAME_GROWTH_SHARE * growth.seconds, thresholds.BLAME_LOOKS
-    moments = [heap.at(node, growth.end - seconds * step / looks) for step in range(looks, 0, -1)]
-    distinct = list({it.time: it for it in moments if it.time < end.time}.values()) or moments[:1]
-    history = [{line.key: line for line in profile.lines} for profile in distinct]
-    rises = _still_rising(end.lines, history)
-    steady = [rise for rise in rises if not _has_fallen(_amounts(rise, history), rise.amount)]
-    gain = thresholds.BLAME_GROWTH_SHARE * growth.amount
-    chosen = (
-        _significant(steady, gain, thresholds.RISE_EXPLAIN_SHARE)
-        or _significant(rises, gain, thresholds.RISE_EXPLAIN_SHARE)
-        or _significant(_libraries_that_rose(end.lines, history), gain, thresholds.ARENAS_EXPLAIN_SHARE)
+def for_growth(growth: Growth) -> Blame | None:
+    """Blames the lines of the allocation points that kept gaining, by what they gained in the later part."""
+    found = growth.in_heap
+    if found is None:
+        return None
+    if not found.growers:
+        return Blame(found.profile, "growth")
+    times = found.growers[0].times
+    middle = bisect_right(times, growth.end - thresholds.BLAME_GROWTH_SHARE * growth.seconds) - 1
+    middle = max(0, min(middle, len(times) - 2))
+    gains: Counter[object] = Counter()
+    for grower in found.growers:
+        gains[lines_of([grower.largest])[0].key] += grower.floors[-1] - grower.floors[middle]
+    *history, at_end = (
+        {line.key: line for line in lines_at(found.growers, index)} for index in range(middle, len(times))
     )
-    at_end = {line.key: line for line in end.lines}
+    rises = [at_end[key]._replace(amount=gain) for key, gain in gains.most_common()]
+    min_share = 0 if growth.is_piling_up else thresholds.RISE_EXPLAIN_SHARE  # that has been shown already
+    chosen = _significant(rises, thresholds.BLAME_GROWTH_SHARE * growth.amount, min_share)
     suspects = [at_end[rise.key] for rise in chosen]
-    return Blame(end, "growth", suspects, [line for line in suspects if not _rose_for_certain(line, history)])
-
-
-def _amounts(line: LineTotal, history: list[_LinesByKey]) -> list[int]:
-    return [lines[line.key].amount if line.key in lines else 0 for lines in history]
-
-
-def _still_rising(at_end: list[LineTotal], history: list[_LinesByKey]) -> list[LineTotal]:
-    """The lines whose floor rose through the history and on to the end, each with its rise as its amount."""
-    rises, half = [], max(1, len(history) // 2)
-    for line in at_end:
-        amounts = _amounts(line, history)
-        early, late = min(amounts[:half]), min(amounts[half:], default=None)
-        rise = line.amount - early
-        if late is None or early + thresholds.STILL_RISING_SHARE * rise < late < line.amount:
-            rises.append(line._replace(amount=rise))
-    return sorted(rises, key=lambda line: -line.amount)
-
-
-def _libraries_that_rose(at_end: list[LineTotal], history: list[_LinesByKey]) -> list[LineTotal]:
-    """The same for libraries. A large arena's resident part is known in coarse steps, so it may pause."""
-    rises = []
-    for line in at_end:
-        seen = [*_amounts(line, history), line.amount]
-        if not line.frame and seen == sorted(seen) and len(set(seen)) >= thresholds.ARENA_MIN_LEVELS:
-            rises.append(line._replace(amount=line.amount - seen[0]))
-    return sorted(rises, key=lambda line: -line.amount)
-
-
-def _has_fallen(amounts: list[int], rise: int) -> bool:
-    """Whether it makes the teeth of a sawtooth, which can seem to rise by the luck of when they were seen."""
-    return any(old - new > thresholds.SAWTOOTH_FALL_SHARE * rise for old, new in zip(amounts, amounts[1:]))
+    unproven = [line for line in suspects if not _rose_for_certain(line, history)]
+    return Blame(found.profile, "growth", suspects, unproven)
 
 
 def _rose_for_certain(line: LineTotal, history: list[_LinesByKey]) -> bool:
@@ -159,9 +154,11 @@ def _significant(lines: list[LineTotal], whole: float, min_share: float) -> list
     return [line for line in lines if line.amount >= least] or lines[:1]
 
 
-def _lies_outside_the_heap(node: NodeModel, cause: Cause, kill: Kill) -> bool:
-    """Whether the memory was in pages that were copied on write, in files, or in other people's processes."""
+def _lies_outside_the_heap(node: NodeModel, kill: Kill, is_fatal: bool) -> bool:
+    """Whether the memory was in pages that were copied on write, in files, or in processes not the job's."""
     job = max(node.sampled_peak, kill.final_size)
     is_minor = bool(kill.limit and job < thresholds.MINOR_SHARE * kill.limit) or kill.scope == "host"
-    is_elsewhere = is_minor and cause.kind == "oom_kill" and any(outside_usage(node, kill))
+    is_elsewhere = (
+        is_minor and is_fatal and (any(outside_usage(node, kill)) or recorder_took_much(node, kill))
+    )
     return is_elsewhere or copy_on_write(node) is not None

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
 from tachograph.analysis import thresholds
 from tachograph.analysis.kills import fatal_kill
 from tachograph.analysis.node import NodeModel
-from tachograph.analysis.output.first_error import first_error, is_about_a_lost_peer, rank_in_output
+from tachograph.analysis.output.first_error import first_error
 from tachograph.analysis.output.messages import Quote
+from tachograph.analysis.output.reports import is_about_a_lost_peer
 from tachograph.analysis.run import RunModel
 from tachograph.common.units import counted, format_duration
-from tachograph.diagnosis.rules import Cause
+from tachograph.diagnosis.origin import Origin, only_rank
+from tachograph.diagnosis.rules import FROM_OUTSIDE, Cause
 from tachograph.diagnosis.verdict import Facts
 from tachograph.record.events import PodPending, PodPlaced, StopRequested, TornDown
 
@@ -52,6 +55,7 @@ class Outcome:
 
     node: NodeModel
     cause: Cause
+    origin: Origin
 
     @property
     def state(self) -> NodeState:
@@ -62,7 +66,7 @@ class Outcome:
             return NodeState.FINISHED if kind == "ok" else NodeState.SILENT
         if kind == "stopped" and node.has(TornDown) and not node.has(StopRequested):
             return NodeState.TORN_DOWN
-        if (
+        if kind == "collective_error" or (
             kind in ("error", "crash", "signal")
             and (first := first_error(node))
             and is_about_a_lost_peer(first)
@@ -76,28 +80,31 @@ class Outcome:
 
     def failed_at(self, run: RunModel) -> float:
         """When its trouble began, on the clock that the nodes share. A job may take long to exit."""
-        signs = (first_error(self.node), fatal_kill(self.node))
+        signs = (first_error(self.node), self.origin.message, fatal_kill(self.node))
         return run.common_time(self.node, min([self.node.end, *(sign.time for sign in signs if sign)]))
 
     @property
     def rank(self) -> int | None:
         """The rank of the process that failed, if that shows, or else the only rank on this node."""
-        node, victim = self.node, self.cause.victim
-        ranked = {
-            process.pid: process.rank for process in node.processes.values() if process.rank is not None
-        }
-        if victim and victim.pid in ranked and not (node.top and victim.pid == node.top.pid):
-            return ranked[victim.pid]
-        if (printed := rank_in_output(node)) is not None:
-            return printed
-        ranks = set(ranked.values()) or {placed.rank for placed in node.events(PodPlaced)}
-        return ranks.pop() if len(ranks) == 1 else None
+        if self.origin.place and self.origin.place.rank is not None:
+            return self.origin.place.rank
+        return only_rank(self.node)
 
 
 def in_order_of_blame(run: RunModel, outcomes: list[Outcome]) -> list[Outcome]:
     if len(outcomes) == 1:
         return outcomes
-    return sorted(outcomes, key=lambda it: (it.state, it.failed_at(run) if it.has_failed else 0))
+    times = {it.node: it.failed_at(run) if it.has_failed else 0 for it in outcomes}
+    timed_out = min(
+        (times[it.node] for it in outcomes if it.cause.kind == "collective_error"), default=math.inf
+    )
+
+    def order(it: Outcome) -> tuple[NodeState, float]:
+        # The rank that the others waited for is often still there, until something ends it.
+        is_later = it.cause.kind in FROM_OUTSIDE and times[it.node] > timed_out
+        return NodeState.TORN_DOWN if is_later else it.state, times[it.node]
+
+    return sorted(outcomes, key=order)
 
 
 def failure_facts(run: RunModel, ordered: list[Outcome], with_quotes: bool) -> Facts:
@@ -106,6 +113,8 @@ def failure_facts(run: RunModel, ordered: list[Outcome], with_quotes: bool) -> F
     if len(ordered) == 1 or not failed or all(outcome.node.has(StopRequested) for outcome in failed):
         return {}
     first, *later = failed
+    if first.cause.is_for_all:
+        return {}
     opening = _OPENINGS[first.state].format(_name(first, starts_sentence=first.state != NodeState.SILENT))
     is_withheld = isinstance(first.cause.reason, Quote) and not with_quotes
     sentences = [opening if is_withheld else f"{opening}: {first.cause.reason.removesuffix('.')}"]

@@ -16,7 +16,7 @@ _RUNS_CONSULTED = 5  # older ones may be of other code
 def needed_by(name: str) -> int:
     """The most that any of the latest runs of that name showed a need for, on one GPU."""
     needs: list[int] = []
-    for run in reversed([run for run in store.all_runs() if run.name == name]):
+    for run in reversed([run for run in store.all_runs() if run.name == name and not run.is_foreign]):
         with suppress(TachoError, OSError):  # a damaged run shows nothing
             recordings = run.recordings()
             cause = diagnose(run, recordings, brief=True).cause

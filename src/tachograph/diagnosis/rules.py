@@ -1,29 +1,34 @@
 """What a rule is asked, and what it answers.
 
-A rule is asked about one node at a time, and is given the whole run, so that it can look at the others.
+Most rules are asked about one node at a time, and are given the whole run, to look at the others.
+Those that compare ranks are asked once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Optional
 
 from tachograph.analysis.episodes import Episode
+from tachograph.analysis.gpu_failure import GpuFailure
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.run import RunModel
-from tachograph.diagnosis.verdict import Facts
+from tachograph.diagnosis.verdict import Facts, Place
 from tachograph.record.run import ProcessInfo
 
 CauseKind = Literal[
-    "crash", "cuda_oom", "disk_full", "error", "evicted", "fd_limit", "gpu_fault", "gpu_share_exceeded",
-    "lost", "ok", "oom_kill", "pid_limit", "running", "shm_full", "signal", "start_failed",
-    "stopped", "time_limit",
+    "collective_error", "crash", "cuda_oom", "disk_full", "error", "evicted", "fd_limit", "gpu_fault",
+    "gpu_share_exceeded", "hang", "lost", "ok", "oom_kill", "pid_limit", "running", "shm_full", "signal",
+    "start_failed", "stopped", "time_limit",
 ]  # fmt: skip
 FindingKind = Literal[
-    "allocator_retention", "child_oom_kill", "cow_growth", "cpu_throttled", "disk_wait", "gpu_starved",
-    "gpu_throttled", "host_memory_pressure", "memory_growth", "stalled",
+    "allocator_retention", "child_oom_kill", "cow_growth", "cpu_contention", "cpu_throttled", "disk_wait",
+    "gpu_fragmentation", "gpu_memory_growth", "gpu_starved", "gpu_throttled", "gpu_unused",
+    "host_memory_pressure", "input_bound", "memory_growth", "nan_loss", "pauses", "slowdown", "stalled",
+    "straggler",
 ]  # fmt: skip
+FROM_OUTSIDE: tuple[CauseKind, ...] = ("signal", "stopped", "time_limit")
 
 
 class Supporting(str):
@@ -44,6 +49,10 @@ class Cause:
     advice: str | None = None
     victim: ProcessInfo | None = None
     killer: str | None = None
+    origin: Place | None = None  # if it is not where the first error was raised
+    is_for_all: bool = False  # the whole job was ended at once, so no rank failed first
+    may_pass: bool = False  # a collective timed out, as opposed to not matching
+    gpu_failure: GpuFailure | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,12 @@ class Observation:
     advice: str
     episode: Episode | None = None  # None where it is about the run as a whole
     possible: bool = False
+    origin: Place | None = None
+    episodes: Sequence[Episode] = ()  # every one, where it can recur
 
 
+Located = tuple[NodeModel, Observation]
+
+RunRule = Callable[[RunModel], Optional[Located]]
 CauseRule = Callable[[NodeModel, RunModel], Optional[Cause]]
 FindingRule = Callable[[NodeModel, RunModel, Cause], Optional[Observation]]

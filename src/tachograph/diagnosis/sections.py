@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import Enum
 
-from tachograph.common.units import MIB, format_size, size_flag
+from tachograph.analysis import thresholds
+from tachograph.common.units import MIB, format_short_duration, format_size, size_flag
 from tachograph.diagnosis.rules import Supporting, WithSource
-from tachograph.diagnosis.verdict import Facts, Finding, Verdict
+from tachograph.diagnosis.slurm_suggestions import slurm_flags
+from tachograph.diagnosis.verdict import NO_FAILURE, Facts, Finding, Verdict
 from tachograph.diagnosis.wording import place
-from tachograph.record.frames import Frame
+from tachograph.record.frames import Frame, is_importing
 
 _ACRONYMS = {"gpu": "GPU"}
 _MIN_HOLDER_BYTES = 64 * MIB  # less is what any Python holds
+_WITHOUT_ANOTHER_REASON = *NO_FAILURE, "signal", "lost", "evicted"
+_REFUSED = re.compile(r"\b_?(?:Array)?MemoryError|bad_alloc|allocate memory")
 
 
 class Role(str, Enum):
@@ -41,17 +46,25 @@ class Section:
     rows: list[FactRow]
 
 
-def sections_of(verdict: Verdict, told_with_cause: list[Finding]) -> list[Section]:
+def sections_of(verdict: Verdict, told_with_cause: list[Finding], for_slurm: bool = False) -> list[Section]:
     """The cause, each finding that it has not already told, and what to ask for next time."""
     facts = dict(verdict.evidence)
     if verdict.cause != "oom_kill" and (peak := peak_text(verdict)):
         facts["peak"] = peak + _largest_holder(verdict)
+    if verdict.cause in NO_FAILURE and not verdict.findings:
+        facts |= {"steps": _steps_text(verdict), "time": time_text(verdict)}
     sections = [_section(verdict.summary, facts, verdict.advice)]
     for finding in sorted(verdict.findings, key=lambda finding: finding.kind != "child_oom_kill"):
         if finding not in told_with_cause:
             where = f" (on {finding.node})" if finding.node != verdict.node else ""
             sections.append(_section(finding.summary + where, finding.evidence, finding.advice))
-    return [*sections, _section("", {"ask for": _flags(verdict), "unseen": "; ".join(verdict.unseen)})]
+    earlier = (f"Attempt {it.attempt} ({it.run}): {it.summary}" for it in verdict.earlier_attempts)
+    last = {
+        "earlier": "\n".join(earlier),
+        "ask for": _flags(verdict, for_slurm),
+        "unseen": "; ".join(verdict.unseen),
+    }
+    return [*sections, _section("", last)]
 
 
 def _section(heading: str, facts: Facts, advice: str | None = None) -> Section:
@@ -78,10 +91,38 @@ def peak_text(verdict: Verdict) -> str:
     return ", ".join(parts)
 
 
-def _largest_holder(verdict: Verdict) -> str:
-    if verdict.unexplained is None or not verdict.holders or verdict.holders[0].bytes < _MIN_HOLDER_BYTES:
+def time_text(verdict: Verdict, is_brief: bool = False) -> str:
+    """Where most of it went, if one line stands out."""
+    spot = verdict.hotspots[0] if verdict.hotspots else None
+    if (
+        not spot
+        or spot.share < thresholds.NOTABLE_HOTSPOT_SHARE
+        or verdict.duration < thresholds.NOTABLE_RUN_SECONDS
+    ):
         return ""
-    line = verdict.holders[0]
+    where = place(Frame(spot.file or "", spot.line, spot.function or ""), is_brief=is_brief)
+    verb = "it waited for the GPU at" if spot.waits_for_gpu else "went to"
+    return f"{spot.share:.0%} of the time {verb} {where}"
+
+
+def _steps_text(verdict: Verdict) -> str:
+    if not verdict.progress:
+        return ""
+    steps, each = verdict.progress.steps, format_short_duration(verdict.progress.seconds_per_step)
+    return f"{steps:,} were seen, typically of {each}" if steps else f"About {each} each"
+
+
+def _largest_holder(verdict: Verdict) -> str:
+    """Every job pays for its imports, so those are not worth a line."""
+    held = (line for line in verdict.holders if not is_importing(tuple(Frame(**it) for it in line.stack)))
+    line = next(held, None)
+    if (
+        verdict.unexplained is None
+        or not line
+        or line.bytes < _MIN_HOLDER_BYTES
+        or not _memory_may_matter(verdict)
+    ):
+        return ""
     frame = Frame(line.file, line.line, line.function) if line.file and line.function else None
     return (
         f"\n{format_size(line.bytes)} of it was allocated {'at' if frame else 'by'} "
@@ -89,7 +130,14 @@ def _largest_holder(verdict: Verdict) -> str:
     )
 
 
-def _flags(verdict: Verdict) -> str:
+def _memory_may_matter(verdict: Verdict) -> bool:
+    """Not where the job failed for another reason that is known, and had memory to spare."""
+    used, limit = verdict.peak.memory, verdict.peak.memory_limit
+    is_tight = bool(used and limit and used >= thresholds.NEAR_LIMIT_SHARE * limit)
+    return is_tight or verdict.cause in _WITHOUT_ANOTHER_REASON or bool(_REFUSED.search(verdict.error or ""))
+
+
+def _flags(verdict: Verdict, for_slurm: bool) -> str:
     """After a failure, only what it lacked: a run cut short does not show its other needs."""
     wanted, kinds = verdict.suggested, {verdict.cause, *(finding.kind for finding in verdict.findings)}
     if "child_oom_kill" in kinds:
@@ -99,4 +147,6 @@ def _flags(verdict: Verdict) -> str:
         (wanted.cpus and f"--cpus {wanted.cpus:g}", {"ok", "cpu_throttled"}),
         (wanted.shm and f"--shm {size_flag(wanted.shm)}", {"ok", "shm_full"}),
     ]
+    if for_slurm:  # which has no flag for /dev/shm
+        flags = [(flag, occasions) for flag, (_, occasions) in zip(slurm_flags(wanted), flags)]
     return " ".join(flag for flag, occasions in flags if flag and occasions & kinds)

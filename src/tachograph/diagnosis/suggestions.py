@@ -7,22 +7,30 @@ from collections.abc import Collection
 
 from tachograph.analysis import gpus, thresholds
 from tachograph.analysis.conditions import mapped_bytes
+from tachograph.analysis.episodes.accumulation import open_ended_burst
+from tachograph.analysis.episodes.copy_on_write import copy_on_write
 from tachograph.analysis.episodes.cpu_throttling import cpu_throttling
-from tachograph.analysis.episodes.growth import ended_by_a_spike
+from tachograph.analysis.episodes.growth import (
+    Growth,
+    ended_by_a_spike,
+    job_growth,
+    reservations_being_filled,
+)
+from tachograph.analysis.footprint import footprint_in
 from tachograph.analysis.kills import Kill, job_kills
+from tachograph.analysis.kills.usage import fullest_before
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.profile import heap
 from tachograph.analysis.series import highest, increase
 from tachograph.diagnosis.rules import Cause, FindingKind
 from tachograph.diagnosis.verdict import Suggested
 from tachograph.record.events import GpuShareExceeded
-from tachograph.record.tables import Gpu, JobTotals
+from tachograph.record.tables import Gpu, JobTotals, Process
 
 
 def suggest(node: NodeModel, cause: Cause, findings: Collection[FindingKind]) -> Suggested:
-    is_growing = "memory_growth" in findings and not ended_by_a_spike(node)
     return Suggested(
-        memory=_memory(node, cause, is_growing),
+        memory=_memory(node, cause, "memory_growth" in findings),
         cpus=_cpus(node),
         shm=_shm(node, cause),
         gpu_memory=gpu_memory(node, cause.kind),
@@ -42,22 +50,36 @@ def gpu_memory(node: NodeModel, cause: str) -> int | None:
     return min(bounds)
 
 
-def _memory(node: NodeModel, cause: Cause, is_growing: bool) -> int | None:
+def _memory(node: NodeModel, cause: Cause, has_grown: bool) -> int | None:
     peak = max(node.sampled_peak, node.unsampled_peak) if node.sampled_peak else None
     kills = job_kills(node)
     if kills or cause.kind == "oom_kill":
         reached = highest([peak, *(kill.limit or kill.resident for kill in kills)])
-        if not reached or is_growing:
+        growth = job_growth(node)
+        untouched = _yet_to_be_filled(node, growth) if has_grown and growth else 0
+        is_leaking = has_grown and not untouched and not ended_by_a_spike(node)
+        if not reached or is_leaking or (kills and open_ended_burst(node, kills[-1])):
             return None
-        wanted = _with_blocks_in_flight(node, kills[-1]) if kills else 0
+        wanted = max(reached + untouched, _with_blocks_in_flight(node, kills[-1]) if kills else 0)
+        copied = _with_every_page_copied(node, kills[-1]) if kills and copy_on_write(node) else 0
         return _rounded(
-            max(thresholds.AFTER_KILL_RATIO * reached, thresholds.IN_FLIGHT_HEADROOM_RATIO * wanted)
+            max(thresholds.AFTER_KILL_RATIO * reached, thresholds.IN_FLIGHT_HEADROOM_RATIO * wanted, copied)
         )
     if peak is None:
         return None
     mapped = max(map(mapped_bytes, node.samples_alive[-thresholds.MAPPED_CODE_SAMPLES :]), default=0)
     code = min(mapped, thresholds.MAPPED_CODE_BYTES)
-    return _rounded(thresholds.MEMORY_HEADROOM_RATIO * peak + code + thresholds.RECORDER_BYTES)
+    ours = max([thresholds.RECORDER_BYTES, *(footprint_in(node, sample).total for sample in node.samples)])
+    return _rounded(thresholds.MEMORY_HEADROOM_RATIO * peak + code + ours)
+
+
+def _yet_to_be_filled(node: NodeModel, growth: Growth) -> int:
+    return sum(entry.untouched for entry in reservations_being_filled(node, growth))
+
+
+def _with_every_page_copied(node: NodeModel, kill: Kill) -> int:
+    """What forked workers come to hold if they go on copying, until they share nothing."""
+    return sum(row.resident for row in fullest_before(node, kill).rows(Process).values())
 
 
 def _with_blocks_in_flight(node: NodeModel, kill: Kill) -> int:

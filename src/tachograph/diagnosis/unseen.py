@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tachograph.analysis import thresholds
+from tachograph.analysis import slurm, thresholds
 from tachograph.analysis.kills import kernel_kills
 from tachograph.analysis.node import NodeModel
+from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_duration
-from tachograph.record.events import HeapNoted, Unobserved
+from tachograph.record.events import NO_GPU_REASONS, HeapNoted, Unobserved
 
 OUTPUT = "its output"
 
@@ -24,12 +25,16 @@ class Gap(NamedTuple):
         return f"{self.subject} ({self.reason})"
 
 
-def gaps_in(node: NodeModel) -> list[Gap]:
-    gaps = [Gap(event.subject, event.reason) for event in node.events(Unobserved)]
+def gaps_in(node: NodeModel, run: RunModel) -> list[Gap]:
+    gaps = [Gap(it.subject, it.reason) for it in node.events(Unobserved) if it.reason not in NO_GPU_REASONS]
     gaps += [Gap("part of the heap", f"pid {note.pid}: {note.text}") for note in node.events(HeapNoted)]
     if node.metadata["watching"]:
         gaps.append(Gap(OUTPUT, "it was only watched"))
-    if not node.metadata["record"]:
+    if slurm.started_srun(node) and not node.recording.is_launcher:
+        gaps.append(Gap("srun's tasks", "for those, put `tacho run --` directly before srun"))
+    if node.recording.is_launcher:
+        gaps.append(_tasks_gap(node, run))
+    elif not node.metadata["record"]:
         gaps.append(Gap("anything but the output and the exit status", "--no-record"))
     elif node.has_lost_sampler or _sampling_ended_early(node):
         gaps.append(Gap(f"anything after {format_duration(node.last_sample.time)}", "sampling had ended"))
@@ -37,6 +42,15 @@ def gaps_in(node: NodeModel) -> list[Gap]:
         subject = "whose process an OOM kill in the job's cgroup ended"
         gaps.append(Gap(subject, "nothing shows that it was the job's"))
     return gaps
+
+
+def _tasks_gap(launcher: NodeModel, run: RunModel) -> Gap:
+    if counts := slurm.unrecorded_tasks(launcher, run):
+        subject = "{} of srun's {} tasks".format(*counts)
+        return Gap(subject, "they have not started, or their nodes lack tacho or TACHO_HOME")
+    return Gap(
+        "Slurm's tasks", "none has left a record, so this is only about the command that asked for them"
+    )
 
 
 def _sampling_ended_early(node: NodeModel) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import signal
 
 from tachograph.analysis import thresholds
@@ -11,7 +10,7 @@ from tachograph.analysis.kills.usage import fullest_before
 from tachograph.analysis.node import NodeModel
 from tachograph.common.units import format_duration, format_size
 from tachograph.record.events import GpuFound, SignalReceived
-from tachograph.record.frames import Frame
+from tachograph.record.frames import NOTEBOOK_CELL, Frame
 from tachograph.record.tables import Cgroup, Host
 
 READ_THE_LOG = "Read its output with `tacho logs`."
@@ -19,20 +18,20 @@ SAVE_SOONER = (
     "A scheduler sends SIGKILL to a job that outlasts its SIGTERM. Save and exit sooner, or ask for a "
     "longer grace period."
 )
+SAVE_OFTEN = "Save checkpoints often, and resume from the last one."
 MONITOR_REMEDIES = {
     "Ray": "Ask for more memory, or run fewer tasks at once by giving each a larger `num_cpus` or `memory`.",
     "Dask": "Give each worker a larger `memory_limit`, with fewer workers if need be, or use smaller chunks.",
 }
-
-_NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/(\d+)\.py$")
 
 
 def place(frame: Frame | None, library: str | None = None, is_brief: bool = False) -> str:
     """A line of code, or where there is none, the library."""
     if frame is None:
         return library or "native code"
-    if cell := _NOTEBOOK_CELL.search(frame.file):
-        return f"line {frame.line} of a notebook cell (#{cell[1]}) in {frame.function}"
+    if cell := NOTEBOOK_CELL.search(frame.file):
+        which = f" (first run as In [{cell[1]}])" if cell[1] else ""
+        return f"line {frame.line} of a notebook cell{which} in {frame.function}"
     if frame.file == "<dynamic-code>":
         return f"line {frame.line} in {frame.function} (pickled without its file's name)"
     return f"{frame.file.rpartition('/')[2] if is_brief else frame.file}:{frame.line} in {frame.function}"
@@ -40,7 +39,10 @@ def place(frame: Frame | None, library: str | None = None, is_brief: bool = Fals
 
 def gpu(node: NodeModel, key: int) -> str:
     found = next((event for event in node.events(GpuFound) if event.id == key), None)
-    return f"GPU {key} ({', '.join(filter(None, (found.name, found.uuid)))})" if found else f"GPU {key}"
+    if found is None or not (found.name or found.uuid):
+        return f"GPU {key}"
+    number = key if found.parent is None else found.parent
+    return f"GPU {number} ({', '.join(filter(None, (found.name, found.uuid)))})"
 
 
 def signal_name(number: int) -> str:
@@ -56,6 +58,15 @@ def signal_received(node: NodeModel, event: SignalReceived) -> str:
         origin = " from " + ", ".join(filter(None, (f"pid {event.sender_pid}", event.sender_name)))
     before = format_duration(max(0, node.end - event.time))
     return f"{signal_name(event.number)} came{origin}, {before} before the end."
+
+
+def on_saving(node: NodeModel) -> str:
+    """Advice on checkpoints, for a job that was told to end. One that exits by itself has heeded that."""
+    if node.status == 0:
+        return "If it saved a checkpoint as it left, resume from that."
+    if node.status == -signal.SIGTERM:
+        return "Save a checkpoint on SIGTERM, and resume from it."
+    return SAVE_OFTEN if node.status is None or node.status < 0 else "Resume from its last checkpoint."
 
 
 def platform_exit(node: NodeModel) -> str | None:

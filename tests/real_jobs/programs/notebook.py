@@ -1,5 +1,6 @@
 """Runs a notebook in a Jupyter kernel, as papermill and nbconvert do. Argument: leak, or raise."""
 
+import os
 import sys
 
 from nbclient import NotebookClient
@@ -18,5 +19,5 @@ FAULTS = {
 }
 cells = [LOAD, *(FAULTS[fault] for fault in sys.argv[1:]), "print('result', features(3).sum())"]
 notebook = v4.new_notebook(cells=[v4.new_code_cell(cell) for cell in cells])
-NotebookClient(notebook, kernel_name="python3", startup_timeout=200).execute()
+NotebookClient(notebook, kernel_name=os.environ.get("KERNEL", "python3"), startup_timeout=200).execute()
 print(notebook.cells[-1].outputs[0].text)

@@ -1,4 +1,4 @@
-"""Data-parallel training over gloo, for torchrun. Argument: leak, or raise; either is rank 1's."""
+"""DDP over gloo, for torchrun. Argument: long; or leak, raise or slow, which are rank 1's."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ torch.manual_seed(rank)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 history = []
-for step in range(1500 if sys.argv[1:] else 40):
+for step in range({"": 40, "slow": 200}.get("".join(sys.argv[1:]), 1500)):
     batch = torch.randn(32, 64)
     loss = (model(batch) - batch.sum(1, keepdim=True)).square().mean()
     optimizer.zero_grad()
@@ -24,6 +24,8 @@ for step in range(1500 if sys.argv[1:] else 40):
     optimizer.step()
     if fault == "leak":
         history.append(batch.repeat(100, 1))  # leaks
+    if fault == "slow":
+        time.sleep(0.06)  # crawls
     if fault == "raise" and step == 20:
         raise ValueError("a label is out of range")  # raises
     time.sleep(0.02)

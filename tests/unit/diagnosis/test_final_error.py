@@ -60,12 +60,12 @@ def test_an_early_line_that_is_flushed_at_the_end_is_no_recovery(record, flushed
     assert record.ends(5, 1).cause == "cuda_oom"
 
 
-@pytest.mark.parametrize(("top", "cause"), [("sh", "cuda_oom"), ("python", "error")])
-def test_the_closing_line_of_a_shell_script_is_no_recovery(record, top, cause):
+@pytest.mark.parametrize("top", ["sh", "python"])
+def test_a_closing_line_is_no_recovery(record, top):
     record.add(ProcessNamed(id=0, name=top, role=None, script=None))
     record.raises(4.6, OOM)
     record.prints(4.99, "Done at noon\n", OUT)
-    assert record.ends(5, 1).cause == cause
+    assert record.ends(5, 1).cause == "cuda_oom"
 
 
 def test_rays_memory_monitor(record):

@@ -1,6 +1,6 @@
 """Who ended the job: the user, a scheduler, a platform, or its own fault."""
 
-from signal import SIGABRT, SIGINT, SIGKILL, SIGSEGV, SIGTERM, SIGXCPU
+from signal import SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGSEGV, SIGTERM, SIGXCPU
 
 import pytest
 
@@ -70,3 +70,20 @@ def test_a_record_with_no_ending_is_lost_once_its_recorder_is_known_to_be_gone(r
     record.add(PostMortem(time=1))
     verdict = record.verdict()
     assert (verdict.cause, verdict.exit_code) == ("lost", None)
+
+
+def test_a_job_that_obeyed_sigterm_is_said_to_have_exited(record):
+    record.add(received(int(SIGTERM)))
+    assert record.ends(100, 7).summary.endswith("it got SIGTERM, and exited with code 7.")
+
+
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_only_a_job_with_a_terminal_is_told_to_leave_it(tmp_path, is_detached):
+    record = Record(tmp_path, is_detached=is_detached)
+    assert ("--detach" in record.ends(100, -int(SIGHUP)).advice) != is_detached
+
+
+@pytest.mark.parametrize("status", [0, -SIGTERM])
+def test_an_evicted_job_that_left_by_itself_is_not_told_to_save(record, status):
+    record.add(Evicted(time=99, reason="its node was drained", by="Kubernetes"))
+    assert record.ends(100, int(status)).advice.startswith("Save") == bool(status)

@@ -152,6 +152,10 @@ def test_pressure_is_the_hosts_only_when_it_is_short(record, available, expected
         ({"clock_reasons": 0x40, "sm_clock_mhz": 900}, {"gpu_throttled"}),
         ({"clock_reasons": 0x4, "sm_clock_mhz": 600}, {"gpu_throttled"}),
         ({"clock_reasons": 0x4, "sm_clock_mhz": 1750}, set()),
+        (
+            {"clock_reasons": 0x4, "sm_clock_mhz": 760, "sm_clock_max_mhz": 1590, "power_limit_mw": 70_000},
+            set(),
+        ),
         ({"clock_reasons": 0x1, "sm_clock_mhz": 300}, set()),
     ],
 )

@@ -11,8 +11,10 @@ from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_size
 from tachograph.diagnosis import wording
 from tachograph.diagnosis.rules import Cause
-from tachograph.record.events import PodFailed, SignalReceived, StillAlive, WatchEnded
+from tachograph.record.events import PodFailed, SignalReceived, SlurmEnded, StillAlive, WatchEnded
 from tachograph.record.tables import Cgroup
+
+_CONFIRM_OOM = "To confirm an OOM kill, look for OOMKilled in the container's status, or read `dmesg`."
 
 
 def explain(node: NodeModel, run: RunModel) -> Cause | None:
@@ -30,6 +32,12 @@ def explain(node: NodeModel, run: RunModel) -> Cause | None:
     last = node.samples_alive[-1] if node.samples_alive else node.last_sample
     cgroup, facts = last.row(Cgroup), {}
     advice = "Ask whatever ran it: the scheduler's accounting, the pod's status or the host's journal."
+    if place := node.recording.slurm:
+        advice = f"Ask Slurm, with `sacct -j {place.job_label}`."
+        if any(report.how == "out_of_memory" for report in node.events(SlurmEnded)):
+            facts["slurm"] = (
+                "It has the step as OUT_OF_MEMORY: the kernel killed at least one of its processes."
+            )
     if container := wording.platform_exit(node):
         facts["exit"] = container
     if cgroup.memory_held and cgroup.memory_max:
@@ -38,7 +46,7 @@ def explain(node: NodeModel, run: RunModel) -> Cause | None:
         )
         if cgroup_is_nearly_full(cgroup) and not node.platform_exit:
             facts["memory"] += " That fits an OOM kill of the whole container, but none was recorded."
-            advice = "To confirm an OOM kill, look for OOMKilled in the container's status, or read `dmesg`."
+            advice = advice if place else _CONFIRM_OOM
     elif last.memory_seen:
         facts["memory"] = f"{format_size(last.memory_seen)} at the last sample."
     for received in node.events(SignalReceived)[-1:]:

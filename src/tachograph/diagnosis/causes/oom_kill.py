@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tachograph.analysis import thresholds
+from tachograph.analysis.episodes.accumulation import open_ended_burst
 from tachograph.analysis.episodes.at_limit import at_limit
-from tachograph.analysis.episodes.growth import ended_by_a_spike
+from tachograph.analysis.episodes.growth import ended_by_a_spike, is_part_of_the_growth
 from tachograph.analysis.episodes.spike import spike_before
 from tachograph.analysis.kills import child_kills, fatal_kill
 from tachograph.analysis.kills.model import Kill
@@ -15,8 +16,10 @@ from tachograph.analysis.node import NodeModel
 from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis import wording
-from tachograph.diagnosis.blame import Blame
+from tachograph.diagnosis.blame import Blame, blamed_place
 from tachograph.diagnosis.blame_facts import blame_facts
+from tachograph.diagnosis.footprint_facts import footprint_advice, footprint_facts
+from tachograph.diagnosis.known_stacks import leak_remedy
 from tachograph.diagnosis.rules import Cause, Observation, Supporting
 from tachograph.diagnosis.verdict import Facts
 from tachograph.record.tables import Process
@@ -39,12 +42,25 @@ def in_full(
     # Growth that the allocator's keeping explains is no leak.
     retention = None if blame and blame.culprits else leads.get("allocator_retention")
     lead = retention or leads.get("memory_growth") or leads.get("cow_growth")
+    spike = spike_before(node, kill)
     # Copies show only at each sweep, and so look sudden.
-    cause = _cause(node, kill, (lead.facts if lead else {}) | blame_facts(blame), "cow_growth" not in leads)
+    with_spike = bool(spike and "cow_growth" not in leads and not is_part_of_the_growth(node, spike))
+    cause = _cause(node, kill, (lead.facts if lead else {}) | blame_facts(blame), with_spike)
+    advice = lead.advice if lead else _burst_advice(node, kill, blame) or cause.advice
     covered = [
         it for it in observed if it is lead or (it.kind == "child_oom_kill" and _is_last_child(node, kill))
     ]
-    return replace(cause, advice=lead.advice) if lead else cause, covered
+    return replace(cause, advice=advice, origin=blamed_place(node, blame)), covered
+
+
+def _burst_advice(node: NodeModel, kill: Kill, blame: Blame | None) -> str | None:
+    burst = open_ended_burst(node, kill) if blame and blame.culprits else None
+    if burst is None:
+        return None
+    return (
+        "That line was still adding to what it held, so the run does not show how much would be enough. "
+        f"Unless it was nearly done, more memory only delays the kill. {leak_remedy(burst.largest.stack)}"
+    )
 
 
 def _is_last_child(node: NodeModel, fatal: Kill) -> bool:
@@ -90,6 +106,7 @@ def _usage(node: NodeModel, kill: Kill) -> Facts:
         facts["files"] = (
             f"{format_size(outside.files)} was in /dev/shm or another tmpfs, which counts as memory."
         )
+    facts |= footprint_facts(node, kill)
     if outside.neighbours:
         facts["others"] = (
             f"Other processes under the same limit held about {format_size(outside.neighbours)}."
@@ -103,6 +120,8 @@ def _advice(node: NodeModel, kill: Kill) -> str:
     outside = outside_usage(node, kill)
     if outside.neighbours or outside.rest_of_host:
         return "Give the job memory of its own, or end what shares it."
+    if ours := footprint_advice(node, kill):
+        return ours
     if outside.files and kill.limit and kill.final_size < thresholds.MINOR_SHARE * kill.limit:
         return "Write those files to a disk, delete them when they are done with, or ask for more memory."
     return "Ask for more memory, or hold less at once: smaller batches, fewer workers, data in pieces."

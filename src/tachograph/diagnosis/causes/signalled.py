@@ -19,9 +19,16 @@ from tachograph.record.events import SignalReceived
 from tachograph.record.run import ProcessInfo
 from tachograph.record.tables import Cgroup
 
-_KILLERS = {"slurmstepd": "Slurm"}
+_SLURM = "slurmstepd"
+_FROM_SLURM = (
+    "Slurm sends signals for `--signal`, for `scancel`, and to tasks that outlast their batch script or a "
+    "failed task. It has not said which this was: see `sacct`."
+)
+_DESPITE_NOHUP = (
+    "It started with SIGHUP ignored, as under nohup, but a program such as torchrun then sets a handler of "
+    "its own. `tacho run --detach` and tmux keep a closed terminal from sending it."
+)
 _ADVICE: dict[int, str] = {
-    signal.SIGHUP: "A closed terminal sends this. Use `tacho run --detach`, tmux or nohup to outlive one.",
     signal.SIGPIPE: "Whatever was reading its output went away.",
     signal.SIGXFSZ: "A file grew past `ulimit -f`: raise that.",
 }
@@ -46,11 +53,24 @@ def explain(node: NodeModel, run: RunModel) -> Cause | None:
         facts["exit"] = container
     if death.signal == signal.SIGKILL:
         facts["memory"] = _why_not_oom(node, death.process)
-    advice = _ADVICE.get(death.signal) or (None if sender else _USUAL_ADVICE)
-    if death.signal == signal.SIGKILL and any(event.number == signal.SIGTERM for event in related):
-        advice = wording.SAVE_SOONER
+    advice = _advice(node, death.signal, related)
     reason = f"it got {wording.signal_name(death.signal)}"
-    return Cause("signal", reason, facts, advice, death.process, _KILLERS.get(sender) if sender else None)
+    if death.process is node.top and node.status is not None and node.status > 0:
+        reason += f", and exited with code {node.status}"
+    return Cause("signal", reason, facts, advice, death.process, "Slurm" if sender == _SLURM else None)
+
+
+def _advice(node: NodeModel, number: int, related: list[SignalReceived]) -> str | None:
+    sender = related[-1].sender_name if related else None
+    if number == signal.SIGKILL and any(event.number == signal.SIGTERM for event in related):
+        return wording.SAVE_SOONER
+    if sender == _SLURM:
+        return _FROM_SLURM
+    if number == signal.SIGHUP and related and related[-1].was_ignored:
+        return _DESPITE_NOHUP
+    if number == signal.SIGHUP and not node.metadata.get("is_detached") and not node.recording.slurm:
+        return "A closed terminal sends this. Use `tacho run --detach` or tmux to outlive one."
+    return _ADVICE.get(number) or (None if sender else _USUAL_ADVICE)
 
 
 def _obeyed(node: NodeModel, received: list[SignalReceived]) -> Death | None:

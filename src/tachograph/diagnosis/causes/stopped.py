@@ -8,13 +8,16 @@ from tachograph.analysis import thresholds
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.output.final_error import final_error
 from tachograph.analysis.output.first_error import error_before_teardown
-from tachograph.analysis.output.messages import quoted
+from tachograph.analysis.output.messages import excerpt
+from tachograph.analysis.profile import gpu
 from tachograph.analysis.run import RunModel
 from tachograph.common.errors import exit_code_for
 from tachograph.common.units import format_duration, format_size
 from tachograph.diagnosis import wording
+from tachograph.diagnosis.gpu_facts import holder_facts
 from tachograph.diagnosis.rules import Cause, Supporting
 from tachograph.diagnosis.verdict import Facts
+from tachograph.gpus.grant import framework_pool
 from tachograph.record.events import (
     Evicted,
     GpuFound,
@@ -25,6 +28,11 @@ from tachograph.record.events import (
     TornDown,
 )
 
+_NOT_CAPPED = (
+    "PyTorch did not keep to the share. It is older than 2.10, or the job set PYTORCH_ALLOC_CONF, "
+    "PYTORCH_CUDA_ALLOC_CONF or a fraction itself. Add `per_process_memory_fraction:$TACHO_GPU_FRACTION` "
+    "to that setting."
+)
 _OVER_SHARE = "it stayed over its share of GPU memory"
 
 
@@ -47,10 +55,10 @@ def over_gpu_share(node: NodeModel, run: RunModel) -> Cause | None:
     stop = node.recording.first(GpuShareExceeded)
     if stop is None:
         return None
-    gpu = next((wording.gpu(node, it.id) for it in node.events(GpuFound) if it.uuid == stop.uuid), stop.uuid)
+    card = next((wording.gpu(node, it.id) for it in node.events(GpuFound) if it.uuid == stop.uuid), stop.uuid)
     used = format_size(stop.used)
     facts = {
-        "share": f"{format_size(stop.share)} of {gpu}.",
+        "share": f"{format_size(stop.share)} of {card}.",
         "held": f"{used}, by all its processes, after {format_duration(stop.grace)} over the share.",
     }
     advice = f"Ask for more than {used} with --gpu-memory, or for a whole GPU with --gpus 1 alone."
@@ -59,6 +67,12 @@ def over_gpu_share(node: NodeModel, run: RunModel) -> Cause | None:
             f" It had {stop.processes} processes on that GPU, and a framework's cap is for each: if they "
             "fill whatever they are allowed, as JAX does, divide the share among them instead."
         )
+    if fullest := max(gpu.at_peak(node), key=lambda profile: profile.total, default=None):
+        facts["tensors"] = holder_facts(fullest).get("held", "")
+        if max(pool.row.reserved_at_peak for pool in node.recording.gpu_heap.last) > framework_pool(
+            stop.share
+        ):
+            facts["cap"] = _NOT_CAPPED
     return Cause("gpu_share_exceeded", _OVER_SHARE, facts, advice)
 
 
@@ -75,8 +89,10 @@ def evicted(node: NodeModel, run: RunModel) -> Cause | None:
     if event is None:
         return None
     facts: Facts = {"source": Supporting(event.detail)} if event.detail else {}
-    advice = event.advice or "Save checkpoints often, and start it again from the last one."
-    return Cause("evicted", event.reason, facts, advice, node.top, event.by)
+    advice = event.advice or wording.on_saving(node)
+    return Cause(
+        "time_limit" if event.is_time_limit else "evicted", event.reason, facts, advice, node.top, event.by
+    )
 
 
 def torn_down(node: NodeModel, run: RunModel) -> Cause | None:
@@ -85,26 +101,16 @@ def torn_down(node: NodeModel, run: RunModel) -> Cause | None:
     if event is None:
         return None
     if error := error_before_teardown(node):
-        facts: Facts = {"error": quoted(error.headline), "exit": "It then did not exit, and had to be ended."}
+        facts: Facts = {
+            "error": excerpt(error.chain[0]),
+            "exit": "It then did not exit, and had to be ended.",
+        }
         return Cause("error", "an exception was not caught", facts, wording.READ_THE_LOG)
     return Cause("stopped", f"it was ended because node {event.rank} had failed")
 
 
-def at_time_limit(node: NodeModel, run: RunModel) -> Cause | None:
-    if node.status == -signal.SIGXCPU:
-        facts = {"signal": "SIGXCPU, which the kernel sends at a process's limit on CPU time."}
-        return Cause("time_limit", "its CPU time ran out", facts, "Raise `ulimit -t`.")
-    deadline = node.metadata["slurm_seconds_left"]
-    times = [event.time for event in node.events(SignalReceived) if event.number == signal.SIGTERM]
-    if node.status == -signal.SIGTERM:
-        times.append(node.end)
-    early, late = thresholds.SLURM_EARLY_SECONDS, thresholds.SLURM_LATE_SECONDS
-    if deadline is None or not any(-early <= time - deadline <= late for time in times):
+def out_of_cpu_time(node: NodeModel, run: RunModel) -> Cause | None:
+    if node.status != -signal.SIGXCPU:
         return None
-    return Cause(
-        "time_limit",
-        "it reached Slurm's time limit",
-        {"signal": "SIGTERM came at the end time that Slurm had set for the job."},
-        "Ask for more --time, or save a checkpoint on SIGTERM and resume from it.",
-        killer="Slurm",
-    )
+    facts = {"signal": "SIGXCPU, which the kernel sends at a process's limit on CPU time."}
+    return Cause("time_limit", "its CPU time ran out", facts, "Raise `ulimit -t`.")

@@ -10,9 +10,14 @@ from tachograph.analysis.episodes.host_pressure import host_pressure
 from tachograph.analysis.episodes.retention import retention
 from tachograph.analysis.kills import child_kills, fatal_kill
 from tachograph.analysis.node import NodeModel
+from tachograph.analysis.profile import heap
 from tachograph.analysis.run import RunModel
 from tachograph.common.units import format_duration, format_rate, format_size
 from tachograph.diagnosis import wording
+from tachograph.diagnosis.blame import blamed_place, for_growth, for_kill
+from tachograph.diagnosis.findings import recurrence
+from tachograph.diagnosis.footprint_facts import footprint_advice
+from tachograph.diagnosis.known_stacks import leak_remedy
 from tachograph.diagnosis.rules import Cause, Observation, Supporting
 
 
@@ -23,7 +28,8 @@ def memory_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation |
     growth = growth or growths.tmpfs_growth(node)
     if growth is None or growths.is_the_spike_itself(node, growth):
         return None
-    reserved, by_spike = growths.reservation_being_filled(node, growth), growths.ended_by_a_spike(node)
+    reserved = sum(entry.requested for entry in growths.reservations_being_filled(node, growth))
+    by_spike = growths.ended_by_a_spike(node)
     if reserved and (cause.kind == "ok" or by_spike):
         return None
     is_from_start = growth.start < thresholds.GROWTH_FROM_START_SHARE * growth.seconds
@@ -34,18 +40,23 @@ def memory_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation |
         facts["grower"] = Supporting(f"{grower[0].label} grew by {format_size(grower[1])}")
     if node.is_running and (remaining := growths.seconds_left(node)) is not None:
         facts["limit"] = f"At this rate, full in about {format_duration(remaining)}."
+    blamed = for_growth(growth)
     if reserved:
         advice = (
             f"It is filling {format_size(reserved)} that it had asked for earlier. Make room for all of that."
         )
     else:
-        near = thresholds.GROWTH_NEAR_SHARE * growth.seconds
-        was_cut_short = any(abs(kill.time - growth.end) < near for kill in child_kills(node))
+        was_cut_short = any(growths.ended_in(growth, kill) for kill in child_kills(node))
         is_fatal = (cause.kind == "oom_kill" or was_cut_short) and not by_spike
         outcome = "a higher limit only delays the kill" if is_fatal else "a longer run will need more"
-        advice = f"Unless it is meant to pile up, this is a leak: {outcome}. Look for what each step keeps."
+        remedy = leak_remedy(blamed.culprits[0].stack if blamed and blamed.culprits else ())
+        advice = f"Unless it is meant to pile up, this is a leak: {outcome}. {remedy}"
     what = "Files in /dev/shm or another tmpfs" if growth.is_in_files else "Memory"
-    return Observation("memory_growth", f"{what} grew steadily, by {rate}.", facts, advice, growth)
+    summary, origin = (
+        f"{what} grew steadily, by {rate}.",
+        blamed_place(node, blamed, grower[0] if grower else None),
+    )
+    return Observation("memory_growth", summary, facts, advice, growth, origin=origin)
 
 
 def cow_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
@@ -62,6 +73,16 @@ def cow_growth(node: NodeModel, run: RunModel, cause: Cause) -> Observation | No
         "or use fewer workers."
     )
     summary = f"Forked workers copied {format_size(copied.size)} of their parent's memory."
+    freed = heap.at(node, copied.start).account.retained
+    if freed >= thresholds.COPIES_OF_FREED_SHARE * copied.size:
+        summary = f"Forked processes copied {format_size(copied.size)} of the memory that they shared."
+        facts["freed"] = (
+            f"The allocator was keeping {format_size(freed)} that had been freed, which they shared too."
+        )
+        advice = (
+            "Freed pages are copied as they are used again. MALLOC_MMAP_THRESHOLD_=65536 gives them back "
+            f"before the fork. If copies remain, look at the dataset. {advice}"
+        )
     return Observation("cow_growth", summary, facts, advice, copied)
 
 
@@ -89,30 +110,36 @@ def child_oom_kill(node: NodeModel, run: RunModel, cause: Cause) -> Observation 
     when = f"{'the last ' if len(kills) > 1 else ''}{format_duration(last.time)} in"
     limit = {} if last.monitor else {"limit": wording.kill_limit(node, last)}
     facts = {"victim": wording.victim(last), **limit, "source": Supporting(wording.kill_source(last))}
-    advice = (
-        wording.MONITOR_REMEDIES[last.monitor]
-        if last.monitor
-        else "Ask for more memory, or use fewer workers."
-    )
+    growth = growths.job_growth(node)
+    if growth and growths.ended_in(growth, last) and not growths.ended_by_a_spike(node):
+        blamed, advice = for_growth(growth), "Memory had been growing, so more would only delay the kill."
+    else:
+        blamed = for_kill(node, last, is_fatal=cause.kind == "oom_kill")
+        advice = footprint_advice(node, last) or "Ask for more memory, or use fewer workers."
+        advice = wording.MONITOR_REMEDIES[last.monitor] if last.monitor else advice
     if not last.monitor and last is not fatal_kill(node):  # Ray and Dask try again, or raise an error
         advice = f"Check that its work was not silently lost. {advice}"
         if cause.kind == "ok" and node.is_a_script:
             advice += " With `set -e -o pipefail`, the script would have failed."
     summary = f"{wording.killer(last)} killed {which} of the job, {when}: out of memory."
-    return Observation("child_oom_kill", summary, facts, advice, Episode(kills[0].time, last.time))
+    episode, origin = Episode(kills[0].time, last.time), blamed_place(node, blamed, last.process)
+    return Observation("child_oom_kill", summary, facts, advice, episode, origin=origin)
 
 
 def host_memory_pressure(node: NodeModel, run: RunModel, cause: Cause) -> Observation | None:
     short = host_pressure(node)
     if short is None:
         return None
-    facts = {
-        "host": f"At the worst, {format_size(short.available)} of {format_size(short.host_memory)} was "
-        f"available, and this job held {format_size(short.job_memory)}."
-    }
-    if short.job_memory > thresholds.MOSTLY_OURS_SHARE * (short.host_memory - short.available):
-        advice = "Hold less, or use a larger machine."
-    else:
-        advice = "Run fewer things on this machine at once."
-    summary = f"The host was short of memory for {format_duration(short.total_seconds)}."
-    return Observation("host_memory_pressure", summary, facts, advice, short)
+    facts = recurrence.when(short.episodes)
+    advice = "Hold less, or run fewer things on this machine at once."
+    if short.host_memory is not None and short.job_memory is not None:
+        facts["host"] = (
+            f"At the worst, {format_size(short.available)} of {format_size(short.host_memory)} was "
+            f"available, and this job held {format_size(short.job_memory)}."
+        )
+        if short.job_memory > thresholds.MOSTLY_OURS_SHARE * (short.host_memory - short.available):
+            advice = "Hold less, or use a larger machine."
+        else:
+            advice = "Run fewer things on this machine at once."
+    summary = f"The host was short of memory {recurrence.how_long(short.episodes, short.short_seconds)}."
+    return Observation("host_memory_pressure", summary, facts, advice, short, episodes=short.episodes)
