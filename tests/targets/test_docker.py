@@ -15,11 +15,13 @@ from tachograph.targets.docker import ending
 from tachograph.targets.docker.engine import Engine
 from tests.helpers import jobs, needs
 from tests.helpers.command import kinds, until
+from tests.helpers.profile_jobs import tacho_without_py_spy
 from tests.rigs import docker, nvml
 from tests.rigs.portable import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.usefixtures("project")
 
+CAP_SYS_PTRACE = 19
 IMAGE = ["--image", docker.IMAGE]
 WAITS = """
 import os, time
@@ -262,3 +264,13 @@ def test_a_container_reaches_mps_unless_it_cannot(tacho, engine, driver, tmp_pat
     assert int(done.stdout.split()[-1]) == os.stat("/proc/self/ns/ipc").st_ino
     refused = tacho.run(["true"], *flags, "--shm", "1Gi")
     assert refused.returncode == 125 and "leave out one" in refused.stderr
+
+
+def test_stacks_are_recorded_with_dockers_default_capabilities(tacho, engine):
+    code = f"print(open('/proc/self/status').read(), flush=True)\ndef waits(): exec({WAITS!r})\nwaits()"
+    done = tacho.run(python(code), *IMAGE, "--detach", within=tacho_without_py_spy(tacho))
+    assert done.returncode == 0, done.stderr
+    until(lambda: "in waits" in tacho("stacks").stdout, 60)
+    capabilities = int(tacho("logs").stdout.partition("CapBnd:")[2].split()[0], 16)
+    assert not capabilities >> CAP_SYS_PTRACE & 1
+    assert tacho("stop", done.stdout.strip()).returncode == 0

@@ -67,6 +67,8 @@ def test_an_oom_kill_has_its_cause_and_line(tacho, site):
     culprit = verdict["culprits"][0]
     assert (verdict["cause"], verdict["peak"]["memory_limit"]) == ("oom_kill", 192 << 20)
     assert (culprit["line"], culprit["source"]) == (4, 'kept.append(b"x" * 2_000_000)')
+    own = str(tacho.folder / "job.py")
+    assert culprit["file"] == culprit["stack"][0]["file"] == own and f" {own}:4 in load" in done.stderr
     assert len(containers_metrics(tacho)) == 5
 
 
@@ -110,10 +112,8 @@ def test_a_detached_job_is_followed_profiled_and_stopped(tacho, site):
     assert (held["view"], held["lines"][0]["source"]) == ("now", 'table = b"x" * 40_000_000')
     watched = tacho("profile", "server", "--duration", "300ms", "--leaks", "--json")
     assert json.loads(watched.stdout)["view"] == "leaks", watched.stderr
-    stacks = tacho("stacks", "server")
-    assert "job.py:6 in idle" in stacks.stdout if site.has_py_spy else "py-spy" in stacks.stderr, (
-        stacks.stderr
-    )
+    until(lambda: "job.py:6 in idle" in tacho("profile", "server", "--time").stdout, 60)
+    assert "job.py:6 in idle" in tacho("stacks", "server").stdout
     assert "is running" in tacho("rm", "server").stderr
 
     assert "server stopped" in tacho("stop", "server").stderr
@@ -145,16 +145,18 @@ def test_ctrl_c_reaches_the_whole_job(tacho, site):
 def test_a_command_that_does_not_exist(tacho, site):
     done = tacho.run(["no-such-program"], *site.flags)
     assert done.returncode == 125 and "no-such-program" in done.stderr
-    assert tacho.why()["cause"] == "start_failed"
+    (row,) = json.loads(tacho("ls", "--json").stdout)
+    assert (row["cause"], row["target"]) == ("start_failed", site.target)
 
 
 def test_a_gpu_share_is_held_for_as_long_as_the_job_runs(tacho, site):
-    code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(300)"
+    code = "import os, time; os.system('echo $CUDA_VISIBLE_DEVICES $TACHO_GPU_UUIDS'); time.sleep(300)"
     target = ["--target", site.target]
     run = tacho.start(
         "run", *site.flags, "--gpu-memory", "20Gi", "--name", "part", "--", site.python, "-c", code
     )
-    given = run.stdout.readline().strip()
+    number, given = run.stdout.readline().split()
+    assert number == "0"
 
     def shares():
         gpus = json.loads(tacho("gpus", *target, "--json").stdout)
@@ -165,3 +167,23 @@ def test_a_gpu_share_is_held_for_as_long_as_the_job_runs(tacho, site):
     assert refused.returncode == 125 and "part" in refused.stderr
     tacho("stop", "part")
     until(lambda: not shares())
+
+
+def test_a_hang_is_reported_ended_and_retried(tacho, site):
+    code = """
+        import os, threading
+        if os.environ["TACHO_ATTEMPT"] == "1":
+            threading.Event().wait()
+    """
+    flags = "--stall-timeout", "6s", "--retries", "1", "--on-finding", "grep -c new_finding", "--tag", "night"
+    done = tacho.run(script(tacho, site, code), *site.flags, *flags)
+    assert done.returncode == 0, done.stderr
+    last, first = json.loads(tacho("ls", "--json", "--tag", "night").stdout)
+    assert (last["cause"], last["attempt"], first["cause"]) == ("ok", 2, "hang")
+    verdict = tacho.why(first["id"])
+    assert verdict["origin"]["line"] == 4 and verdict["provenance"]["python"]
+    assert not any(
+        "failed" in it.read_text() for home in tacho.other_homes for it in home.glob("launches/*.log")
+    )
+    logs = [home / "runs" / first["id"] / "on-finding.log" for home in (tacho.home, *tacho.other_homes)]
+    until(lambda: any(it.exists() and it.read_text() == "1\n" for it in logs))

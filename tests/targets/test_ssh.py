@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from tachograph.record.events import JobExited, JobStarted
+from tests.helpers import needs
 from tests.helpers.command import is_alive, until
 from tests.rigs import nvml, sshd
 
@@ -213,14 +214,12 @@ def test_only_what_this_run_wrote_comes_back_under_its_own_name(tacho, box):
     assert [(tacho.folder / name).read_text() for name in ("ckpt", "top.pt")] == ["final\n", "edited"]
 
 
-def test_a_launch_keeps_what_a_job_has_changed_until_the_user_changes_it(tacho, box):
+def test_a_job_gets_the_users_files_whatever_an_earlier_one_did_to_them(tacho, box):
     write(tacho.folder, {"metrics.csv": "header\n", "data/old": ""})
     tacho.run(["sh", "-c", "echo row >> metrics.csv; touch data/cache"], *box.flags)
-    (tacho.folder / "metrics.csv").touch()
-    for _ in range(2):
-        done = tacho.run(["cat", "metrics.csv"], *box.flags)
-        assert done.stdout == "header\nrow\n"
-    assert "kept as changed there" in done.stderr
+    done = tacho.run(["cat", "metrics.csv"], *box.flags)
+    assert done.stdout == "header\n" and "an earlier job changed metrics.csv" in done.stderr
+    assert next(box.home.glob("hosted/saved/*/replaced/metrics.csv")).read_text() == "header\nrow\n"
     shutil.rmtree(tacho.folder / "data")
     write(tacho.folder, {"metrics.csv": "HEADER\n", "data": "now a file"})
     assert tacho.run(["cat", "metrics.csv", "data"], *box.flags).stdout == "HEADER\nnow a file"
@@ -231,7 +230,7 @@ def test_the_repositorys_ignore_files_hold_in_a_subfolder_and_a_cut_upload_goes_
     write(
         tacho.folder, {".git/HEAD": "", ".gitignore": "build\\\n.env\n", "sub/.env": "", "sub/train.py": ""}
     )
-    box.link.cut_when = lambda _: any(box.home.glob("hosted/work/*.json"))
+    box.link.cut_when = lambda _: any(box.home.glob("hosted/sent/*/latest.json"))
     done = tacho.run(["ls", "-A"], *box.flags, cwd=tacho.folder / "sub")
     assert (done.stdout, "trying again" in done.stderr) == ("train.py\n", True), done.stderr
 
@@ -332,6 +331,19 @@ def test_the_target_of_a_run_outside_the_store_is_not_contacted(tacho, box):
     box.link.connections = 0
     assert "TACHO_HOME" in tacho.why(received)["evidence"]["target"]
     assert tacho("stop", received).returncode == 1 and box.link.connections == 0
+
+
+def test_a_denied_login_is_not_tried_again_so_soon_that_sshd_locks_us_out(tacho, project, machines):
+    box = machines(server=needs.rig("openssh/bin/sshd"))
+    run = tacho.start("run", "--target", box.introduce(tacho), "--", "sh", "-c", "echo ready; exec sleep 300")
+    assert run.stdout.readline() == "ready\n"
+    key, log = box.authorized_keys.read_text(), box.folder / "sshd.log"
+    box.authorized_keys.write_text("")
+    box.link.cut()
+    until(lambda: log.read_text().count("authenticating user") >= 3, 90)
+    box.authorized_keys.write_text(key)
+    read_lines_until(run.stderr, "in touch again")
+    assert "penalty" not in log.read_text()
 
 
 def test_a_home_folder_or_a_huge_one_is_not_sent(tacho, box):

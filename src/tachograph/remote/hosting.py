@@ -1,26 +1,22 @@
-"""Requests about a run that has been sent here: for its record, its live job, its outputs and its removal."""
+"""Requests about a run that has been sent here: for its record, its live job and its removal."""
 
 from __future__ import annotations
 
 import os
-import re
 import shutil
-import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from tachograph.common.errors import TachoError
-from tachograph.record import launchers, layout
+from tachograph.record import launchers
 from tachograph.record.events import StillAlive
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
-from tachograph.remote import working_folder
-from tachograph.remote.launching import Launch
-from tachograph.targets.protocol import mirror, transfer
-from tachograph.targets.protocol.transfer import FileEntry
+from tachograph.remote.folders import files, outputs, ownership, working_folder
+from tachograph.remote.folders.submission import SentFiles
+from tachograph.remote.launch import Launch, launches_from
+from tachograph.targets.protocol import mirror
 from tachograph.targets.protocol.wire import WireMessage
 
 _POLL_SECONDS = 0.05
@@ -37,7 +33,7 @@ def pull(launch: Launch, known: dict[str, int], wait_seconds: float) -> Iterator
         if any(known.get(name) != size for name, size in mirror.sizes(folder).items()):
             break
     goes_on, running = launch.is_under_way(), {}
-    if run := _opened(launch):
+    if run := launch.opened():
         others = {it for placement in _of_others(run, launch) for it in placement.recorder_folders()}
         running = {
             found.folder.name: True
@@ -47,13 +43,15 @@ def pull(launch: Launch, known: dict[str, int], wait_seconds: float) -> Iterator
         if not running:  # only now is it worth reading the events
             recordings = runs.recordings_of(run)
             # A container's own ending is recorded after its recorder's.
-            goes_on |= any(it.target != "local" and not it.is_complete for it in _own(run, launch))
+            goes_on |= any(it.target != "local" and not it.is_complete for it in launch.placements())
             running = {
                 found.folder.name: found.is_running or bool(found.first(StillAlive)) or goes_on
                 for found in recordings
                 if found.folder not in others
             }
-    yield WireMessage({"goes_on": goes_on or any(running.values()), "has_record": bool(running)})
+    seen_as = working_folder.paths_seen(name) if (name := launch.origin().folder) else []
+    goes_on |= any(running.values())
+    yield WireMessage({"goes_on": goes_on, "has_record": bool(running), "seen_as": seen_as})
     yield from mirror.changes(folder, running, known)
 
 
@@ -63,7 +61,7 @@ def ask(launch: Launch, request: dict[str, Any]) -> Iterator[WireMessage]:
     # A launcher can be stopped once it has signed in at the run's folder.
     while request["kind"] == "stop" and launch.is_under_way() and not launchers.pids(launch.run_folder):
         time.sleep(_POLL_SECONDS)
-    if _opened(launch):
+    if launch.opened():
         try:
             yield WireMessage({"answer": answer(launch.run_folder, request)})
         except TachoError as error:  # its remedy is for this machine
@@ -73,54 +71,23 @@ def ask(launch: Launch, request: dict[str, Any]) -> Iterator[WireMessage]:
 def remove(launch: Launch) -> Iterator[WireMessage]:
     from tachograph.targets import runs
 
-    if (run := _opened(launch)) and _of_others(run, launch):
-        for placement in _own(run, launch):
-            for folder in placement.recorder_folders():
-                shutil.rmtree(folder)
+    folder = launch.origin().folder
+    if (used := working_folder.folder_of(launch)) and not launch.path("saved").exists():
+        ownership.reclaim(working_folder.path_of(used), [launch])  # while its record still names the daemon
+    if (run := launch.opened()) and _of_others(run, launch):
+        for placement in launch.placements():
+            for recorder in placement.recorder_folders():
+                shutil.rmtree(recorder)
             placement.path.unlink()
     elif run:
         list(runs.remove([run]))
+    files.remove_tree(outputs.saved_folder(launch))
     launch.forget()
-    yield from ()
-
-
-def _opened(launch: Launch) -> StoredRun | None:
-    return StoredRun.open(launch.run_folder) if (launch.run_folder / layout.MANIFEST).exists() else None
-
-
-def _own(run: StoredRun, launch: Launch) -> list[Placement]:
-    return [placement for placement in run.placements() if placement.node == launch.origin().node]
+    if folder:
+        SentFiles(folder).release(launch)
+        yield WireMessage({"was_last": not launches_from(folder)})
 
 
 def _of_others(run: StoredRun, launch: Launch) -> list[Placement]:
     """The placements of the other machines that share this home."""
     return [placement for placement in run.placements() if placement.node != launch.origin().node]
-
-
-def list_outputs(launch: Launch, folder: str, outputs: list[str]) -> Iterator[WireMessage]:
-    """Lists the outputs written since the launch. The user may have changed or deleted earlier ones."""
-    origin = launch.origin()
-    top, entries = working_folder.path_of(origin.folder or folder), {}
-    for path in sorted({path for output in outputs for path in _matching(top, output)} - {top}):
-        with suppress(FileNotFoundError):
-            status = path.lstat()
-            is_plain = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-            if is_plain and status.st_ctime_ns >= origin.launched:
-                entries[str(path.relative_to(top))] = FileEntry.of(status)
-    yield WireMessage({"entries": entries})
-
-
-def _matching(top: Path, output: str) -> Iterator[Path]:
-    # Only a whole part can be **.
-    pattern = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in output.split("/"))
-    for match in [top] if output == "." else top.glob(pattern):
-        if not match.is_dir():
-            yield match
-        # A match that is a link to a folder is followed, as results are often kept on a larger disk.
-        for parent, inner, names in os.walk(match):
-            inner[:] = [name for name in inner if not transfer.stays_behind(f"{parent}/{name}")]
-            yield from (Path(parent, name) for name in inner + names)
-
-
-def load(launch: Launch, folder: str, names: list[str]) -> Iterator[WireMessage]:
-    return transfer.contents(working_folder.path_of(launch.origin().folder or folder), names)

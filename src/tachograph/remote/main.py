@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 
 from tachograph.common.errors import TachoError
-from tachograph.remote import hosting, launching, working_folder
+from tachograph.remote import hosting, launching
+from tachograph.remote.folders import outputs, pruning, submission
+from tachograph.remote.launch import Launch
 from tachograph.targets.protocol.wire import Hangup, Wire, WireMessage
 
 
@@ -19,7 +21,7 @@ def serve() -> None:
             request = wire.receive().fields
             verb = request.pop("verb")
             if "run" in request:
-                request["launch"] = launching.Launch(request.pop("run"), request.pop("key", ""))
+                request["launch"] = Launch(request.pop("run"), request.pop("key", ""))
             if verb == "store":
                 request["upload"] = wire.receive_all()
             try:
@@ -40,13 +42,14 @@ def _gpus() -> Iterator[WireMessage]:
 
 
 _VERBS: dict[str, Callable[..., Iterator[WireMessage]]] = {
-    "compare": working_folder.compare,
-    "store": working_folder.store,
+    "compare": submission.compare,
+    "store": submission.store,
     "launch": launching.start_once,
     "pull": hosting.pull,
     "ask": hosting.ask,
-    "outputs": hosting.list_outputs,
-    "load": hosting.load,
+    "outputs": outputs.list_outputs,
+    "load": outputs.load,
     "remove": hosting.remove,
+    "prune": pruning.after_removal,
     "gpus": _gpus,
 }

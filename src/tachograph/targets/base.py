@@ -46,6 +46,8 @@ class Options:
     is_followed: bool = False  # the user's tacho is not the recorder, and reads its record
     is_one_of_several: bool = False  # so having no room is no failure, and `on_exit` is not run for it
     granted: dict[str, Any] | None = None  # a GPU share that is held outside the job's container
+    has_own_folder: bool = False  # the working folder is a copy that tacho made for this run
+    checkout: list[str] | None = None  # a command that gives the working folder, once the GPUs are granted
 
     def __post_init__(self) -> None:
         check_name("run id", self.run_id)

@@ -14,13 +14,15 @@ from typing import Any
 from tachograph.common.errors import TachoError
 from tachograph.record import launchers, store
 from tachograph.record.events import GpuQueued, JobStarted, OutOfReach, StillAlive
-from tachograph.record.home import runs_folder
+from tachograph.record.home import is_foreign, runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import PROOFS_OF_END, Recording, StoredRun
 from tachograph.recorder import post_mortem, stop
 from tachograph.targets.addresses import open_target
 from tachograph.targets.base import RemoteRequest, Target, Unreachable
 from tachograph.targets.protocol import mirror
+from tachograph.targets.slurm import endings
+from tachograph.targets.slurm.stop import stop_steps
 
 _POLL_SECONDS = 0.02
 _PULL_SECONDS = 0.2
@@ -34,8 +36,10 @@ _last_failures: dict[str, tuple[float, str]] = {}
 
 def recordings_of(run: StoredRun, refresh: bool = True) -> list[Recording]:
     """A run's recordings, with the news from its targets and a post-mortem of any killed recorder here."""
+    if run.is_foreign:  # nothing is contacted, signalled or read because another user's record names it
+        return run.recordings()
     failures = {found.target: _refresh(found) for found in unfinished(run)} if refresh else {}
-    recordings = [post_mortem.examine(recording) for recording in run.recordings()]
+    recordings = endings.examine(run, [post_mortem.examine(recording) for recording in run.recordings()])
     for recording in recordings:
         target = (recording.mirror or {}).get("target")
         if target and (reason := failures.get(target)) and recording.is_running:
@@ -50,6 +54,7 @@ def target_of(placement: Placement) -> Target:
 
     A folder from someone else could name any host to contact, and any command to run at its end.
     """
+    check_own(placement.run_folder)
     home = placement.run_folder.resolve().parent
     if home != Path(runs_folder()).resolve():
         raise TachoError(
@@ -59,8 +64,13 @@ def target_of(placement: Placement) -> Target:
     return open_target(placement.target)
 
 
+def check_own(run_folder: Path) -> None:
+    if is_foreign(run_folder):
+        raise TachoError(f"{run_folder.name} is another user's run, which you can only read")
+
+
 def unfinished(run: StoredRun) -> list[Placement]:
-    return [placement for placement in run.placements() if not placement.is_complete]
+    return [placement for placement in run.placements() if not placement.is_complete and not run.is_foreign]
 
 
 def _within_reach(run: StoredRun) -> list[Placement]:
@@ -126,6 +136,7 @@ def _stop_here(recording: Recording, grace: float) -> None:
 
 def stop_run(run: StoredRun, grace: float) -> bool:
     """Stops all that can be reached of a run, and returns whether there was anything to stop."""
+    check_own(run.folder)
     was_starting = _end_launches(run)
     has_targets = bool(unfinished(run))
     stopped_there = any(ask(run, {"kind": "stop", "grace": grace}, _within_reach(run)))
@@ -135,7 +146,7 @@ def stop_run(run: StoredRun, grace: float) -> bool:
         if (found.is_running or found.first(StillAlive)) and (found.is_here or not has_targets)
     ]
     with ThreadPoolExecutor(max(1, len(live))) as pool:
-        list(pool.map(lambda recording: _stop_here(recording, grace), live))
+        list(pool.map(lambda recording: _stop_here(recording, grace), stop_steps(live, grace)))
     deadline = time.monotonic() + _CLOSING_SECONDS
     while time.monotonic() < deadline and any(recording.is_being_written() for recording in live):
         time.sleep(_POLL_SECONDS)
@@ -181,7 +192,7 @@ def _end_launches(run: StoredRun) -> bool:
 def ended_before(seconds_ago: float) -> Iterator[StoredRun]:
     for run in store.all_runs():
         with suppress(TachoError):  # a damaged one may be running, and must not keep the others
-            if run.created_at < time.time() - seconds_ago:
+            if not run.is_foreign and run.created_at < time.time() - seconds_ago:
                 recordings = recordings_of(run)
                 ended_at = max(map(_ended_at, recordings), default=0)
                 if ended_at < time.time() - seconds_ago and not is_under_way(run):
@@ -205,6 +216,7 @@ def remove(chosen: list[StoredRun], force: bool = False) -> Iterator[StoredRun]:
     `force` skips what is out of reach.
     """
     for run in chosen:
+        check_own(run.folder)
         try:
             for placement in unfinished(run):
                 pull(placement)

@@ -18,13 +18,14 @@ from typing import Any
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.job.spec import Job
-from tachograph.record import create, launchers, layout
+from tachograph.record import attempts, create, launchers, layout
 from tachograph.record.events import StartFailed
 from tachograph.record.home import runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
 from tachograph.targets import addresses
 from tachograph.targets.base import NoRoom, NotStarted, Options, Unreachable
+from tachograph.targets.local.exec_recorder import inherited_environment
 
 _ROUND_SECONDS = 5  # between rounds of asking every target for room
 
@@ -57,15 +58,17 @@ def launch(job: Job, options: Options, on_trying: Callable[[Placement], None] = 
                 return _launch_on(fresh(urls[0]), job, options)
             return _launch_on_any(urls, fresh, job, options)
     except BaseException:
-        _remove_if_empty(folder)
+        remove_if_empty(folder)
         raise
 
 
-def _remove_if_empty(folder: Path) -> None:
+def remove_if_empty(folder: Path) -> None:
     """Removes an unused run folder, by steps that fail if another node has begun to use it."""
     with suppress(OSError):
         for name in (layout.TARGETS, layout.RECORDERS):
-            (folder / name).rmdir()
+            with suppress(FileNotFoundError):
+                (folder / name).rmdir()
+        (folder / layout.ATTEMPT).unlink(missing_ok=True)
         (folder / layout.MANIFEST).unlink()
         folder.rmdir()
 
@@ -85,7 +88,7 @@ def _launch_on(placement: Placement, job: Job, options: Options) -> Placement:
     try:
         addresses.open_target(placement.target).launch(job, options, placement)
     except NotStarted:
-        placement.path.unlink(missing_ok=True)
+        placement.forget()
         raise
     except Unreachable as error:
         if not placement.path.exists():
@@ -143,18 +146,30 @@ def _heard_only_on_success() -> Iterator[None]:
         os.write(2, said.read())
 
 
-def start_in_child(job: Job, detach: bool = False) -> StoredRun:
-    """Runs the job from a child process, for a caller that must live on. It shares the standard streams."""
-    job, options = named(job, Options(detach=detach))
+def spawn(
+    job: Job, options: Options, prepare: Callable[[], None] | None = None, stdout: int | None = None
+) -> subprocess.Popen[bytes]:
+    """Starts `tacho run` in a child. With `prepare` it stands in for us, and gets all our descriptors too."""
     code = "import sys; sys.path[:] = sys.argv[2:]; from tachograph.cli.launch import main; main()"
     with tempfile.TemporaryFile() as source:
         source.write(json.dumps([job.as_json(), asdict(options)]).encode())
         source.seek(0)
-        child = subprocess.Popen(
-            [sys.executable, "-c", code, str(source.fileno()), *map(os.path.abspath, sys.path)],
-            pass_fds=[source.fileno()],
-            stdout=subprocess.DEVNULL if detach else None,
-        )
+        os.set_inheritable(source.fileno(), True)
+        command = [sys.executable, "-c", code, str(source.fileno()), *map(os.path.abspath, sys.path)]
+        if prepare:
+            return subprocess.Popen(
+                command,
+                env=inherited_environment() if sys.platform == "linux" else None,
+                close_fds=False,
+                preexec_fn=prepare,
+            )
+        return subprocess.Popen(command, pass_fds=[source.fileno()], stdout=stdout)
+
+
+def start_in_child(job: Job, detach: bool = False) -> StoredRun:
+    """Runs the job from a child process, for a caller that must live on. It shares the standard streams."""
+    job, options = named(job, Options(detach=detach))
+    child = spawn(job, options, stdout=subprocess.DEVNULL if detach else None)
     try:
         child.wait()
     except KeyboardInterrupt:  # a terminal's has reached the job too, which may be saving its work
@@ -163,7 +178,7 @@ def start_in_child(job: Job, detach: bool = False) -> StoredRun:
     folder = Path(runs_folder(), options.run_id or "")
     if not folder.exists():
         raise TachoError("the job could not be started, for the reason printed on stderr")
-    return StoredRun.open(folder)
+    return StoredRun.open(attempts.last_of(folder))
 
 
 def gpus_of(target: str) -> list[dict[str, Any]]:

@@ -2,12 +2,14 @@
 
 import os
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tachograph.common.errors import TachoError
 from tachograph.targets.gce import login
+from tests.helpers import needs
 from tests.helpers.command import until
 from tests.helpers.gce import METADATA, NOTE, OTHERS_KEYS, is_untouched, log_in
 
@@ -71,7 +73,11 @@ def test_transient_faults_are_outlasted(cloud, box, here):
     cloud.refusals = {
         "get": [(503, "Backend Error")],
         "wait": [(502, "Bad Gateway")],
-        "set_metadata": [(400, "The resource 'trainer' is not ready"), (403, "Rate Limit Exceeded")],
+        "set_metadata": [
+            (400, "The resource 'trainer' is not ready"),
+            (403, "Rate Limit Exceeded"),
+            (403, "Quota exceeded for quota metric 'Queries'"),
+        ],
     }
     cloud.failures = {"setMetadata": [(412, "Supplied fingerprint does not match")]}
     log_in(cloud.url("trainer"))
@@ -90,6 +96,30 @@ def test_a_key_that_cannot_be_taken_out_is_spoken_of_and_tried_again(cloud, box,
     log_in(cloud.url("trainer"))
     assert "refused to take a key out of trainer" in capfd.readouterr().err
     until(lambda: is_untouched(box), 60)
+
+
+@pytest.mark.parametrize("strangers", [0, 3], ids=["alone", "after other denials"])
+def test_a_slow_key_is_awaited_at_an_sshd_that_locks_out(cloud, machines, here, strangers):
+    machine = machines(server=needs.rig("openssh/bin/sshd"))
+    box, log = cloud.add("trainer", machine), machine.folder / "sshd.log"
+    box.has_agent, box.started_at = False, box.started_at - 3600
+    with ThreadPoolExecutor(1) as pool:
+        attempt = pool.submit(log_in, cloud.url("trainer"))
+        until(lambda: "authenticating user" in log.read_text(), 90)
+        settings = ("BatchMode=yes", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null")
+        stranger = [
+            "ssh",
+            *(f"-o{it}" for it in settings),
+            f"-i{machine.folder}/key",
+            f"-p{machine.server_port}",
+        ]
+        for _ in range(strangers):
+            subprocess.run([*stranger, "127.0.0.1", "true"], capture_output=True)
+        awaited = ("drop connection", 1) if strangers else ("authenticating user", 4)
+        until(lambda: log.read_text().count(awaited[0]) >= awaited[1] or attempt.done(), 90)
+        box.has_agent = True
+        attempt.result()
+    assert strangers or "penalty" not in log.read_text()
 
 
 def test_a_key_that_is_never_accepted(cloud, box, here, monkeypatch):

@@ -71,6 +71,7 @@ def delete(cloud, box):
         ("compute.instances.preempted", restart, "evicted", "preempted trainer"),
         ("compute.instances.preempted", delete, "evicted", "may have ended since"),
         ("compute.instances.hostError", restart_out_of_reach, "evicted", "the host of trainer failed"),
+        ("compute.instances.deferredStop", None, "time_limit", "at its run-time limit"),
         ("stop", None, "lost", "by bob@example.com"),
         (None, delete, "lost", "trainer no longer exists"),
     ],

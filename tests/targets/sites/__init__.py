@@ -7,4 +7,3 @@ class Site(NamedTuple):
     flags: list  # of `tacho run`, that send a job there
     python: str  # what a job calls Python there
     target: str  # as `tacho ls` gives it
-    has_py_spy: bool = True

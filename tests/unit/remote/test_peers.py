@@ -16,4 +16,4 @@ def test_only_a_prompt_answer_tells_how_far_the_clocks_differ(monkeypatch, round
     clock = iter([1000, 1000 + round_trip]).__next__
     with theirs:
         theirs.sendall(b"1060")
-        assert peers.Peers(pod, None, clock)._call(0, has_failed=False) == offset
+        assert peers.Peers(pod, None, clock, None)._call(0, has_failed=False) == offset

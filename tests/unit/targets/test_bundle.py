@@ -17,6 +17,10 @@ SOURCE = Path(tachograph.__file__).parents[1]
 # Libraries that a travelling package uses only on the user's machine.
 ONLY_AT_HOME = {
     "docker": "tachograph/targets/docker/",  # where it is missing, the `docker` command is used
+    "numpy": (
+        "tachograph/analysis/summary/arrays.py",
+        "tachograph/record/sample_arrays.py",
+    ),  # for old records
     "pathspec": "tachograph/targets/protocol/",  # to choose the files to send
     "platformdirs": "tachograph/record/",  # where TACHO_HOME is not set
     "ruamel": "tachograph/job/",  # to read a job file

@@ -23,10 +23,16 @@ _OUTPUT_BYTES = 256 * KIB
 _FRAME_BYTES = 256 * KIB  # for the end of a file of samples, and as much again for its outline
 _TEXT_BYTES = 512 * KIB  # which shrinks to about a tenth
 _FIRST_EVENTS_BYTES = _TEXT_BYTES // 4
+_SUMMARY_BYTES = 1024 * KIB
+_STACKS_BYTES = 128 * KIB  # for the end of each of their files
 _MAX_SITES_BYTES = 8 * _TEXT_BYTES
 # Files up to these sizes are kept whole, since their parts could add up to as much.
 _WHOLE_SAMPLES_BYTES, _WHOLE_TEXT_BYTES = 2 * _FRAME_BYTES, 2 * _TEXT_BYTES
 _MAX_FRAMING_BYTES = 12  # around a frame's body: the mark, the length and the checksum
+_NAMES = (
+    layout.STACK_NAMES,
+    *(it + layout.HEAP_SITES_SUFFIX for it in (layout.COLLECTIVES, layout.GPU_HEAP)),
+)
 _ABOUT_A_PROCESS = re.compile(rb'"event":"process(_named|_ended)?","id":(\d+)')
 
 
@@ -34,13 +40,21 @@ def checkpoint_pieces(folder: Path, sizes: dict[str, int]) -> Iterator[Piece]:
     """The checkpoint of the record as it was when its files had these sizes."""
     kept = _last_output(folder, sizes)
     for name, size in sizes.items():
-        if name == layout.SAMPLES:
+        if name in (layout.SAMPLES, layout.COLLECTIVES, layout.GPU_HEAP):
             kept[name] = _outline(folder / name, size)
+        elif name == layout.SUMMARY:
+            kept[name] = [(0, min(size, _SUMMARY_BYTES))]
         elif name == layout.HEAP:
             kept[name] = _outline(folder / name, size, _peak_time(folder / name))
         elif name.endswith(layout.EVENTS_SUFFIX):
             kept[name] = _events(folder / name, size)
-        elif name == layout.MARKS or not (is_text(name) or name.startswith(layout.OUTPUT_PREFIX)):
+        elif name in layout.STACK_LEVELS or name.startswith(layout.STACK_SAMPLES_PREFIX):
+            kept[name] = [(max(0, size - _STACKS_BYTES), size)]  # a reader finds the first whole slice
+        elif name in _NAMES:
+            kept[name] = _first_and_last_lines(folder / name, size)
+        elif name in (layout.MARKS, layout.PROVENANCE) or not (
+            is_text(name) or name.startswith(layout.OUTPUT_PREFIX)
+        ):
             kept[name] = [(0, min(size, _TEXT_BYTES))]
     for stream in layout.HEAP_STREAMS:
         if (name := stream + layout.HEAP_SITES_SUFFIX) in sizes:
@@ -136,6 +150,14 @@ def _sites(heap: Path, size: int, snapshots: list[ByteRange]) -> list[ByteRange]
                     frames.update(json.loads(line).get("stack", ()))
                     kept.append(span)
     return _newest(sorted(kept), _MAX_SITES_BYTES)
+
+
+def _first_and_last_lines(path: Path, size: int) -> list[ByteRange]:
+    """A loop's stacks are named early, and a failure's late."""
+    if size <= 2 * _WHOLE_TEXT_BYTES:
+        return [(0, size)]
+    spans = (span for span, _ in _lines(path, size))
+    return [it for it in spans if it[1] <= _WHOLE_TEXT_BYTES or it[0] >= size - _WHOLE_TEXT_BYTES]
 
 
 def _lines(path: Path, size: int) -> Iterator[tuple[ByteRange, bytes]]:

@@ -74,7 +74,8 @@ def pieces_of(path: Path, start: int, end: int) -> Iterator[Piece]:
 
 
 def is_text(name: str) -> bool:
-    return name.endswith((layout.EVENTS_SUFFIX, layout.HEAP_SITES_SUFFIX)) or name == layout.MARKS
+    has_suffix = name.endswith((layout.EVENTS_SUFFIX, layout.HEAP_SITES_SUFFIX))
+    return has_suffix or name in (layout.MARKS, layout.STACK_NAMES, layout.PROVENANCE)
 
 
 def chunk_ends(file: IO[bytes], start: int, end: int) -> Iterator[int]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from tachograph.common.units import MIB
 from tachograph.heap.watcher import read_heaps
-from tachograph.record import locks, machine
+from tachograph.record import layout, locks, machine
 from tachograph.record.event_log import append_event, read_events
 from tachograph.record.events import Event, JobExited, JobStarted
 from tachograph.record.run import Recording, StoredRun
@@ -59,7 +59,9 @@ class Sidecar:
         if pod.settings.job["nodes"] > 1:
             from tachograph.remote.pod.peers import Peers
 
-            peers = Peers(pod, self._note, lambda: self._started_at + self._now())
+            peers = Peers(
+                pod, self._note, lambda: self._started_at + self._now(), self._feed.folder / layout.SAMPLES
+            )
             peers.start()
         if pod.home_on_claim:
             from tachograph.remote.pod.claim import keep_copy

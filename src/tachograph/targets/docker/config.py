@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 # Inside the container. The host's own paths could hide the image's, or be closed to its user.
 TOP = "/tacho"
-_BUNDLE, HOME, WORK, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "work", "spare"))
+_BUNDLE, HOME, SPARE = (f"{TOP}/{name}" for name in ("bundle", "home", "spare"))
+WORK = workdir.WORK_IN_CONTAINER
 
 _LOG = {"Type": "json-file", "Config": {"max-size": "1m"}}  # the record has the output
 
@@ -63,6 +64,18 @@ def for_trial(image_id: str, python: str, bundle_folder: str) -> Json:
     }
 
 
+def for_chore(image_id: str, python: str, code_and_arguments: list[str], folder: Path) -> Json:
+    """A container that runs Python as root, with nothing but one folder."""
+    return {
+        "Image": image_id,
+        "User": "0",
+        "Entrypoint": [python, "-I", "-S", "-c"],
+        "Cmd": code_and_arguments,
+        "WorkingDir": WORK,
+        "HostConfig": {"Mounts": [_bind(folder.resolve(), WORK)], "NetworkMode": "none", "LogConfig": _LOG},
+    }
+
+
 def for_job(
     job: Job, options: Options, image: Image, folder: Path, grant: Grant | None, has_stdin: bool
 ) -> Json:
@@ -89,7 +102,15 @@ def for_job(
         host["IpcMode"] = "host"
     # The command and the environment go where Docker shows them, and the limits are Docker's to set.
     inner = replace(
-        job, command=("-",), env={}, target=(), image=None, mounts=(), workdir=WORK, resources=Resources()
+        job,
+        command=("-",),
+        env={},
+        target=(),
+        on_finding=None,
+        image=None,
+        mounts=(),
+        workdir=WORK,
+        resources=Resources(),
     )
     settings = {
         "job": inner.as_json(),

@@ -10,6 +10,7 @@ import subprocess
 import time
 from contextlib import suppress
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import IO
 
 from tachograph.common.errors import TachoError, exit_code_for
@@ -27,6 +28,7 @@ from tachograph.record.run import Metadata, Recording, StoredRun
 from tachograph.recorder import post_mortem
 from tachograph.system import cgroups
 from tachograph.system.oom_alarm import OomAlarm
+from tachograph.targets.docker import ownership
 from tachograph.targets.docker.engine import Engine, Json
 from tachograph.targets.docker.handle import ContainerHandle
 from tachograph.targets.local import exec_recorder
@@ -52,6 +54,8 @@ def finish(
                 engine.remove(handle.name)
                 engine.remove(handle.trial_name)
         container_access.revoke(handle.folder, handle.cleanup_lock.with_suffix(".copy"))
+        if engine and handle.placement.state.get("hands_back"):
+            ownership.hand_back(engine, Path(handle.placement.state["workdir"]))
         lock.truncate(0)
         _conclude(handle)
     handle.cleanup_lock.unlink()
@@ -125,6 +129,10 @@ def _stand_in(handle: ContainerHandle) -> Recording:
         "cpus_available": len(os.sched_getaffinity(0)),
         "limits_set": dict.fromkeys(("memory", "cpus", "shm")),
         "slurm_seconds_left": None,
+        "slurm": None,
+        "is_detached": True,
+        "is_launcher": False,
+        "tags": [],
     }
     layout.write_json(str(handle.folder / layout.METADATA), dict(metadata))
     return Recording(handle.folder, metadata)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tachograph.common.errors import TachoError
-from tachograph.record.home import home_folder
+from tachograph.record.home import own_folder
 from tachograph.targets.docker import config
 from tachograph.targets.docker.engine import DockerApiError, Engine, Json
 from tachograph.targets.protocol import bundle
@@ -42,7 +42,7 @@ class _Unfit(NamedTuple):
 
 def _bundle_folder(image_id: str) -> Path:
     """The image's own copy of the bundle, so that no image runs what another has compiled."""
-    return Path(home_folder(), "images", f"{image_id.rpartition(':')[2][:_ID_LENGTH]}-{bundle.digest()}")
+    return Path(own_folder(), "images", f"{image_id.rpartition(':')[2][:_ID_LENGTH]}-{bundle.digest()}")
 
 
 def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> config.Image:
@@ -71,6 +71,12 @@ def prepare(engine: Engine, name: str, inspected: Json, trial_name: str) -> conf
         workdir=settings.get("WorkingDir") or "/",
         env=dict(entry.partition("=")[::2] for entry in settings.get("Env") or ()),
     )
+
+
+def prepared() -> list[tuple[str, str]]:
+    """The id and the Python of each image that has passed its trial, latest first. Some may be gone."""
+    found = sorted(Path(own_folder()).glob(f"images/*-*/{_FACTS}"), key=os.path.getmtime, reverse=True)
+    return [(path.parent.name.partition("-")[0], json.loads(path.read_bytes())["python"]) for path in found]
 
 
 def _unpack(top: Path) -> list[Path]:

@@ -13,6 +13,8 @@ from tachograph.common.log import warn
 from tachograph.gpus import grant
 from tachograph.job.spec import Job
 from tachograph.record.events import StartFailed
+from tachograph.recorder.checkout import check_out
+from tachograph.recorder.finding_checks import FindingChecks, FindingHook
 from tachograph.recorder.spawn import fork_helper
 from tachograph.system import linux
 from tachograph.targets.base import Options, Unreachable
@@ -42,7 +44,7 @@ class ContainerMonitor:
 
     def _run(self) -> None:
         self._detach()
-        failure, oom_notices = None, None
+        failure, oom_notices, checks = None, None, None
         try:
             try:
                 signal.signal(signal.SIGINT, signal.default_int_handler)  # from `tacho stop`
@@ -61,10 +63,18 @@ class ContainerMonitor:
             oom_notices = ending.listen_for_oom(self._engine, self._handle.name)
             if self._share:
                 self._share.watch(self._engine)
+            checks = self._start_checks()
             self._wait(self._engine)
         if self._share:
             self._share.release()
         ending.finish(self._handle, self._lock, self._engine, failure, oom_notices)
+        if checks:
+            checks.finish()
+
+    def _start_checks(self) -> FindingChecks | None:
+        """As with `--on-exit`, the hook runs on the host."""
+        hook = exec_recorder.finding_hook(self._job, str(self._handle.placement.run_folder))
+        return FindingChecks(FindingHook(*hook)).in_background() if hook else None
 
     def _detach(self) -> None:
         """Detaches. Stderr is kept until the container runs, to tell of a pull or a queue."""
@@ -79,9 +89,8 @@ class ContainerMonitor:
 
     def _start_container(self) -> None:
         handle, job = self._handle, self._job
-        for mount in config.mounts_of(job):
-            if not os.path.exists(mount.source):
-                raise TachoError(f"there is no {mount.source} to mount: make it, or correct `mounts`")
+        if not self._options.checkout:
+            _check_mounts(job)
         engine = Engine(handle.placement.state["address"])
         engine.inspect(handle.name)
         self._engine = engine  # it answers, and so must be cleared up
@@ -90,6 +99,11 @@ class ContainerMonitor:
         if request := exec_recorder.gpu_request(job, self._options):
             self._share = ContainerShare(handle, job, grant.Request(**request), prepared)
             job = replace(job, env=job.env | self._share.variables)
+        if self._options.checkout:
+            job = replace(job, workdir=check_out(self._options.checkout, warn))
+            handle.placement.state |= {"workdir": job.workdir, "hands_back": True}
+            handle.placement.save()
+            _check_mounts(job)
         granted = self._share.grant if self._share else None
         wanted = config.for_job(job, self._options, prepared, handle.folder, granted, self._has_stdin)
         warnings = engine.create(handle.name, wanted)
@@ -113,6 +127,12 @@ class ContainerMonitor:
                 failures += 1
                 time.sleep(_RECONNECT_SECONDS)
         os._exit(1)
+
+
+def _check_mounts(job: Job) -> None:
+    for mount in config.mounts_of(job):
+        if not os.path.exists(mount.source):
+            raise TachoError(f"there is no {mount.source} to mount: make it, or correct `mounts`")
 
 
 def _explained(error: DockerApiError) -> str:

@@ -40,7 +40,8 @@ class ContainerShare:
             raise TachoError(mps_problem)
         self._share = shares.take(request, job.name or "", handle.placement.run_id, env, warn)
         self.grant = self._share.grant._replace(mps_pipe=None) if mps_problem else self._share.grant
-        self.variables = variables(self.grant, job.environment(image.env))
+        numbers = range(len(self.grant.gpus))  # the container has no other GPUs
+        self.variables = variables(self.grant, job.environment(image.env), numbers)
         self._has_ended = threading.Event()
         self._watcher: threading.Thread | None = None
         text = notice(self.grant, self.variables, self._grace)

@@ -18,7 +18,7 @@ from tachograph.common.log import warn
 from tachograph.job.spec import Job, Mount
 from tachograph.record import container_access, create, layout
 from tachograph.record.events import GpuGranted, JobStarted, StartFailed, StopRequested, Unobserved, Warned
-from tachograph.record.home import home_folder, runs_folder
+from tachograph.record.home import make_folder, own_folder, runs_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.recorder import stop
@@ -54,7 +54,7 @@ class DockerTarget(LocalTarget):
 
     def describe(self, job: Job, options: Options) -> str:
         """The container's configuration, with stand-ins for what only the image and the GPUs could tell."""
-        image = config.Image(job.image or "", f"{home_folder()}/images/BUNDLE", "python3", None)
+        image = config.Image(job.image or "", f"{own_folder()}/images/BUNDLE", "python3", None)
         folder = Path(runs_folder(), options.run_id or "", layout.RECORDERS, "RECORDER")
         return json.dumps(config.for_job(job, options, image, folder, None, _feeds_stdin(options)), indent=2)
 
@@ -82,15 +82,18 @@ class DockerTarget(LocalTarget):
 
         placement, recorder = handle.placement, create.new_recorder_name()
         placement.state = {
+            "paths": {config.WORK: str(workdir.folder_of(job))},
+            **placement.state,
             "address": find_address(),
             "recorder": recorder,
             "container": f"tacho-{re.sub(r'[^A-Za-z0-9_.-]', '_', job.name or '')}-{recorder}",
             "command": job.command,
             "workdir": str(workdir.folder_of(job)),
+            "hands_back": options.has_own_folder,
             "on_exit": options.on_exit,
             "is_one_of_several": options.is_one_of_several,
         }
-        placement.path.parent.mkdir(0o700, exist_ok=True)
+        make_folder(placement.path.parent)
         if (lock := handle.lock_cleanup(is_new=True)) is None:
             raise TachoError(f"another tacho is starting {placement.run_id}: see `tacho logs -f` for it")
         with lock:

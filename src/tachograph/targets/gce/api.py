@@ -24,17 +24,17 @@ _OPERATION_SECONDS = 600
 _CONTENTION_SECONDS = 120  # for which a lost race is run again
 _MAX_TRANSIENT_FAULTS = 4
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.2, 4
-_CONTENTION_SIGNS = ("is not ready", "rate limit exceeded")
+_CONTENTION_SIGNS = ("is not ready", "rate limit exceeded", "quota exceeded for quota metric")
 
 
 class GoogleApiError(TachoError):
     """A request that Google refused. `is_race` means that it may succeed if it is repeated."""
 
     def __init__(self, doing: str, status: int, reason: str) -> None:
-        remedy = ". Check the account's roles in this project" if status == 403 else ""
-        super().__init__(f"Google refused to {doing}: {reason.rstrip('.')}{remedy}")
         self.status = status
         self.is_race = status in (409, 412, 429) or any(sign in reason.lower() for sign in _CONTENTION_SIGNS)
+        remedy = ". Check the account's roles in this project" if status == 403 and not self.is_race else ""
+        super().__init__(f"Google refused to {doing}: {reason.rstrip('.')}{remedy}")
 
 
 def call(doing: str, attempt: Callable[[], Result]) -> Result:

@@ -5,21 +5,30 @@ from __future__ import annotations
 import re
 import time
 from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 
 from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.common.retry import backoff
 from tachograph.record import layout
-from tachograph.record.home import home_folder
+from tachograph.record.home import own_folder
 from tachograph.targets.base import Unreachable
 from tachograph.targets.gce import api, instances, library, temporary_key
 from tachograph.targets.gce.address import Address
-from tachograph.targets.ssh.connection import Connection, HostKeyRejected, LoginDenied, Route
+from tachograph.targets.ssh.connection import (
+    PAUSE_AFTER_DENIAL_SECONDS,
+    Connection,
+    HostKeyRejected,
+    LoginDenied,
+    Route,
+    TurnedAway,
+)
 
 _KEY_SECONDS = 60  # for the guest agent to notice a new one
 _BOOT_SECONDS = 300  # from an instance's start until sshd listens
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.1, 3
+_FIRST_PAUSES_AFTER_DENIAL = 0.5, 2  # so few that sshd does not lock us out
 _QUIET_RETRY_SECONDS = 2  # the user is told of the wait once the pauses are longer
 
 
@@ -27,7 +36,7 @@ def connect(address: Address, instance: instances.Instance, may_be_booting: bool
     """Logs in with a temporary key. sshd asks for it only at login, so it is gone again when this returns."""
     ip = instances.ip_of(address, instance)
     alias = f"compute.{instance.id}"  # an address passes from one instance to another, and so may a name
-    known_hosts = Path(home_folder(), "known_hosts", alias)
+    known_hosts = Path(own_folder(), "known_hosts", alias)
     is_published = _learn_host_keys(address, alias, known_hosts)
     booted_by = api.seconds_of(instance.last_start_timestamp) + _BOOT_SECONDS if may_be_booting else 0
     with temporary_key.added(address, instance) as key:
@@ -57,8 +66,9 @@ def connect(address: Address, instance: instances.Instance, may_be_booting: bool
 
 
 def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Connection:
-    key_by, has_spoken = max(time.time() + _KEY_SECONDS, booted_by), False
-    pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+    key_by, has_spoken, was_denied = max(time.time() + _KEY_SECONDS, booted_by), False, False
+    after_silence = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+    after_denial = chain(_FIRST_PAUSES_AFTER_DENIAL, repeat(PAUSE_AFTER_DENIAL_SECONDS))
     while True:
         connection = Connection(address.url, route)
         try:
@@ -69,14 +79,18 @@ def _log_in(address: Address, route: Route, user: str, booted_by: float) -> Conn
             if not isinstance(error, Unreachable) or isinstance(error, HostKeyRejected):
                 raise
             is_denied = isinstance(error, LoginDenied)
-            if time.time() > (key_by if is_denied else booted_by):
+            was_denied |= is_denied
+            # The denials of other commands count towards a lock-out too.
+            awaits_key = is_denied or (was_denied and isinstance(error, TurnedAway))
+            if time.time() > (key_by if awaits_key else booted_by):
                 if not is_denied:
                     raise
                 raise TachoError(
                     f"{address.instance} did not accept a key for {user}: check that its guest agent "
                     "runs, and that this user may log in. With OS Login, that takes the Compute OS Login role"
                 ) from None
-        if (pause := next(pauses)) > _QUIET_RETRY_SECONDS and not has_spoken:
+        pause = next(after_denial if is_denied else after_silence)
+        if pause > _QUIET_RETRY_SECONDS and not has_spoken:
             has_spoken = True
             warn(f"waiting for {address.instance} to {'accept the key' if is_denied else 'answer'}")
         if not is_denied:

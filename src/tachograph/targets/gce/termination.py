@@ -25,7 +25,12 @@ from tachograph.targets.gce.address import Address
 
 # Not target.jsonl, which a container on the instance has a copy of here.
 _EVENTS = "compute_engine" + layout.EVENTS_SUFFIX
-_EVICTIONS = {
+_TIME_LIMITS = {
+    "compute.instances.deferredStop": "Compute Engine stopped {} at its run-time limit",
+    "compute.instances.deferredDelete": "Compute Engine deleted {} at its run-time limit",
+}
+_LIMIT_ADVICE = "Raise the instance's --max-run-duration or --termination-time, and resume from a checkpoint."
+_EVICTIONS = _TIME_LIMITS | {
     "compute.instances.preempted": "Compute Engine preempted {}",
     "compute.instances.hostError": "the host of {} failed",
     "compute.instances.terminateOnHostMaintenance": "Compute Engine stopped {} for maintenance of its host",
@@ -82,7 +87,16 @@ def _event(
             detail = ". ".join([f"The operation {kind} at {when}", *notes]) + "."
             reason = _EVICTIONS[kind].format(address.instance)
             at = max(heard_at, 0 if ending else api.seconds_of(end.insert_time)) - recording.started_at
-            return Evicted(time=at, by="Compute Engine", reason=reason, detail=detail)
+            is_limit = kind in _TIME_LIMITS
+            advice = _LIMIT_ADVICE if is_limit else None
+            return Evicted(
+                time=at,
+                by="Compute Engine",
+                reason=reason,
+                detail=detail,
+                advice=advice,
+                is_time_limit=is_limit,
+            )
         who = f" by {end.user}" if end.user not in ("", "system") else ""
         reason = f"{_OTHER_ENDS[kind].format(address.instance)} at {when}{who}"
     if reason and not ending:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from tachograph.cluster.api import Api, Object, amount_of
-from tachograph.cluster.claims import DRIVER, RESOURCE_API
+from tachograph.cluster.claims import DRIVER, FAULT_ANNOTATION, RESOURCE_API
 from tachograph.cluster.support import check_version
 from tachograph.targets.kubernetes.names import NAME_ANNOTATION, RUN_ANNOTATION
 from tachograph.targets.kubernetes.status import unix_time
@@ -27,28 +28,36 @@ def listing(api: Api) -> list[dict[str, Any]]:
                 held.setdefault((result["pool"], result["device"]), []).append((claim, result))
     found = [
         _gpu(spec.get("nodeName"), device, held.get((spec["pool"]["name"], device["name"]), []))
-        for spec in (one["spec"] for one in slices)
-        for device in spec.get("devices", ())
+        for one in slices
+        for spec in [one["spec"]]
+        for device in spec.get("devices") or _faulty_device(one)
     ]
     return sorted(found, key=lambda gpu: (gpu["node"] or "", gpu["index"] or 0))
+
+
+def _faulty_device(one: Object) -> list[Object]:
+    note = one["metadata"].get("annotations", {}).get(FAULT_ANNOTATION)
+    return [json.loads(note)] if note else []
 
 
 def _gpu(node: str | None, device: Object, holders: list[tuple[Object, Object]]) -> dict[str, Any]:
     facts = {name: next(iter(value.values())) for name, value in device.get("attributes", {}).items()}
     capacity = {name: amount_of(value["value"]) for name, value in device.get("capacity", {}).items()}
     shares = [_share(claim, result, capacity) for claim, result in holders]
+    offered = {} if "fault" in device else capacity
     properties = {key: facts.get(name) for key, name in _PROPERTIES.items()}
     return {
         "node": node,
         "uuid": facts.get("uuid"),
         "index": facts.get("index"),
         "name": facts.get("model"),
-        "healthy": True,  # the agent withdraws any other
+        "healthy": "fault" not in device,
+        "fault": device.get("fault"),
         "properties": properties
         | {"compute_capability": facts.get("computeCapability", "").rpartition(".")[0] or None},
         "memory_total": capacity.get("memory"),
         **{
-            f"{kind}_allocatable": max(0, capacity.get(kind, 0) - sum(share[kind] or 0 for share in shares))
+            f"{kind}_allocatable": max(0, offered.get(kind, 0) - sum(share[kind] or 0 for share in shares))
             for kind in ("memory", "compute")
         },
         "shares": shares,

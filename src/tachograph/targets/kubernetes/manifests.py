@@ -30,6 +30,7 @@ from tachograph.targets.protocol.wire import Wire
 _KEPT_SECONDS = 30 * DAY  # an ended Job, whose log may hold the only record
 _MAX_FOLDER_BYTES = 10 * MIB
 _PART_BYTES = 1000 * KIB  # an object holds 1 MiB
+_APPLIED_PART_BYTES = 160 * KIB  # `kubectl apply` copies an object into an annotation, which holds 256 KiB
 _COMPRESSION_LEVEL = 6
 
 
@@ -37,11 +38,11 @@ def folder_name(job: Job, run_id: str) -> str:
     return run_id if job.outputs and job.kubernetes.record_claim else workdir.folder_of(job).name or "root"
 
 
-def of_job(job: Job, name: str, run_id: str, interval: float) -> list[Object]:
+def of_job(job: Job, name: str, run_id: str, interval: float, is_to_apply: bool = False) -> list[Object]:
     folder = _packed_folder(job)
     settings = _settings(job, name, run_id, interval, folder_name(job, run_id) if folder else None)
     metadata = _metadata(name, job, run_id)
-    owned = _secrets(settings, folder, metadata)
+    owned = _secrets(settings, folder, metadata, _APPLIED_PART_BYTES if is_to_apply else _PART_BYTES)
     pod = pod_spec.of_job(job, name, owned)
     if pod_spec.is_shared(job):
         asked = job.resources
@@ -69,6 +70,7 @@ def of_job(job: Job, name: str, run_id: str, interval: float) -> list[Object]:
 
 def of_reader(job: Job, name: str, run_id: str) -> list[Object]:
     """An idle pod, through which the claim of a job that has ended is read."""
+    job = replace(job, kubernetes=replace(job.kubernetes, labels={}, annotations={}))  # or it would be queued
     metadata = _metadata(name, job, run_id)
     secrets = _secrets(_settings(job, name, run_id, 1, None), b"", metadata)
     template = _template(metadata, pod_spec.of_reader(job, secrets))
@@ -77,17 +79,17 @@ def of_reader(job: Job, name: str, run_id: str) -> list[Object]:
 
 
 def _settings(job: Job, name: str, run_id: str, interval: float, folder: str | None) -> PodSettings:
-    there = replace(job, target=(), workdir=None).as_json()
+    there = replace(job, target=(), workdir=None, on_finding=None).as_json()
     del there["command"]
     grant = claims.GRANT_VARIABLE if pod_spec.is_shared(job) else None
     return PodSettings(there, run_id, interval, name, tag_of(name), os.urandom(16).hex(), folder, grant)
 
 
 def _metadata(name: str, job: Job, run_id: str) -> Object:
-    annotations = {NAME_ANNOTATION: job.name, RUN_ANNOTATION: run_id}
+    annotations = {**job.kubernetes.annotations, NAME_ANNOTATION: job.name, RUN_ANNOTATION: run_id}
     return {
         "name": name,
-        "labels": {"app.kubernetes.io/managed-by": claims.PREFIX},
+        "labels": {**job.kubernetes.labels, "app.kubernetes.io/managed-by": claims.PREFIX},
         "annotations": annotations,
     }
 
@@ -96,10 +98,12 @@ def _object(version: str, kind: str, metadata: Object, **content: object) -> Obj
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **content}
 
 
-def _secrets(settings: PodSettings, folder: bytes, metadata: Object) -> list[Object]:
+def _secrets(
+    settings: PodSettings, folder: bytes, metadata: Object, part_bytes: int = _PART_BYTES
+) -> list[Object]:
     return [
         _object("v1", "Secret", metadata | {"name": f"{settings.name}-{ending}"}, immutable=True, **content)
-        for ending, content in _secret_contents(settings, folder).items()
+        for ending, content in _secret_contents(settings, folder, part_bytes).items()
     ]
 
 
@@ -120,7 +124,7 @@ def _packed_folder(job: Job) -> bytes:
     return gzip.compress(content.getvalue(), _COMPRESSION_LEVEL, mtime=0)
 
 
-def _secret_contents(settings: PodSettings, folder: bytes) -> dict[str, Object]:
+def _secret_contents(settings: PodSettings, folder: bytes, part_bytes: int) -> dict[str, Object]:
     """Each Secret's content, by the ending of its name."""
     text = json.dumps(settings._asdict(), indent=1)
     if len(text) > _PART_BYTES:
@@ -129,14 +133,14 @@ def _secret_contents(settings: PodSettings, folder: bytes) -> dict[str, Object]:
         )
     found: dict[str, Object] = {}
     for file, data in (("bundle.zip", bundle.archive()), (pod_log.FOLDER_FILE, folder)):
-        for number, start in enumerate(range(0, len(data), _PART_BYTES)):
-            part = base64.b64encode(data[start : start + _PART_BYTES]).decode()
+        for number, start in enumerate(range(0, len(data), part_bytes)):
+            part = base64.b64encode(data[start : start + part_bytes]).decode()
             found[f"{file.partition('.')[0]}-{number}"] = {"data": {f"{file}.{number:03}": part}}
     return found | {"job": {"stringData": {pod_log.SETTINGS_FILE: text}}}
 
 
 def as_yaml(objects: list[Object], namespace: str) -> str:
-    """The objects as YAML, for people and for `kubectl create`."""
+    """The objects as YAML, for people and for `kubectl apply`."""
     placed = [one | {"metadata": one["metadata"] | {"namespace": namespace}} for one in objects]
     return str(yaml.dump_all(placed, Dumper=_Readable, sort_keys=False)).rstrip()
 

@@ -15,6 +15,7 @@ from tachograph.cluster.api import Object
 from tachograph.common.units import format_duration
 from tachograph.record import layout, output
 from tachograph.record.events import Event, PodPending, PodPlaced, Unobserved
+from tachograph.record.home import make_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import Recording
 from tachograph.targets.kubernetes.names import tag_of
@@ -79,7 +80,7 @@ class PodCopy:
 
     @contextmanager
     def changing(self) -> Iterator[PodNotes]:
-        self.folder.mkdir(0o700, exist_ok=True)
+        make_folder(self.folder)
         lock = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -133,13 +134,19 @@ class PodCopy:
         elif piece.name not in (_NOTES, _EVENTS, layout.MIRROR):
             if piece.name.startswith(layout.OUTPUT_PREFIX) and not path.exists():
                 self._drop_old_output()
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            if piece.name.startswith(layout.STACK_SAMPLES_PREFIX) and not path.exists():
+                self._drop_old_stack_samples()
+            with open(layout.open_private(str(path), appends=False), "wb") as file:
                 file.seek(piece.offset)
                 file.write(piece.data)
 
     def _drop_old_output(self) -> None:
         segments = sorted(self.folder.glob(f"{layout.OUTPUT_PREFIX}*"))
         for segment in segments[output.HEAD_SEGMENTS : 1 - output.TAIL_SEGMENTS]:
+            segment.unlink()
+
+    def _drop_old_stack_samples(self) -> None:
+        for segment in sorted(self.folder.glob(f"{layout.STACK_SAMPLES_PREFIX}*"))[: -layout.STACK_SEGMENTS]:
             segment.unlink()
 
     def _mark(self, is_running: bool) -> None:

@@ -104,6 +104,7 @@ def _pod(job: Job) -> Object:
         "restartPolicy": "Never",
         "serviceAccountName": asked.service_account,
         "runtimeClassName": asked.runtime_class,
+        "priorityClassName": asked.priority_class_name,
         "nodeSelector": dict(asked.node_selector),
         "tolerations": [dict(toleration) for toleration in asked.tolerations],
         "imagePullSecrets": [{"name": name} for name in asked.image_pull_secrets],

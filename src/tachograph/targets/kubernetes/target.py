@@ -15,7 +15,7 @@ from tachograph.common.log import warn
 from tachograph.job.spec import Job
 from tachograph.record.placement import Placement
 from tachograph.targets.base import NotStarted, Options, RemoteRequest, Target, Unreachable
-from tachograph.targets.protocol import workdir
+from tachograph.targets.protocol import pod_log, workdir
 
 require("kubernetes", "kubernetes", "yaml")
 
@@ -51,7 +51,9 @@ class KubernetesTarget(Target):
 
     def describe(self, job: Job, options: Options) -> str:
         assert job.name and options.run_id
-        objects = manifests.of_job(job, new_name(job.name), options.run_id, options.interval)
+        objects = manifests.of_job(
+            job, new_name(job.name), options.run_id, options.interval, is_to_apply=True
+        )
         return manifests.as_yaml(objects, self._namespace)
 
     def launch(self, job: Job, options: Options, placement: Placement) -> None:
@@ -179,4 +181,8 @@ def _state(job: Job, options: Options, name: str, namespace: Namespace) -> dict[
         "source": str(workdir.folder_of(job)),
         "folder": manifests.folder_name(job, options.run_id),
         "outputs": job.outputs,
+        "paths": {
+            f"{home}/work/{manifests.folder_name(job, options.run_id)}": str(workdir.folder_of(job))
+            for home in (pod_spec.ROOT, f"{pod_spec.ROOT}/{pod_log.HOME_ON_CLAIM}")
+        },
     }

@@ -27,6 +27,8 @@ def check(job: Job, options: Options) -> None:
             "on Kubernetes --on-exit is run by the attached tacho: leave --detach out, "
             "or use `tacho logs -f RUN; tacho why RUN --json | COMMAND`"
         )
+    if job.on_finding and options.detach:
+        raise TachoError("on Kubernetes --on-finding is run by the attached tacho: leave --detach out")
     if is_collected(job) and (options.detach or job.nodes > 1):
         raise TachoError(
             "the outputs of a detached job, or of several nodes, would be lost with the pods: "

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tachograph.common.units import GIB, format_size
 from tachograph.record import machine
-from tachograph.record.home import runs_folder
+from tachograph.record.home import make_runs_folder, runs_folder
 from tachograph.recorder.sampler.probes.shm import read_shm
 from tachograph.system import cgroups, limits, linux, private_shm, procfs, systemd
 from tachograph.system.cgroup_reader import CgroupReader
@@ -44,6 +44,7 @@ def survey() -> list[Check]:
         _shm(),
         _kernel_log(),
         _worker_statuses(),
+        _stacks(),
         _pressure(),
         _gpus(),
         limit("memory"),
@@ -80,12 +81,15 @@ def _trial(code: str, wrapper: list[str] | None = None) -> tuple[bool, str]:
 def _store() -> Check:
     folder = runs_folder()
     try:
-        os.makedirs(folder, 0o700, exist_ok=True)
+        make_runs_folder(folder)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"trial")
     except OSError as error:
         return Check(
-            "store", False, f"{folder}: {error.strerror}", "Set TACHO_HOME to a folder you can write."
+            "store",
+            False,
+            f"{folder}: {error.strerror}",
+            "Set TACHO_HOME to a folder you can write. A team's is opened with `chmod 3770` (docs/teams.md).",
         )
     return Check("store", True, f"{folder}, {format_size(shutil.disk_usage(folder).free)} free")
 
@@ -129,6 +133,18 @@ def _kernel_log() -> Check:
         remedy = f"{without} An administrator can open it: sysctl kernel.dmesg_restrict=0."
         return Check("kernel log", False, f"/dev/kmsg: {error.strerror}", remedy)
     return Check("kernel log", True, "it names the victim of an OOM kill")
+
+
+def _stacks() -> Check:
+    scope = procfs.yama_scope()
+    if scope and scope > procfs.ANCESTORS_ONLY:
+        remedy = (
+            "An administrator can allow it: sysctl kernel.yama.ptrace_scope=1. From 3, that takes a reboot."
+        )
+        return Check(
+            "stacks", False, f"Yama's ptrace_scope is {scope}, which forbids most users to read a job", remedy
+        )
+    return Check("stacks", True, "a job's threads may be read from outside")
 
 
 def _worker_statuses() -> Check:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from tachograph.common.errors import TachoError
@@ -16,17 +14,18 @@ from tachograph.record.home import runs_folder
 from tachograph.recorder.plan import Plan
 from tachograph.system import cgroups, limits, linux, procfs, systemd
 from tachograph.targets.base import Options
-
-_SLURM_INTERACTIVE_STEP = "4294967290"
+from tachograph.targets.local.lean_python import lean_python
+from tachograph.targets.slurm import environment as slurm
 
 
 def become_recorder(job: Job, options: Options) -> NoReturn:
     require_linux()
-    env, resources = job.environment(_inherited_environment()), job.resources
+    env, resources = job.environment(inherited_environment()), job.resources
     if options.detach:
         for risk in systemd.logout_risks(os.getuid(), has_own_shm=resources.shm is not None):
             print(f"tacho: {risk}", file=sys.stderr, flush=True)
-    plan = _plan(options, options.run_id or slurm_step_id(dict(os.environ)), job.name)._replace(
+    place, run_id = slurm.place(os.environ), options.run_id or slurm.claim_run(os.environ, job.name)
+    plan = _plan(options, run_id, job.name or slurm.job_name(os.environ))._replace(
         command=list(job.command),
         env=env | ({"PWD": job.workdir} if job.workdir else {}),
         setup=job.setup,
@@ -38,18 +37,29 @@ def become_recorder(job: Job, options: Options) -> NoReturn:
         record=job.record,
         collect=job.publishes,
         heap=job.record and job.plugins.profile_memory,
+        stacks=job.record and job.plugins.profile_stacks,
         detailed=job.is_detailed,
         is_followed=options.is_followed,
+        checkout=options.checkout,
+        slurm=place._asdict() if place else None,
+        stall_timeout=job.stall_timeout,
+        nodes=job.nodes,
+        tags=job.tags,
     )
+    plan = plan._replace(on_finding=finding_hook(job, plan.run_folder))
     if resources.shm and os.path.realpath(plan.run_folder).startswith("/dev/shm/"):
         raise TachoError("--shm would hide the record, which is under /dev/shm: set TACHO_HOME elsewhere")
-    wanted = limits.controllers_for(resources.memory, resources.cpus)
+    if job.workdir:
+        os.chdir(job.workdir)
+    if os.path.basename(plan.command[0]) in slurm.CLIENTS:
+        from tachograph.targets.slurm.launch import as_launcher  # late, so that other jobs start sooner
+
+        plan = as_launcher(plan, is_named=job.name is not None)
+    wanted = limits.controllers_for(plan.memory, plan.cpus)
     needs_scope = wanted and any(
         limits.why_unavailable(cgroups.locate(), controller) for controller in wanted
     )
-    if job.workdir:
-        os.chdir(job.workdir)
-    _exec(plan, (systemd.scope_command() or []) if needs_scope else [])
+    exec_plan(plan, (systemd.scope_command() or []) if needs_scope else [])
 
 
 def become_watcher(pid: int, name: str | None, detailed: bool, options: Options) -> NoReturn:
@@ -63,7 +73,7 @@ def become_watcher(pid: int, name: str | None, detailed: bool, options: Options)
         raise TachoError(f"{pid} is a thread: watch its process, with `tacho watch {process}`")
     arguments = os.fsdecode(procfs.read(f"/proc/{pid}/cmdline")).rstrip("\0").split("\0")
     plan = _plan(options, options.run_id, name)
-    _exec(plan._replace(command=arguments, watch_pid=pid, detailed=detailed), [])
+    exec_plan(plan._replace(command=arguments, watch_pid=pid, detailed=detailed, stacks=True), [])
 
 
 def gpu_request(job: Job, options: Options) -> dict[str, Any] | None:
@@ -77,15 +87,6 @@ def gpu_request(job: Job, options: Options) -> dict[str, Any] | None:
 def require_linux() -> None:
     if sys.platform != "linux":
         raise TachoError("recording needs Linux: send the job to a Linux machine with --target ssh://HOST")
-
-
-def slurm_step_id(env: dict[str, str]) -> str | None:
-    """One run id for all the tasks of a Slurm step. In an interactive shell, each command is its own run."""
-    job, step = env.get("SLURM_JOB_ID"), env.get("SLURM_STEP_ID")
-    if not job or not step or step == _SLURM_INTERACTIVE_STEP or "SLURM_PTY_PORT" in env:
-        return None
-    parts = ("slurm", env.get("SLURM_CLUSTER_NAME"), job, step, env.get("SLURM_RESTART_COUNT", "0"))
-    return re.sub(r"[^\w.-]", "_", "-".join(filter(None, parts)))
 
 
 def _plan(options: Options, run_id: str | None, name: str | None) -> Plan:
@@ -103,27 +104,24 @@ def _plan(options: Options, run_id: str | None, name: str | None) -> Plan:
     )
 
 
-def _inherited_environment() -> dict[str, str]:
+def inherited_environment() -> dict[str, str]:
     """The environment as it was before Python started, which adds LC_CTYPE under the C locale."""
     entries = (entry.partition("=") for entry in os.fsdecode(procfs.read("/proc/self/environ")).split("\0"))
     return {name: value for name, _, value in entries if name}
 
 
 def conclusion_command() -> list[str]:
-    return _lean_python("tachograph.cli.conclusion")
+    return lean_python("tachograph.cli.conclusion", "no verdict")
 
 
-def _lean_python(module: str) -> list[str]:
-    """The command that runs a module's `main`, which no module or setting of the user's can affect."""
-    package = os.path.abspath(__file__).rpartition("/tachograph/")[0]
-    bindings = find_spec("pynvml")
-    folders = [package, *([os.path.dirname(bindings.origin)] if bindings and bindings.origin else [])]
-    code = f"import sys; sys.path += {folders!a}; from {module} import main; main()"
-    return [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c", code]
+def finding_hook(job: Job, run_folder: str) -> list[Any] | None:
+    """The fields of a `FindingHook`."""
+    checker = lean_python("tachograph.cli.findings", "no verdict") if job.on_finding else None
+    return checker and [checker, job.on_finding, run_folder, job.workdir]
 
 
-def _exec(plan: Plan, wrapper: list[str]) -> NoReturn:
+def exec_plan(plan: Plan, wrapper: list[str]) -> NoReturn:
     # Not in an argument or on disk, since the plan holds the environment.
     source = linux.memory_file(json.dumps(plan._asdict()).encode())
-    command = [*wrapper, *_lean_python("tachograph.recorder.main"), str(source)]
+    command = [*wrapper, *lean_python("tachograph.recorder.main"), str(source)]
     os.execvp(command[0], command)

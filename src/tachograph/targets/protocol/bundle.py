@@ -26,11 +26,13 @@ CONTENTS = (
     "tachograph/record/**",
     "tachograph/recorder/**",
     "tachograph/remote/**",
+    "tachograph/stacks/**",
     "tachograph/system/**",
     "tachograph/targets/*",
     "tachograph/targets/docker/**",
     "tachograph/targets/local/**",
     "tachograph/targets/protocol/**",
+    "tachograph/targets/slurm/**",
 )
 
 # The name of `remote/entry.py` in the bundle. It is the only name that code outside the bundle relies on.

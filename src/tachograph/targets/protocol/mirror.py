@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tachograph.common.errors import TachoError
 from tachograph.record import layout
+from tachograph.record.home import make_folder
 from tachograph.record.placement import Placement
 from tachograph.targets.protocol.wire import CHUNK_BYTES, WireMessage
 
@@ -45,7 +46,7 @@ def changes(run_folder: Path, running: dict[str, bool], known: dict[str, int]) -
             yield from _pieces(run_folder / layout.RECORDERS / name, name, known.get(name, 0), size)
     for name in known.keys() - present.keys():
         recorder, _, file = name.partition("/")
-        if recorder in running and file.startswith(layout.OUTPUT_PREFIX):
+        if recorder in running and file.startswith((layout.OUTPUT_PREFIX, layout.STACK_SAMPLES_PREFIX)):
             yield WireMessage({"dropped": name})
     for recorder, is_running in running.items():
         yield WireMessage({"recorder": recorder, "is_running": is_running})
@@ -68,7 +69,7 @@ def apply(placement: Placement, messages: Iterable[WireMessage]) -> None:
         if not _NAME.fullmatch(name):
             raise TachoError(f"{placement.target} sent a file named {name!r}, which no record has")
         path = recorders / name
-        path.parent.mkdir(0o700, exist_ok=True)
+        make_folder(path.parent)
         if "recorder" in fields:
             layout.write_json(str(path), {"target": placement.target, "is_running": fields["is_running"]})
         elif "dropped" in fields:
@@ -80,7 +81,7 @@ def apply(placement: Placement, messages: Iterable[WireMessage]) -> None:
 
 
 def _write_at(path: Path, offset: int, data: bytes) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+    with open(layout.open_private(str(path), appends=False), "wb") as file:
         if file.seek(0, os.SEEK_END) >= offset:  # less only if the other process has dropped it
             file.seek(offset)
             file.write(data)

@@ -14,7 +14,7 @@ from tachograph.common.errors import TachoError
 from tachograph.common.log import warn
 from tachograph.common.units import counted, format_size
 from tachograph.record import layout
-from tachograph.record.home import home_folder
+from tachograph.record.home import own_folder
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
 from tachograph.targets.base import RemoteRequest
@@ -32,8 +32,9 @@ def fetch(call: Callable[[RemoteRequest], Iterator[WireMessage]], placement: Pla
     which = {"run": placement.run_id, "key": placement.key, "folder": state["folder"]}
     (reply,) = call({"verb": "outputs", **which, "outputs": state["outputs"]})
     there = {name: FileEntry(*entry) for name, entry in reply.fields["entries"].items()}
+    missing: dict[str, str] = reply.fields.get("missing", {})  # a pod of release 0.1.0 does not say
     for output in state["outputs"]:
-        if not any(transfer.is_under(name, [output]) for name in there):
+        if not any(transfer.is_under(name, [output]) for name in (*there, *missing)):
             warn(f"the job wrote no output {output!r} on {placement.target}")
     fetched = _fetched_into(top)
     launched = StoredRun.open(placement.run_folder).created_at * 1e9
@@ -59,6 +60,10 @@ def fetch(call: Callable[[RemoteRequest], Iterator[WireMessage]], placement: Pla
         _ledger(top).parent.mkdir(0o700, exist_ok=True)
         still_here = {name: time for name, time in fetched.items() if os.path.lexists(top / name)}
         layout.write_json(str(_ledger(top)), still_here)
+    if missing:
+        name, reason = next(iter(missing.items()))
+        more = f", nor could {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        raise TachoError(f"{name!a} could not be fetched, as {reason!s}{more}. The other outputs are here")
     if placement.is_complete:
         state["has_last_outputs"] = True
         placement.save()
@@ -66,7 +71,7 @@ def fetch(call: Callable[[RemoteRequest], Iterator[WireMessage]], placement: Pla
 
 def _ledger(top: Path) -> Path:
     """The file that dates what any run has brought into this folder, to tell it from the user's changes."""
-    return Path(home_folder(), "fetched", f"{zlib.crc32(os.fsencode(top)):08x}.json")
+    return Path(own_folder(), "fetched", f"{zlib.crc32(os.fsencode(top)):08x}.json")
 
 
 def _fetched_into(top: Path) -> dict[str, int]:

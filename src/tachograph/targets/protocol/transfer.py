@@ -35,6 +35,16 @@ class FileEntry(NamedTuple):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    @property
+    def is_plain(self) -> bool:
+        return stat.S_IFMT(self.mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+    def apply_to(self, path: Path) -> None:
+        """Gives a file its mode and time, or a link its time."""
+        if not stat.S_ISLNK(self.mode):
+            path.chmod(self.mode & 0o777)
+        os.utime(path, ns=(self.modified, self.modified), follow_symlinks=False)
+
 
 def checksum(path: Path) -> str:
     summed = hashlib.sha256()
@@ -84,8 +94,7 @@ def _complete(draft: Path, path: Path, entry: FileEntry, link: bytes) -> None:
         os.symlink(os.fsdecode(link), draft)
     else:
         draft.touch()
-        draft.chmod(entry.mode & 0o777)
-    os.utime(draft, ns=(entry.modified, entry.modified), follow_symlinks=False)
+    entry.apply_to(draft)
     draft.replace(path)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +19,15 @@ from tachograph.targets.protocol import transfer
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
+WORK_IN_CONTAINER = "/tacho/work"
+
 _MAX_FILES = 100_000
+_MAX_NAMED = 12
+# What tools leave behind, and no job misses.
+_LITTER = re.compile(
+    r"(^|/)(__pycache__|\.\w+_cache|\.(ipynb_checkpoints|idea|vscode|tox|nox|hypothesis))/"
+    r"|(\.egg-info/|\.py[co]|\.DS_Store|\.sw[op]|~)$"
+)
 
 # The folder that a .gitignore is in, with its slash, and its patterns.
 _Rules = list[tuple[str, "GitIgnoreSpec"]]
@@ -33,8 +43,24 @@ def files_to_send(job: Job, max_bytes: int) -> dict[str, os.stat_result]:
     if job.workdir is None and top.resolve() in (Path.home().resolve(), Path("/")):
         warn(f"nothing is sent from {top}, which holds more than a project: set `workdir` if it should be")
         return {}
+    ignored: list[str] = []
+    found = _within_limits(top, max_bytes, ignored)
+    if names := _worth_naming(ignored, found):
+        more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+        warn(f"not sent, since git ignores them: {ascii(', '.join(names[:_MAX_NAMED]))[1:-1]}{more}")
+    return found
+
+
+def sendable(top: Path, max_bytes: int) -> dict[str, os.stat_result]:
+    """What a launch from this folder would send now, or nothing if it could not."""
+    with suppress(TachoError, OSError):
+        return _within_limits(top, max_bytes, [])
+    return {}
+
+
+def _within_limits(top: Path, max_bytes: int, ignored: list[str]) -> dict[str, os.stat_result]:
     found, total = {}, 0
-    for name, status in _walk(str(top), "", _rules_above(top)):
+    for name, status in _walk(str(top), "", _rules_above(top), ignored):
         found[name], total = status, total + status.st_size
         if total > max_bytes or len(found) > _MAX_FILES:
             limit = format_size(max_bytes) if total > max_bytes else f"{_MAX_FILES:,} files"
@@ -46,7 +72,10 @@ def files_to_send(job: Job, max_bytes: int) -> dict[str, os.stat_result]:
     return found
 
 
-def _walk(folder: str, inside: str, rules: _Rules) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(
+    folder: str, inside: str, rules: _Rules, ignored: list[str]
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Yields what is sent, and adds to `ignored` what is not. A folder's name there ends in a slash."""
     rules = rules + _rules_in(folder)
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
@@ -54,11 +83,35 @@ def _walk(folder: str, inside: str, rules: _Rules) -> Iterator[tuple[str, os.sta
         is_folder = entry.is_dir(follow_symlinks=False)
         if (is_folder or entry.name == ".git") and transfer.stays_behind(entry.path):
             continue
-        is_plain = is_folder or entry.is_symlink() or entry.is_file()
-        if is_plain and not _is_ignored(f"{entry.path}/" if is_folder else entry.path, rules):
-            yield inside + entry.name, entry.stat(follow_symlinks=False)
-            if is_folder:
-                yield from _walk(entry.path, f"{inside}{entry.name}/", rules)
+        if not (is_folder or entry.is_symlink() or entry.is_file()):
+            continue
+        slash = "/" if is_folder else ""
+        if _is_ignored(entry.path + slash, rules):
+            ignored.append(inside + entry.name + slash)
+            continue
+        yield inside + entry.name, entry.stat(follow_symlinks=False)
+        if is_folder:
+            yield from _walk(entry.path, f"{inside}{entry.name}/", rules, ignored)
+
+
+def _worth_naming(ignored: list[str], sent: dict[str, os.stat_result]) -> list[str]:
+    """What a job might miss, folders and shallow names first.
+
+    A folder stands for its content if only hidden files of it are sent, as `data/*` and a .gitkeep have it.
+    """
+    visible = [name for name, it in sent.items() if not stat.S_ISDIR(it.st_mode) and "/." not in f"/{name}"]
+    filled = {folder for parent in set(map(os.path.dirname, visible)) for folder in _down_to(f"{parent}/")}
+    names = {
+        next((folder for folder in _down_to(name) if folder not in filled), name)
+        for name in ignored
+        if not _LITTER.search(name)
+    }
+    return sorted(names, key=lambda name: (not name.endswith("/"), name.count("/"), name))
+
+
+def _down_to(name: str) -> list[str]:
+    """The folders that a name is in, outermost first."""
+    return [name[: at + 1] for at, character in enumerate(name) if character == "/"]
 
 
 def _rules_above(top: Path) -> _Rules:

@@ -22,6 +22,8 @@ from tachograph.targets.ssh import boot
 _SSH_FAILED, _NOT_FOUND = 255, 127
 _LOGIN_SECONDS, _SILENCE_SECONDS = 90, 30
 _EXIT_SECONDS = 5  # for an `ssh` that has hung up to give its exit code
+# From OpenSSH 9.8, each denied login earns its address 5 s of penalty, and with over 15 s it is locked out.
+PAUSE_AFTER_DENIAL_SECONDS = 6
 _MAX_STDERR_BYTES = 64 * KIB
 # The first value that ssh meets is the one that holds, so these go before the user's configuration.
 _SETTINGS = (
@@ -49,7 +51,18 @@ class LoginDenied(Unreachable):
     """The host accepted none of the user's keys."""
 
 
-_FAILURES = {"Host key": HostKeyRejected, "Permission denied": LoginDenied}  # by what `ssh` prints
+class TurnedAway(Unreachable):
+    """The host hung up before the login, as it does on an address that it has locked out."""
+
+
+# By what `ssh` prints last.
+_FAILURES = {
+    "Host key": HostKeyRejected,
+    "Permission denied": LoginDenied,
+    "kex_exchange_identification": TurnedAway,
+    "Connection closed by": TurnedAway,
+    "Connection reset by": TurnedAway,
+}
 
 
 class Route(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tachograph.common.errors import TachoError
@@ -22,13 +22,15 @@ from tachograph.record.placement import Placement
 from tachograph.targets.base import NotStarted, Options, RemoteRequest, Target, Unreachable
 from tachograph.targets.protocol import mirror, outputs, transfer, workdir
 from tachograph.targets.protocol.transfer import FileEntry
-from tachograph.targets.ssh.connection import Connection, Route
+from tachograph.targets.ssh.connection import PAUSE_AFTER_DENIAL_SECONDS, Connection, LoginDenied, Route
 
 _MAX_FOLDER_BYTES = 2 * GIB
 _MAX_FOLDER_NAME_LENGTH = 100
 # A launch that is cut off is tried again for half a minute in all.
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS, _MAX_RETRIES = 0.25, 15, 7
 _MIN_ANNOUNCED_BYTES = 20 * MIB  # a smaller upload is over too soon to tell of
+
+_T = TypeVar("_T")
 
 
 class SshTarget(Target):
@@ -37,6 +39,7 @@ class SshTarget(Target):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._idle: list[Connection] = []
+        self._last_denial: tuple[float, str] | None = None
 
     def check(self, job: Job, options: Options) -> None:
         super().check(job, options)
@@ -53,32 +56,32 @@ class SshTarget(Target):
         # One folder there for each folder here, which lasts as a local one would.
         origin = zlib.crc32(os.fsencode(f"{os.uname().nodename}:{source}"))
         name = f"{source.name[:_MAX_FOLDER_NAME_LENGTH]}-{origin:08x}"
+        seen_as = self._send_folder(job, _request_for(placement, "compare") | {"folder": name})
         if not placement.path.exists():
-            self._send_folder(job, name)
             placement.state |= {"folder": name, "source": str(source), "outputs": job.outputs}
+            placement.state["paths"] = dict.fromkeys(seen_as, str(source))
             placement.save()
         there = replace(job, target=(), workdir=None)
         request = _request_for(placement, "launch") | {
             "job": there.as_json(),
             "options": asdict(options),
             "folder": name,
+            "source": str(source),
         }
         try:
             self._await_start(placement, request)
         except NotStarted:
             with suppress(TachoError):
                 self.pull(placement)
-                self.remove(placement)
+                self._call(_request_for(placement, "remove"))
             raise
 
-    def _send_folder(self, job: Job, name: str) -> None:
-        def send(connection: Connection) -> None:
-            _send_changes(connection, name, workdir.folder_of(job), files, job.outputs)
-
+    def _send_folder(self, job: Job, request: RemoteRequest) -> list[str]:
+        """Returns the paths under which the job may know its folder."""
         with self._connection() as first:
             files = workdir.files_to_send(job, _MAX_FOLDER_BYTES)  # while ssh logs in
             first.greet()  # a machine that never answers is not tried again
-        self._with_retries(send)
+        return self._with_retries(lambda connection: _send_changes(connection, request, job, files))
 
     def _await_start(self, placement: Placement, request: RemoteRequest) -> None:
         """Asks for the launch, and prints what it says.
@@ -95,7 +98,7 @@ class SshTarget(Target):
 
         self._with_retries(listen)
 
-    def _with_retries(self, step: Callable[[Connection], None]) -> None:
+    def _with_retries(self, step: Callable[[Connection], _T]) -> _T:
         pauses = backoff(_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
         for retries in count():
             try:
@@ -107,7 +110,7 @@ class SshTarget(Target):
                 if not retries:
                     warn(f"{error}; trying again")
                 time.sleep(next(pauses))
-        return None
+        raise AssertionError
 
     def pull(self, placement: Placement, wait_seconds: float = 0) -> bool:
         request = {**_request_for(placement, "pull"), "known": mirror.sizes(placement.run_folder)}
@@ -116,6 +119,8 @@ class SshTarget(Target):
             status = next(messages).fields
             mirror.apply(placement, messages)
         placement.state["has_no_record"] = not status["has_record"]
+        if "paths" not in placement.state:  # release 0.1.0 launched it
+            placement.state["paths"] = dict.fromkeys(status["seen_as"], placement.state["source"])
         return bool(status["goes_on"])
 
     def ask(self, placement: Placement, request: RemoteRequest) -> list[Any]:
@@ -130,12 +135,22 @@ class SshTarget(Target):
                 outputs.fetch(connection.call, placement)
 
     def remove(self, placement: Placement) -> None:
-        with self._connection() as connection:
-            list(connection.call(_request_for(placement, "remove")))
+        if not any(reply["was_last"] for reply in self._call(_request_for(placement, "remove"))):
+            return
+        files = workdir.sendable(Path(placement.state["source"]), _MAX_FOLDER_BYTES)
+        entries = {name: FileEntry.of(status) for name, status in files.items()}
+        for left in self._call({"verb": "prune", "folder": placement.state["folder"], "entries": entries}):
+            warn(
+                f"what jobs wrote stays on {self.url}, for later runs: {format_size(left['size'])} in "
+                f"{ascii(left['path'])[1:-1]}. Delete that folder when you are done with it"
+            )
 
     def gpus(self) -> list[dict[str, Any]]:
+        return [reply["gpu"] for reply in self._call({"verb": "gpus"})]
+
+    def _call(self, request: RemoteRequest) -> list[dict[str, Any]]:
         with self._connection() as connection:
-            return [fields["gpu"] for fields, _ in connection.call({"verb": "gpus"})]
+            return [fields for fields, _ in connection.call(request)]
 
     def close(self) -> None:
         while self._idle:
@@ -148,10 +163,14 @@ class SshTarget(Target):
             while not (connection := self._idle.pop()).is_open:
                 connection.close()
         except IndexError:
+            if (denial := self._last_denial) and time.monotonic() - denial[0] < PAUSE_AFTER_DENIAL_SECONDS:
+                raise LoginDenied(denial[1]) from None  # however soon the caller tries again
             connection = self.dial()
         try:
             yield connection
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, LoginDenied):
+                self._last_denial = time.monotonic(), str(error)
             connection.close()  # it may be in the middle of a reply
             raise
         self._idle.append(connection)
@@ -184,14 +203,11 @@ def _route_of(url: str) -> Route:
 
 
 def _send_changes(
-    connection: Connection, folder: str, top: Path, files: dict[str, os.stat_result], outputs: tuple[str, ...]
-) -> None:
-    """Sends the files of the working folder that differ from the remote copy."""
-    entries = {name: FileEntry.of(status) for name, status in files.items()}
-    request = {"verb": "compare", "folder": folder, "entries": entries, "outputs": outputs}
-    (reply,) = connection.call(request)
-    for note in reply.fields["notes"]:
-        warn(ascii(note)[1:-1])
+    connection: Connection, request: RemoteRequest, job: Job, files: dict[str, os.stat_result]
+) -> list[str]:
+    """Sends the files of the working folder that the machine lacks."""
+    top, entries = workdir.folder_of(job), {name: FileEntry.of(status) for name, status in files.items()}
+    (reply,) = connection.call(request | {"entries": entries, "outputs": job.outputs})
     # A fresh checkout changes every file's time, and few files' bytes.
     differing: dict[str, str | None] = {
         name: checksum for name, checksum in reply.fields["differing"].items() if name in entries
@@ -205,8 +221,5 @@ def _send_changes(
     if (size := sum(entries[name].size for name in changed)) > _MIN_ANNOUNCED_BYTES:
         warn(f"sending {counted(len(changed), 'file')}, {format_size(size)}")
     if differing:
-        list(
-            connection.call(
-                {"verb": "store", "folder": folder, "same": same}, transfer.contents(top, changed)
-            )
-        )
+        list(connection.call(request | {"verb": "store", "same": same}, transfer.contents(top, changed)))
+    return list(reply.fields["seen_as"])
