@@ -51,7 +51,7 @@ def test_from_the_list_to_the_leaking_line_of_a_killed_pytorch_job(page, server,
     expect(page.locator(".marker.kill").first).to_contain_text("OOM kill")
     container, processes = row_of(page, "Container memory"), row_of(page, "Memory by process")
     expect(container).to_contain_text(re.compile("Limit600 MiB.*Cache.*Shared.*Anonymous"))
-    expect(processes).to_contain_text("pt_data_worker")
+    expect(processes).to_contain_text("DataLoader worker")
 
     training = next(marker["time"] for marker in killed["markers"] if marker["text"] == "epoch 1")
     drag(page, container, training / killed["duration"], 1.02)
@@ -64,7 +64,7 @@ def test_from_the_list_to_the_leaking_line_of_a_killed_pytorch_job(page, server,
     drag(page, processes, 0.01, 1.02)
     grew = page.get_by_role("complementary", name="What grew")
     expect(grew.locator(".largest")).to_contain_text(f"in __getitem__{LEAKING_LINE}")
-    grew.get_by_role("searchbox").fill("self.cache")
+    grew.get_by_role("searchbox").press_sequentially("self.cache")
     expect(grew.locator(".graph .match").first).to_contain_text("__getitem__")
 
     page.reload()  # as someone who was sent the address
@@ -121,6 +121,8 @@ def test_a_live_run_keeps_its_zoom_and_its_worker_is_profiled(page, server):
     row.get_by_role("button", name="Profile memory").press("Enter")
     page.get_by_label("Duration").fill("2")
     page.get_by_role("button", name="Start").click()
+    for tab in ("Log", "Processes"):
+        page.get_by_role("button", name=tab, exact=True).click()
     expect(page.locator(".largest")).to_contain_text('in workkept.append(b"w" * (64 << 10))')
     expect(page.locator(".flame .summary")).to_contain_text("not freed")
     row.get_by_role("button", name="Stacks").press("Enter")
@@ -136,3 +138,21 @@ def test_a_live_run_keeps_its_zoom_and_its_worker_is_profiled(page, server):
     page.get_by_role("button", name=f"Memory of pid {worker}").click()
     expect(page.locator(".largest")).to_contain_text("in work")
     expect(page.get_by_role("button", name="Profile memory")).to_have_count(0)
+
+
+def test_an_idle_forked_worker_is_profiled_and_captures_are_told_apart(page, server):
+    code = "import os, sys\nif pid := os.fork(): print(pid, flush=True)\nos.read(0, 1)"
+    job = server.tacho.start("run", "--name", "idle", "--", sys.executable, "-c", code)
+    worker = job.stdout.readline().strip()
+    page.set_viewport_size({"width": 1024, "height": 768})
+    page.goto(f"{server.address}#run=idle&tab=processes")
+    row = page.locator("tr", has=page.locator("td:first-child", has_text=re.compile(f"^{worker}$")))
+    for count in (1, 2):
+        row.get_by_role("button", name="Profile memory").press("Enter")
+        page.get_by_label("Duration").fill("1")
+        page.get_by_role("button", name="Start").click()
+        expect(page.locator(".kept button")).to_have_count(count)
+    expect(page.locator(".result")).to_contain_text("No line to show")
+    assert len(set(page.locator(".kept strong").all_inner_texts())) == 2
+    assert row.locator("strong").evaluate("name => name.getClientRects().length") == 1
+    job.communicate("", timeout=60)

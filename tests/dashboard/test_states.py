@@ -24,7 +24,7 @@ def test_a_run_that_leaves_no_record_does_not_stay_starting(tacho):
 def test_the_list_follows_a_run_over_a_link_that_is_cut(tacho, tmp_path, monkeypatch):
     def listed():
         [row] = runs.listed().runs
-        return row.cause, row.out_of_reach, bool(row.nodes)
+        return row["cause"], row["out_of_reach"], bool(row["nodes"])
 
     go, project = tmp_path / "go", tmp_path / "project"
     project.mkdir()

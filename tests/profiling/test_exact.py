@@ -20,6 +20,7 @@ from tests.helpers.profile_jobs import (
     bare_environment,
     finish,
     mebibytes,
+    path_with_gdb,
     refusal,
     script,
     start,
@@ -29,9 +30,9 @@ ASLEEP = "import sys; print('ready', flush=True); sys.stdin.readline(); print(by
 
 
 @pytest.fixture(autouse=True)
-def tools():
+def tools(monkeypatch):
     needs.root()
-    needs.program("gdb")
+    monkeypatch.setenv("PATH", path_with_gdb())
     if not importlib.util.find_spec("memray"):
         needs.missing("memray: pip install memray")
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import needs
 from tests.helpers.command import is_alive
-from tests.helpers.profile_jobs import answer, finish, mebibytes, need_py_spy, start
+from tests.helpers.profile_jobs import answer, finish, mebibytes, need_py_spy, path_with_gdb, start
 
 ONLY_LOOPBACK = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "isolated"]
 CLUSTER = """
@@ -40,7 +40,7 @@ CLUSTER = """
 
 def test_a_leaking_actor_is_found_by_its_name_and_profiled_while_it_runs(tacho):
     need_py_spy()
-    needs.program("gdb")
+    tacho.env["PATH"] = path_with_gdb()
     if not importlib.util.find_spec("ray"):
         needs.missing("Ray: pip install ray")
     # Not pytest's folder, whose path is too long for Ray's sockets.

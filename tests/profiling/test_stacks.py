@@ -1,14 +1,13 @@
-"""Stacks on demand and at a stall, with the real py-spy."""
+"""`tacho stacks`, from the record and with the real py-spy."""
 
 import subprocess
 import sys
 
 import pytest
 
-from tachograph.record.events import StacksCaptured
 from tachograph.system import py_spy
 from tests.helpers.command import until
-from tests.helpers.profile_jobs import answer, finish, need_py_spy, refusal, start, step, tacho_without_py_spy
+from tests.helpers.profile_jobs import answer, finish, need_py_spy, refusal, start, tacho_without_py_spy
 
 STUCK = """
     import os, subprocess, sys, threading
@@ -27,15 +26,11 @@ STUCK = """
 WAITING = "import sys; print('ready', flush=True); sys.stdin.readline()"
 
 
-def captures(recording):
-    return [event.as_json() for event in recording.events_of(StacksCaptured)]
-
-
 def innermost(dump):
     return dump["threads"][0]["stack"][0]["function"]
 
 
-def test_every_python_process_live_and_then_from_the_stall(tacho):
+def test_every_python_process_live_and_then_from_the_record(tacho):
     need_py_spy()
     job = start(tacho, STUCK)
     until(lambda: len(tacho.recordings()[-1].processes) == 4)
@@ -44,58 +39,26 @@ def test_every_python_process_live_and_then_from_the_stall(tacho):
     assert [thread["name"] for thread in live[0]["threads"]] == ["MainThread", "prefetch"]
     assert live[0]["threads"][0]["stack"][0]["source"] == "def main(): sys.stdin.readline()"
     assert tacho("stacks").stdout.count("job.py:3 in worker") == 1  # the two are alike
-    assert answer(tacho, "stacks", "--pid", live[1]["pid"]) == live[1:2]
+    [one] = answer(tacho, "stacks", "--pid", live[1]["pid"])
+    assert (one["pid"], one["threads"][0]["stack"]) == (live[1]["pid"], live[1]["threads"][0]["stack"])
     assert "only Python" in refusal(tacho, "stacks", "--name", "cat")
 
-    until(lambda: len(captures(tacho.recordings()[-1])) == 3, 90)
+    without = tacho_without_py_spy(tacho)
+    until(lambda: [len(dump["threads"]) for dump in answer(tacho, "stacks", within=without)] == [2, 1, 1], 60)
+    [now] = answer(tacho, "stacks", "--pid", live[1]["pid"], within=without)
+    assert (now["time"], innermost(now), now["threads"][0]["state"]) == (None, "worker", "slept")
+    assert "read from a pipe" in now["threads"][0]["waits"]
+
+    then = tacho.recordings()[-1].stacks.end
+    until(lambda: tacho.recordings()[-1].stacks.end > then + 3)
     finish(job)
-    recorded = answer(tacho, "stacks")
-    assert [(dump["pid"], innermost(dump)) for dump in recorded] == [
-        (dump["pid"], innermost(dump)) for dump in live
-    ]
-    assert recorded[0]["time"] > 0
+    for recorded in answer(tacho, "stacks"), answer(tacho, "stacks", "--at", f"{then}s"):
+        assert [(it["pid"], innermost(it)) for it in recorded] == [(it["pid"], innermost(it)) for it in live]
+        assert recorded[0]["time"] > 0
     deep = [frame["function"] for frame in recorded[0]["threads"][1]["stack"]]
-    assert len(deep) < 50
-    assert "…" in deep
-    assert "hunter2" not in str(captures(tacho.recordings()[-1]))
-    assert "captured" in tacho("stacks").stdout
-
-
-def test_no_capture_of_a_busy_job_nor_without_room_rights_or_py_spy(tacho, confine):
-    need_py_spy()
-    busy_until_told = """
-        import ctypes, select, sys
-        if sys.argv[0].endswith("shut.py"): ctypes.CDLL(None).prctl(4, 0)
-        print("ready", flush=True)
-        while not select.select([0], [], [], 0.2)[0]: open(sys.argv[0]).read()
-        sys.stdin.read()
-    """
-    few_pids = confine(pids=100)
-    # Without it the recorder keeps its other rights, but may not read a process that is undumpable.
-    no_ptrace = ["setpriv", "--bounding-set=-sys_ptrace"]
-    jobs = [
-        start(tacho, busy_until_told, within=within, name=name)
-        for name, within in (
-            ("busy.py", ()),
-            ("pids.py", few_pids),
-            ("memory.py", confine(memory="70Mi")),
-            ("shut.py", no_ptrace),
-            ("absent.py", tacho_without_py_spy(tacho)),
-            ("control.py", ()),
-        )
-    ]
-    pids = few_pids.folders["pids"]
-    (pids / "pids.max").write_text(str(int((pids / "pids.current").read_text()) + 4))
-    for job in jobs[1:]:
-        step(job)
-    until(lambda: captures(tacho.recordings()[-1]), 90)
-    seen = len(list(tacho.recordings()[-1].samples))
-    tacho.sampled(seen + 6)
-    for job in jobs:
-        assert "stacks" not in job.communicate("\n")[1]
-        assert job.returncode == 0
-    assert [bool(captures(recording)) for recording in tacho.recordings()] == [False] * 5 + [True]
-    assert "pip install py-spy" in refusal(tacho, "stacks", tacho.recordings()[0].folder.parents[1])
+    assert len(deep) < 100 and "…" in deep
+    assert b"hunter2" not in (tacho.recordings()[-1].folder / "stacks.names").read_bytes()
+    assert "covers only" in refusal(tacho, "stacks", "--at", "9h")
 
 
 def test_a_process_of_no_run_and_what_it_takes_to_read_it(tacho):

@@ -7,21 +7,25 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tachograph.common.errors import TachoError
 from tachograph.dashboard import captures, flames
+from tachograph.dashboard.comparison import ComparedRuns, compared
 from tachograph.dashboard.log import DEFAULT_LINES, Log, read_log
-from tachograph.dashboard.overview import Explained, Overview, RunRow, explained, overview
+from tachograph.dashboard.overview import Explained, Overview, RunRow, blamed_node, explained, overview
 from tachograph.dashboard.processes import ProcessTable, process_table
 from tachograph.dashboard.runs import RunList, Runs
 from tachograph.diagnosis.diagnose import diagnosis_of
+from tachograph.diagnosis.diff import Side
 from tachograph.diagnosis.verdict import Verdict
 from tachograph.profiling.flame_graph import FlameGraph
 from tachograph.profiling.html_page import to_json
 from tachograph.profiling.on_demand import WatchOptions
 from tachograph.record.run import Recording, StoredRun
+from tachograph.timeline.lanes import Lanes, lanes
 from tachograph.timeline.model import GpuMeasure, Timeline
 from tachograph.timeline.query import DEFAULT_PIXELS, timeline
 
 _MAX_PROFILE_SECONDS = 300  # the request stays open for that long
 _MAX_LOG_LINES = 10_000
+_MAX_PIXELS = 8000
 
 stable = APIRouter(prefix="/api/runs", tags=["stable"])
 page = APIRouter(prefix="/page/runs", tags=["for the page: may change in any release"])
@@ -120,8 +124,11 @@ def get_timeline(
     findings: Annotated[bool, Query(description="Wait for the verdict, and mark its findings.")] = True,
 ) -> JsonResponse:
     found = runs.cached(diagnosis_of, run, recordings).verdict.findings if findings else []
+    blamed = blamed_node(runs.cached(overview, run, recordings).run) if len(recordings) > 1 else None
     return JsonResponse(
-        timeline(run, recordings, start, end, pixels, findings=found, nodes=node, measure=measure)
+        timeline(
+            run, recordings, start, end, pixels, findings=found, nodes=node, measure=measure, blamed=blamed
+        )
     )
 
 
@@ -143,6 +150,49 @@ def get_growth(
     return JsonResponse(flames.growth(run, recordings, node, start, end))
 
 
+@page.get("/{run}/gpu-held", response_model=FlameGraph)
+def get_gpu_held(run: RequestedRun, recordings: Recordings, node: NodeId = None) -> JsonResponse:
+    return JsonResponse(flames.gpu_held(run, recordings, node))
+
+
+@page.get("/{run}/gpu-growth", response_model=FlameGraph)
+def get_gpu_growth(
+    run: RequestedRun,
+    recordings: Recordings,
+    start: Optional[RunTime] = None,
+    end: Optional[RunTime] = None,
+    node: NodeId = None,
+) -> JsonResponse:
+    return JsonResponse(flames.gpu_growth(run, recordings, node, start, end))
+
+
+@page.get("/{run}/time", response_model=FlameGraph)
+def get_time(
+    run: RequestedRun,
+    recordings: Recordings,
+    start: Optional[RunTime] = None,
+    end: Optional[RunTime] = None,
+    node: NodeId = None,
+) -> JsonResponse:
+    return JsonResponse(flames.time(run, recordings, node, start, end))
+
+
+@page.get("/{run}/diff", response_model=ComparedRuns)
+def get_diff(runs: ServedRuns, run: RequestedRun, recordings: Recordings, before: str) -> JsonResponse:
+    earlier = runs.find(before)
+    return JsonResponse(compared(Side(earlier, runs.recordings(earlier)), Side(run, recordings)))
+
+
+@page.get("/{run}/lanes", response_model=Lanes)
+def get_lanes(
+    recordings: Recordings,
+    start: Optional[RunTime] = None,
+    end: Optional[RunTime] = None,
+    pixels: Annotated[int, Query(ge=1, le=_MAX_PIXELS)] = DEFAULT_PIXELS,
+) -> JsonResponse:
+    return JsonResponse(lanes(recordings, start, end, pixels))
+
+
 @page.get("/{run}/processes", response_model=ProcessTable)
 def get_processes(recordings: Recordings, node: NodeId = None) -> JsonResponse:
     return JsonResponse(process_table(recordings, node))
@@ -155,8 +205,11 @@ def get_log(
     search: str = "",
     last: Annotated[Optional[int], Query(ge=1, description="The number of the last line wanted.")] = None,
     limit: Annotated[int, Query(ge=1, le=_MAX_LOG_LINES)] = DEFAULT_LINES,
+    around: Annotated[
+        Optional[int], Query(ge=1, description="The match whose neighbours are wanted.")
+    ] = None,
 ) -> JsonResponse:
-    return JsonResponse(read_log(recordings, node, search, last, limit))
+    return JsonResponse(read_log(recordings, node, search, last, limit, around))
 
 
 @page.post("/{run}/profile", response_model=captures.Capture)

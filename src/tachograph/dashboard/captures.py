@@ -15,6 +15,7 @@ from tachograph.profiling import stacks
 from tachograph.profiling.flame_graph import FlameGraph, flame_graph
 from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_profile, take_stacks
 from tachograph.record import layout
+from tachograph.record.home import make_folder
 from tachograph.record.run import Recording, StoredRun
 
 _ID_BYTES = 6
@@ -47,7 +48,7 @@ def take(
     """Takes and stores a profile with the options in `window`, or the stacks if that is None."""
     name = find_node(recordings, node)[0].place.node
     folder = run.folder / layout.CAPTURES
-    folder.mkdir(0o700, exist_ok=True)  # before the wait, which would be lost on a read-only store
+    make_folder(folder)  # before the wait, which would be lost on a read-only store
     which = ProcessQuery(str(run.folder), pid, node=name)
     key, when = os.urandom(_ID_BYTES).hex(), time.time() - recordings[0].started_at
     if window:

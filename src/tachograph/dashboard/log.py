@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tachograph.common.errors import TachoError
 from tachograph.dashboard.nodes import find_node
-from tachograph.record.output import Chunk
+from tachograph.dashboard.screen import Row, rows_of
 from tachograph.record.run import Recording
 
 DEFAULT_LINES = 1000
 
-_MAX_LINE_BYTES = 16_384  # a longer line goes on in the next
-_LINE = re.compile(rb"[^\n]{1,%d}\n?|\n" % _MAX_LINE_BYTES)
+_MAX_OVERWRITTEN = 20  # of one line's texts, the last of which are given
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+_ALL_BUT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class LogLine:
     time: float
     stream: int  # 1 for stdout, 2 for stderr, 0 for a note that output is missing
     text: str
+    overwritten: list[str]  # what stood there earlier, and matches the search
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,9 @@ class Log:
     is_running: bool
     has_earlier: bool
     lines: list[LogLine]
+    matches: int  # in the whole log, overwritten ones too
+    previous: int | None  # the nearest matching lines on either side of `around`
+    next: int | None
 
 
 def read_log(
@@ -44,46 +47,58 @@ def read_log(
     search: str = "",
     last: int | None = None,
     limit: int = DEFAULT_LINES,
+    around: int | None = None,
+    is_for_later_searches: bool = False,
 ) -> Log:
-    """Up to `limit` lines, ending at the one numbered `last`. `search` is plain text, in any case."""
+    """Up to `limit` lines, ending at the one numbered `last`. `search` is plain text, in any case.
+
+    With `around`, the lines that do not match are given too.
+    """
     recording, offset = find_node(recordings, node)
     if recording.metadata["watching"]:
         raise TachoError("there is no output: `tacho watch` leaves a process's output where it is")
     is_running = recording.is_running  # asked first, so that the last lines cannot come after the answer
     wanted = search.lower()
-    found: deque[tuple[int, float, int, bytes]] = deque(maxlen=limit + 1)
-    for number, (time, stream, line) in enumerate(_lines(recording.output().read()), 1):
-        if last is not None and number > last:
+
+    def count(text: bytes) -> int:
+        """Two messages share a row where a progress bar moved the cursor between them."""
+        return _visible(text).lower().count(wanted) if wanted else 0
+
+    found: deque[tuple[int, Row]] = deque(maxlen=limit + 1)
+    matches, previous, following = 0, None, None
+    for number, row in enumerate(
+        rows_of(recording.output().read(), lambda text: is_for_later_searches or count(text) > 0), 1
+    ):
+        own = sum(map(count, (row.text, *row.overwritten)))
+        matches += own
+        if own and around:
+            previous = number if number < around else previous
+            following = following or (number if number > around else None)
+        if last is None or number <= last:
+            if own or around or not wanted:
+                found.append((number, row))
+        elif not wanted:
             break
-        if not wanted or wanted in _visible_text(line).lower():
-            found.append((number, time, stream, line))
     lines = [
-        LogLine(number, time + offset, stream, _visible_text(line)) for number, time, stream, line in found
+        LogLine(
+            number,
+            row.time + offset,
+            row.stream,
+            _visible(row.text),
+            _overwritten(row, is_for_later_searches),
+        )
+        for number, row in found
     ]
-    return Log(is_running, len(lines) > limit, lines[-limit:])
+    return Log(is_running, len(lines) > limit, lines[-limit:], matches, previous, following)
 
 
-def _lines(chunks: Iterable[Chunk]) -> Iterator[tuple[float, int, bytes]]:
-    """Each line's time, stream and bytes. The two streams' lines are assembled separately."""
-    unfinished: dict[int, tuple[float, int, bytes]] = {}
-    expected = 0
-    for stream, time, offset, data in chunks:
-        if offset > expected:
-            yield from sorted(unfinished.values())
-            unfinished.clear()
-            yield time, 0, b"%d bytes of output were not kept here" % (offset - expected)
-        expected = offset + len(data)
-        if stream in unfinished:
-            data = unfinished.pop(stream)[2] + data
-        lines = _LINE.findall(data)
-        if lines and not lines[-1].endswith(b"\n"):
-            rest = lines.pop()
-            unfinished[stream] = time, stream, rest[max(0, rest.rstrip(b"\r").rfind(b"\r")) :]
-        for line in lines:
-            yield time, stream, line
-    yield from sorted(unfinished.values())
+def _overwritten(row: Row, without_redraws: bool) -> list[str]:
+    """The redraws of a progress bar differ only in their numbers and blocks."""
+    texts = list(row.overwritten)
+    if without_redraws:
+        texts = list({text.translate(None, _ALL_BUT_LETTERS): text for text in texts}.values())
+    return [_visible(text) for text in texts[-_MAX_OVERWRITTEN:]]
 
 
-def _visible_text(line: bytes) -> str:
-    """The line without colours, and with only the last state of a progress bar."""
-    return _TERMINAL_CODES.sub("", line.rstrip(b"\r\n").rpartition(b"\r")[2].decode(errors="replace"))
+def _visible(text: bytes) -> str:
+    return _TERMINAL_CODES.sub("", text.decode(errors="replace"))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tachograph.analysis.kills import job_kills
 from tachograph.analysis.node import NodeModel
 from tachograph.dashboard.nodes import find_node
 from tachograph.diagnosis.wording import signal_name
@@ -31,6 +32,7 @@ class ProcessRow:
     cpu_percent: float | None = None
     threads: int | None = None
     open_files: int | None = None
+    killed_holding: int | None = None  # resident, which counts in full the pages that it shared
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ def process_table(recordings: list[Recording], node: str | None) -> ProcessTable
             if (memory := reading.memory) is not None:
                 highest[key] = max(memory, highest.get(key, 0))
     rows = [_row(model, found, offset, highest.get(found.id)) for found in model.processes.values()]
+    victims = {kill.process.pid: kill.resident for kill in job_kills(model) if kill.process}
+    rows = [row if row.is_live else replace(row, killed_holding=victims.get(row.pid)) for row in rows]
     # Live rows keep their order, so that a button does not move from under the pointer.
     rows.sort(key=lambda row: (0, row.started) if row.is_live else (1, -(row.highest_memory or 0)))
     return ProcessTable(model.is_running, len(rows), rows[:_MAX_ROWS])

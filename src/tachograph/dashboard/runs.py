@@ -7,11 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tachograph.common.errors import TachoError
 from tachograph.dashboard.overview import RunRow, overview
+from tachograph.dashboard.row_cache import Row, RowCache
 from tachograph.record import store
 from tachograph.record.events import OutOfReach
 from tachograph.record.run import Recording, StoredRun
@@ -32,7 +33,7 @@ class UnknownRun(TachoError):
 class RunList:
     """The dashboard's list of runs."""
 
-    runs: list[RunRow]  # newest first
+    runs: list[Row]  # newest first
     skipped: list[str]  # why each unreadable one is left out
 
 
@@ -50,15 +51,22 @@ class Runs:
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
         self._pulled_at: dict[str, float] = {}
         self._cache: dict[object, _CacheEntry] = {}
+        self._rows = RowCache()
         self._remote_rows: dict[str, RunRow] = {}  # of runs that were still on a target
         self._pollers: dict[str, threading.Thread] = {}  # by target
 
-    def all(self, on_unreadable: Callable[[Exception], None] = lambda error: None) -> list[StoredRun]:
-        chosen = [run for run in self._chosen if run.folder.is_dir()]
-        return list({run.id: run for run in store.all_runs(on_unreadable) + chosen}.values())
+    def all(self) -> list[StoredRun]:
+        return list({run.id: run for run in store.all_runs() + self._chosen_now()}.values())
+
+    def _chosen_now(self) -> list[StoredRun]:
+        return [run for run in self._chosen if run.folder.is_dir()]
 
     def find(self, reference: str) -> StoredRun:
         """The run with this id, or else the latest with this name. A request never names a folder."""
+        if run := next((it for it in self._chosen_now() if it.id == reference), None) or store.with_id(
+            reference
+        ):
+            return run
         runs = self.all()
         matching = [run for run in runs if run.id == reference] or [it for it in runs if it.name == reference]
         if not matching:
@@ -77,24 +85,30 @@ class Runs:
 
     def listed(self) -> RunList:
         """Every run's row. Targets are polled in the background, so their news is in the next call's rows."""
-        rows = []
         problems: list[Exception] = []
         by_target: defaultdict[str, list[StoredRun]] = defaultdict(list)
-        for run in self.all(problems.append):
-            try:
-                remote_row = None
-                if unfinished(run):
-                    by_target[run.target].append(run)
-                    remote_row = self._remote_rows.get(run.id)
-                rows.append(remote_row or self._row(run, recordings_of(run, refresh=False)))
-            except (TachoError, OSError) as error:
-                problems.append(error)
+
+        def judge(run: StoredRun) -> RunRow:
+            if unfinished(run):
+                by_target[run.target].append(run)
+                if row := self._remote_rows.get(run.id):
+                    return row
+            return self._row(run, recordings_of(run, refresh=False))
+
+        with self._locks["rows"]:
+            rows = self._rows.rows(judge, problems.append)
+        for run in self._chosen_now():
+            if all(row["id"] != run.id for row in rows):
+                try:
+                    rows = sorted([*rows, asdict(judge(run))], key=lambda row: -row["started_at"])
+                except (TachoError, OSError) as error:
+                    problems.append(error)
         with self._locks["pollers"]:
             for target, runs in by_target.items():
                 if target not in self._pollers or not self._pollers[target].is_alive():
                     self._pollers[target] = threading.Thread(target=self._poll, args=[runs], daemon=True)
                     self._pollers[target].start()
-        return RunList(sorted(rows, key=lambda row: -row.started_at), list(map(str, problems)))
+        return RunList(rows, list(map(str, problems)))
 
     def _row(self, run: StoredRun, recordings: list[Recording]) -> RunRow:
         return self.cached(overview, run, recordings).run

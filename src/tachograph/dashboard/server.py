@@ -11,7 +11,6 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
-from plotly.offline import get_plotlyjs
 
 from tachograph import __version__
 from tachograph.common.errors import TachoError
@@ -19,6 +18,7 @@ from tachograph.common.units import DAY
 from tachograph.dashboard import api
 from tachograph.dashboard.access import AccessControl
 from tachograph.dashboard.document import document
+from tachograph.dashboard.plotly_script import plotly_script
 from tachograph.dashboard.runs import Runs, UnknownRun
 from tachograph.export import prometheus
 
@@ -62,7 +62,7 @@ def _application(runs: Runs) -> FastAPI:
 
     @app.get("/plotly.js", include_in_schema=False)
     def plotly() -> Response:
-        return Response(get_plotlyjs(), 200, _PLOTLY_HEADERS, "text/javascript")
+        return Response(plotly_script(), 200, _PLOTLY_HEADERS, "text/javascript")
 
     @app.get("/metrics", response_class=Response, tags=api.stable.tags)
     def metrics() -> Response:

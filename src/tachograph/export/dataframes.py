@@ -11,9 +11,9 @@ import polars as pl
 
 from tachograph.record.events import DiskFound, GpuFound, ProcessStarted
 from tachograph.record.run import Recording
+from tachograph.record.sample_arrays import Floats, Integers, Samples
 from tachograph.record.tables import Disk, Gpu, Process
 from tachograph.timeline import metrics
-from tachograph.timeline.decode import Floats, Integers, Samples
 
 SCOPES = ("container", "host", "gpu", "process")
 LABELS = dict.fromkeys(("node", "scope", "id", "metric"), pl.String)

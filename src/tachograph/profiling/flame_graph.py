@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tachograph.analysis.profile.model import ProfileKind
 from tachograph.profiling.html_page import html_page
 from tachograph.profiling.report import ProfileReport, native_name
 from tachograph.profiling.table import short_place
@@ -26,11 +27,11 @@ class FlameFrame:
 
 @dataclass(frozen=True)
 class FlameStack:
-    """One stack and its memory."""
+    """One stack and its amount."""
 
     process: int
     frames: list[int]  # by their place in the graph's `frames`, outermost first
-    bytes: int
+    bytes: int  # or whatever the graph's `unit` is. Stored captures have this name.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class FlameGraph:
     frames: list[FlameFrame]
     stacks: list[FlameStack]
     lines: list[FlameLine]
+    unit: str = "bytes"
 
 
 def as_html(report: ProfileReport) -> str:
@@ -79,7 +81,7 @@ def flame_graph(report: ProfileReport) -> FlameGraph:
         for line, _ in report.lines[:_MAX_LINES]
     ]
     named = [FlameFrame(frame.file, frame.line, frame.function, frame.source, kind) for frame, kind in frames]
-    return FlameGraph(_title(report), report.summary, report.remarks, named, stacks, lines)
+    return FlameGraph(_title(report), report.summary, report.remarks, named, stacks, lines, report.kind.unit)
 
 
 def _steps(entry: StackTotal) -> list[tuple[Frame, str]]:
@@ -91,4 +93,5 @@ def _steps(entry: StackTotal) -> list[tuple[Frame, str]]:
 
 
 def _title(report: ProfileReport) -> str:
-    return f"Memory of {report.run or next(iter(report.parts[0].labels.values()), 'a process')}"
+    what = {ProfileKind.TIME: "Time", ProfileKind.GPU_MEMORY: "GPU memory"}.get(report.kind, "Memory")
+    return f"{what} of {report.run or next(iter(report.parts[0].labels.values()), 'a process')}"

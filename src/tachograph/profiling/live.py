@@ -47,16 +47,29 @@ def window_profile(
     live = selection.require_live("watching")
     watched = [(group, _heaps(group, selection.is_whole_job)) for group in selection.groups if group.live]
     folders = {heap.pid: group.node.recording.heap_folder or "" for group, heaps in watched for heap in heaps}
-    if not folders:
+    idle = {
+        process.pid: group.node.recording.heap_folder or ""
+        for group, _ in watched
+        for process in ([] if selection.is_whole_job else group.live)
+        if process.pid not in folders and window.has_sampler(process.pid)
+    }
+    if not folders and not idle:
         raise TachoError(
             f"the sampler is only in Python processes, and it is in none of these:{listing(live)}"
         )
     on_begun()
-    windows, failures = _watch_all(folders, seconds)
+    windows, failures = _watch_all(folders | idle, seconds)
+    if idle:
+        watched = [(group, _heaps(group, selection.is_whole_job)) for group, _ in watched]
     if not windows:
         raise TachoError(failures[0])
     parts, notes = [], [f"Left out: {failure}." for failure in failures]
     notes += [f"Left out: {node}, which is out of reach." for node in selection.elsewhere]
+    notes += [
+        f"Process {pid} allocated too little to be sampled."
+        for pid in idle
+        if pid in windows and not windows[pid].allocated
+    ]
     for group, heaps in watched:
         entries = []
         for heap in heaps:

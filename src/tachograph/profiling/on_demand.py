@@ -25,9 +25,10 @@ class ProcessQuery:
     pid: int | None = None
     pattern: str | None = None
     node: str | None = None
+    rank: int | None = None
 
     def select(self) -> Selection:
-        return select(self.run, self.pid, self.pattern, self.node)
+        return select(self.run, self.pid, self.pattern, self.node, self.rank)
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,11 @@ def take_profile(
     return window_profile(selection, window.seconds, window.leaks, lambda: announce(f"watching for {length}"))
 
 
-def take_stacks(query: ProcessQuery) -> list[stacks.Dump]:
+def take_stacks(query: ProcessQuery, at: float | None = None) -> list[stacks.Dump]:
+    """`at` is a time into the run."""
     selection = query.select()
+    if at is not None:
+        return stacks.stacks_at(selection, at)
     if _is_on_a_target(selection):
         return [
             stacks.Dump.from_answer(fields)
@@ -81,7 +85,9 @@ def _ask(selection: Selection, query: ProcessQuery, **request: Any) -> list[Any]
     assert selection.run
     nodes = selection.elsewhere
     node = nodes[0] if len(nodes) == 1 else query.node
-    answers = runs.ask(selection.run, {**request, "pid": query.pid, "pattern": query.pattern, "node": node})
+    # The target may have an earlier release, which knows no ranks.
+    pid = query.pid if query.rank is None else selection.groups[-1].processes[-1].pid
+    answers = runs.ask(selection.run, {**request, "pid": pid, "pattern": query.pattern, "node": node})
     if not answers:
         raise TachoError(f"{selection.name} has just ended: run this again to read its record")
     return answers

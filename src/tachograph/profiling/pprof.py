@@ -43,10 +43,10 @@ def as_pprof(report: ProfileReport) -> bytes:
         stack = b"".join(_varint(location(frame)) for frame in _frames(entry))
         labels = {
             "node": part.profile.node,
-            "device": part.profile.device,
+            "device": None if part.profile.device is None else str(part.profile.device),
             "pid": str(entry.pid),
             "process": part.label(entry.pid),
-            "library": entry.library,
+            "state" if report.kind is ProfileKind.TIME else "library": entry.library,
         }
         tags = [_field(3, _message({1: text(key), 2: text(value)})) for key, value in labels.items() if value]
         fields.append(_field(2, _message({1: stack, 2: _varint(entry.amount)}) + b"".join(tags)))

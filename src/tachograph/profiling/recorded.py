@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Literal, Union
 
-from tachograph.analysis.kills import oom_kills
+from tachograph.analysis.kills import job_kills, oom_kills
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.profile import heap
-from tachograph.analysis.profile.model import Account, Profile
+from tachograph.analysis.profile.model import Account, Profile, largest_first
 from tachograph.common.errors import TachoError
 from tachograph.common.units import HOUR, MIB, counted, format_duration, format_size
 from tachograph.diagnosis import wording
@@ -30,12 +31,7 @@ _MISSED_PEAK_SHARE, _MISSED_PEAK_BYTES = 1 / 10, 16 * MIB  # less is not worth a
 def recorded_profile(selection: Selection, at: Moment, since: Moment | None = None) -> ProfileReport:
     """What was held `at` a moment, or what had been gained by then `since` an earlier one."""
     require_heap(selection)
-    length = max(group.node.end for group in selection.groups)
-    if any(not isinstance(moment, str) and moment is not None and moment > length for moment in (at, since)):
-        raise TachoError(
-            f"the record of {selection.name} covers only {format_duration(length)}: "
-            "give an earlier time, `peak` or `end`"
-        )
+    require_within(selection, at, since)
     parts = [recorded_part(group, selection.is_whole_job, at, since) for group in selection.groups]
     profiles = [part.profile for part in parts]
     view: View = "growth" if since is not None else at if isinstance(at, str) else "moment"
@@ -64,8 +60,36 @@ def recorded_part(
     def profile_at(moment: Moment) -> Profile:
         return _of_the_job(group.node, moment) if is_whole_job else _of_some(group, moment)
 
-    profile = profile_at(at) if since is None else profile_at(at).gained_since(profile_at(since))
+    profile = profile_at(at)
+    if since is not None:
+        before = profile_at(since)
+        profile = profile.gained_since(before)
+        if is_whole_job:
+            profile = _with_victims(group.node, profile, before, at)
     return ReportPart(profile, {it.pid: it.label for it in group.processes if it.started <= profile.time})
+
+
+def _with_victims(node: NodeModel, growth: Profile, before: Profile, until: Moment) -> Profile:
+    """Adds what each process that was killed in the stretch had gained by its death."""
+    end = node.end if until == "end" else growth.time if until == "peak" else until
+    for kill in job_kills(node):
+        if kill.process and before.time < kill.time <= end:
+            gained = heap.at_kill(node, kill).gained_since(before)
+            if own := [it for it in gained.entries if it.pid == kill.process.pid]:
+                others = [it for it in growth.entries if it.pid != kill.process.pid]
+                growth = replace(
+                    growth, entries=largest_first(others + own), time=max(growth.time, kill.time)
+                )
+    return growth
+
+
+def require_within(selection: Selection, *moments: Moment | None) -> None:
+    length = max(group.node.end for group in selection.groups)
+    if any(not isinstance(moment, str) and moment is not None and moment > length for moment in moments):
+        raise TachoError(
+            f"the record of {selection.name} covers only {format_duration(length)}: "
+            "give an earlier time, `peak` or `end`"
+        )
 
 
 def require_heap(selection: Selection) -> None:
@@ -165,16 +189,25 @@ def _history(group: ProcessGroup) -> Iterator[Profile]:
     node = group.node
     start = min(process.started for process in group.processes)
     end = max(process.ended or node.end for process in group.processes)
-    while start <= end:  # an hour at a time, or a week's snapshots would all be in memory
-        yield from (_share(group, state) for state in node.recording.heap.between(start, start + HOUR))
-        start += HOUR
     chosen = {process.id: process.pid for process in group.processes}
-    for kill in oom_kills(node):
-        if kill.process and kill.process.id in chosen:
-            entries = [entry for entry in heap.at_kill(node, kill).entries if entry.pid in chosen.values()]
-            others = _memory_of(node.at(kill.time), chosen.keys() - {kill.process.id})
-            account = Account(kill.final_size + others, is_known=True) if kill.resident else Account()
-            yield Profile(node.name, entries, kill.time, account=account)
+    kills = [(it, it.process) for it in oom_kills(node) if it.process and it.process.id in chosen]
+
+    def shows_a_victim_dying(state: HeapState) -> bool:
+        """Its residency can no longer be measured, so the profile at its kill stands for it."""
+        return any(
+            kill.time <= state.time <= (victim.ended or node.end) and state.is_alive(victim.pid)
+            for kill, victim in kills
+        )
+
+    while start <= end:  # an hour at a time, or a week's snapshots would all be in memory
+        states = node.recording.heap.between(start, start + HOUR)
+        yield from (_share(group, state) for state in states if not shows_a_victim_dying(state))
+        start += HOUR
+    for kill, victim in kills:
+        entries = [entry for entry in heap.at_kill(node, kill).entries if entry.pid in chosen.values()]
+        others = _memory_of(node.at(kill.time), chosen.keys() - {victim.id})
+        account = Account(kill.final_size + others, is_known=True) if kill.resident else Account()
+        yield Profile(node.name, entries, kill.time, account=account)
 
 
 def _share(group: ProcessGroup, state: HeapState) -> Profile:

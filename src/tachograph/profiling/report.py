@@ -9,11 +9,14 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tachograph.analysis.profile.model import Account, LineTotal, Profile, ProfileKind, lines_of
-from tachograph.common.units import format_duration, format_size
+from tachograph.analysis.time.phases import Phase
+from tachograph.common.units import format_duration, format_short_duration, format_size, format_stretch
 from tachograph.record.frames import Frame
 from tachograph.record.heap import StackTotal
 
-View = Literal["now", "peak", "end", "moment", "growth", "allocated", "leaks"]
+View = Literal[
+    "now", "peak", "end", "failure", "moment", "growth", "allocated", "leaks", "time", "all_threads"
+]
 
 
 class ReportPart(NamedTuple):
@@ -35,6 +38,15 @@ class ProcessTotal(NamedTuple):
     amount: int
 
 
+class PhaseShares(NamedTuple):
+    """How one main thread's time divides."""
+
+    node: str
+    pid: int
+    rank: int | None
+    shares: dict[Phase, float]
+
+
 @dataclass(frozen=True)
 class ProfileReport:
     """One or more profiles of the same kind. Times are seconds into the run."""
@@ -45,13 +57,14 @@ class ProfileReport:
     seconds: float | None = None  # for which a live process was watched
     is_exact: bool = False
     notes: list[str] = field(default_factory=list)
+    phases: list[PhaseShares] = field(default_factory=list)  # only of time
 
     @property
     def kind(self) -> ProfileKind:
         return self.parts[0].profile.kind
 
     def format(self, amount: int) -> str:
-        return format_size(amount) if self.kind.unit == "bytes" else format_duration(amount / 1e9)
+        return format_size(amount) if self.kind.unit == "bytes" else format_short_duration(amount / 1e9)
 
     def entries(self) -> Iterator[tuple[ReportPart, StackTotal]]:
         return ((part, entry) for part in self.parts for entry in part.profile.entries)
@@ -82,7 +95,8 @@ class ProfileReport:
         return [ProcessTotal(*process, amount) for process, amount in amounts.most_common()]
 
     def label(self, part: ReportPart, pid: int) -> str:
-        return part.label(pid) + (f" on {part.profile.node}" if len(self.nodes) > 1 else "")
+        device = "" if part.profile.device is None else f", GPU {part.profile.device}"
+        return part.label(pid) + device + (f" on {part.profile.node}" if len(self.nodes) > 1 else "")
 
     @property
     def time(self) -> float | None:
@@ -111,15 +125,22 @@ class ProfileReport:
         time, since, seconds = (
             None if it is None else format_duration(it) for it in (self.time, self.since, self.seconds)
         )
+        if self.since is not None and self.time is not None:
+            since, time = format_stretch(self.since, self.time)
         what = {
             "now": "held now",
             "peak": f"held at the peak, {time} in",
             "end": f"held at the end, {time} in",
+            "failure": f"held when an allocation failed, {time} in",
             "moment": f"held {time} in",
             "growth": f"gained between {since} and {time} in",
             "allocated": f"allocated in {seconds}, freed or not",
             "leaks": f"allocated in {seconds} and not freed",
+            "time": f"of main threads' time between {since} and {time} in",
+            "all_threads": f"of all threads' time between {since} and {time} in",
         }[self.view]
+        if self.kind is ProfileKind.GPU_MEMORY:
+            return f"{self.format(self.total)} of GPU memory {what}."
         method = "every allocation traced" if self.is_exact else "estimated from samples"
         return f"{self.format(self.total)} {what} ({method})."
 
@@ -134,6 +155,10 @@ class ProfileReport:
             "retained": "is freed memory that the allocator keeps",
         }
         shares = [f"{self.format(account[name])} {what}" for name, what in known.items() if account[name]]
+        if self.kind is ProfileKind.GPU_MEMORY:
+            reserved = "reserved another" if self.view == "growth" else "had reserved"
+            told = f"PyTorch's allocator {reserved} {self.format(account['memory'])}"
+            return [": ".join(filter(None, (told, "; ".join(shares)))) + ".", *self.notes]
         shares.append(f"{self.format(account['unexplained'])} is unexplained")
         counted = "The kernel counted a rise of" if self.view == "growth" else "The kernel counted"
         return [f"{counted} {self.format(account['memory'])}: {'; '.join(shares)}.", *self.notes]

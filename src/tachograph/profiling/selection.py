@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.recovery import is_a_loader
 from tachograph.common.errors import TachoError
 from tachograph.record import store
 from tachograph.record.run import ProcessInfo, Recording, StoredRun
@@ -45,6 +46,11 @@ class Selection:
     groups: list[ProcessGroup]
     is_whole_job: bool = False
     unrecorded: ProcessInfo | None = None  # a live process that belongs to no run
+    started_at: float = 0  # of the run's first recorder
+
+    def offset(self, node: NodeModel) -> float:
+        """What to add to one of a node's times, for the run's."""
+        return node.recording.started_at - self.started_at
 
     @property
     def name(self) -> str | None:
@@ -87,7 +93,11 @@ class Selection:
 
 
 def select(
-    reference: str | None, pid: int | None = None, pattern: str | None = None, node: str | None = None
+    reference: str | None,
+    pid: int | None = None,
+    pattern: str | None = None,
+    node: str | None = None,
+    rank: int | None = None,
 ) -> Selection:
     """The processes that fit. Given a live pid and no run, the run is the one that it belongs to, if any."""
     if reference is None and pid is not None and (process := _describe(pid)):
@@ -98,22 +108,31 @@ def select(
         raise TachoError(f"no process has the pid {pid}: `ps -e` lists them")
     else:
         run = store.find(reference)
-    groups = [_everything(found) for found in recordings_of(run) if node in (None, found.place.node)]
+    recordings = recordings_of(run)
+    started_at = recordings[0].started_at if recordings else 0
+    groups = [_everything(found) for found in recordings if node in (None, found.place.node)]
     if all(group.node.is_queued for group in groups) and (groups or run.is_starting):
         raise TachoError(f"{run.name} has not started yet: `tacho why {run.id}` tells what it waits for")
-    if pid is None and pattern is None:
-        return Selection(run, groups, is_whole_job=True)
+    if pid is None and pattern is None and rank is None:
+        return Selection(run, groups, is_whole_job=True, started_at=started_at)
     everyone = [process for group in groups for process in group.processes]
-    wanted = _named(everyone, pattern) if pattern is not None else [it for it in everyone if it.pid == pid]
+    if rank is not None:
+        wanted, lacking = (
+            [it for it in everyone if it.rank == rank and not is_a_loader(it)],
+            f"has the rank {rank}",
+        )
+    elif pattern is not None:
+        wanted, lacking = _named(everyone, pattern), f"has a name, role or script like {pattern!r}"
+    else:
+        wanted, lacking = [it for it in everyone if it.pid == pid], f"has the pid {pid}"
     if not wanted:
-        lacking = f"has the pid {pid}" if pattern is None else f"has a name, role or script like {pattern!r}"
         known = sorted(everyone, key=lambda process: process.ended is not None)
         raise TachoError(f"no process of {run.name} {lacking}. Choose from:{listing(known) or ' none'}")
     identities = set(map(id, wanted))
     groups = [
         ProcessGroup(group.node, [it for it in group.processes if id(it) in identities]) for group in groups
     ]
-    return Selection(run, [group for group in groups if group.processes])
+    return Selection(run, [group for group in groups if group.processes], started_at=started_at)
 
 
 def running_python(processes: Iterable[ProcessInfo]) -> list[ProcessInfo]:

@@ -1,25 +1,36 @@
-"""Where each process is in its Python code: now, or when the job stalled."""
+"""Where each process is in its Python code: now, or at a past moment."""
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tachograph.analysis import thresholds
+from tachograph.analysis.node import NodeModel
+from tachograph.analysis.output.first_error import first_error
+from tachograph.analysis.time.mains import mains_of
 from tachograph.common.errors import TachoError
 from tachograph.common.units import format_duration
+from tachograph.diagnosis.places import waiting
 from tachograph.profiling import tracing
 from tachograph.profiling.frames import LiveFrames
-from tachograph.profiling.selection import Selection, listing, running_python
+from tachograph.profiling.selection import ProcessGroup, Selection, listing, running_python
+from tachograph.profiling.time_profile import with_stacks
 from tachograph.record import machine
-from tachograph.record.events import StacksCaptured
+from tachograph.record.events import SignalReceived, StacksCaptured
 from tachograph.record.frames import Frame, ThreadStack, threads_of
 from tachograph.record.run import ProcessInfo
+from tachograph.record.stack_history import StackHistory
+from tachograph.record.stacks import Position
 from tachograph.system import py_spy
 
 _DUMP_SECONDS = 10
 _ATTEMPTS = 3  # a process that is not paused can change under the reader
 _INSTALL = "`pip install py-spy`"
+_BATCHES_SECONDS, _POLL_SECONDS = 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Dump:
     node: str
     pid: int
     label: str
-    time: float | None  # seconds into the run at which a stall's capture was taken; None for now
+    time: float | None  # seconds into the run; None for now
     threads: list[ThreadStack] = field(default_factory=list)
     error: str | None = None
 
@@ -40,38 +51,140 @@ class Dump:
     @classmethod
     def from_answer(cls, fields: dict[str, Any]) -> Dump:
         threads = [
-            ThreadStack(it["name"], tuple(Frame(*at) for at in it["stack"])) for it in fields["threads"]
+            ThreadStack(it["name"], tuple(Frame(*at) for at in it["stack"]), it.get("state"), it.get("waits"))
+            for it in fields["threads"]
         ]
         return replace(cls(**fields), threads=threads)
 
 
 def stacks_of(selection: Selection) -> list[Dump]:
-    """The stacks of the chosen processes: live where one can be reached, and otherwise from the record."""
+    """The stacks of the chosen processes now, or else when the job's trouble showed, or at its end."""
     if selection.live:
         return _current(selection)
-    if dumps := _recorded(selection):
+    if dumps := _captured(selection):
         return dumps
     if selection.elsewhere:
+        offsets = ((it, selection.offset(it.node)) for it in selection.groups)
+        dumps = [
+            dump
+            for it, offset in offsets
+            for dump in _recorded(it, it.node.recording.stacks, math.inf, offset)
+        ]
+        if dumps:
+            return dumps
         selection.require_live("py-spy")
-    whose = "" if selection.is_whole_job else " of the chosen processes"
-    raise TachoError(
-        f"{selection.name} recorded no stacks{whose}. They are captured when a job stalls, if py-spy is "
-        f"installed ({_INSTALL}) and may trace it."
+    return stacks_at(selection, _last_moment(selection))
+
+
+def stacks_at(selection: Selection, moment: float) -> list[Dump]:
+    """From the record. `moment` is seconds into the run."""
+    groups = with_stacks(selection)
+    if moment > (length := max(selection.offset(it.node) + it.node.end for it in groups)):
+        raise TachoError(
+            f"the record of {selection.name} covers only {format_duration(length)}: give an earlier time"
+        )
+    dumps = [
+        dump
+        for it in groups
+        for dump in _recorded(it, it.node.recording.stacks, moment, selection.offset(it.node))
+    ]
+    if not dumps:
+        when = format_duration(moment)
+        raise TachoError(f"no Python code was seen in those processes {when} in: give another time with --at")
+    return dumps
+
+
+def _last_moment(selection: Selection) -> float:
+    """Just before the first error or signal, since after it processes are only leaving."""
+    groups, moments = with_stacks(selection), []
+    for group in groups:
+        node = group.node
+        error = first_error(node) if node.status else None
+        signals = node.events(SignalReceived)[-1:] if node.status else []
+        last = max((it.last_seen or it.ended or node.end) for it in group.processes)
+        if selection.is_whole_job:
+            last = min([it.process.ended or last for it in mains_of(node)[-1:]] or [last])
+        seen = min(last, node.recording.stacks.end or last, *(it.time for it in (error, *signals) if it))
+        moments.append(selection.offset(node) + max(seen - thresholds.BEFORE_ERROR_SECONDS, seen / 2))
+    return min(moments)
+
+
+def _recorded(group: ProcessGroup, history: StackHistory, moment: float, offset: float) -> list[Dump]:
+    node = group.node
+    by_process: dict[int, list[Position]] = {}
+    for it in sorted(history.at(moment - offset), key=lambda it: (not it.thread.is_main, it.thread.tid)):
+        if it.stack:
+            by_process.setdefault(it.thread.process, []).append(it)
+    return [
+        Dump(
+            node.name,
+            it.pid,
+            it.label,
+            round(found[0].time + offset, 3),
+            [_thread(node, each) for each in found],
+        )
+        for it in group.processes
+        if (found := by_process.get(it.id)) and (it.ended is None or moment - offset <= it.ended)
+    ]
+
+
+def _thread(node: NodeModel, position: Position) -> ThreadStack:
+    thread = position.thread
+    name = "MainThread" if thread.is_main else " ".join(filter(None, (f"Thread {thread.tid}", thread.name)))
+    return ThreadStack(
+        name, position.stack, position.state, waiting(node, position.wait, position.time) or None
     )
 
 
 def _current(selection: Selection) -> list[Dump]:
+    """The record is a second behind, and lacks Python's names for threads. So py-spy is asked too."""
     live = selection.live
     processes = running_python(live)
     if not processes:
-        raise TachoError(f"py-spy reads only Python processes, and none of these is one:{listing(live)}")
+        raise TachoError(
+            f"only Python processes have stacks to show, and none of these is one:{listing(live)}"
+        )
     program = py_spy.find(os.environ.get("PATH", ""))
-    if program is None:
-        raise TachoError(f"reading stacks needs py-spy: install it with {_INSTALL}")
-    dumps = [_dump(program, process) for process in processes]
+    read = [_dump(program, process) for process in processes] if program else []
+    latest = {}
+    for group in selection.groups:
+        history = group.node.recording.stacks if any(it.threads for it in read) else _up_to_date(group)
+        for dump in _recorded(group, history, math.inf, selection.offset(group.node)):
+            if not group.is_here or any(it.pid == dump.pid for it in live):
+                latest[dump.node, dump.pid] = replace(dump, time=None) if group.is_here else dump
+    for dump in read:
+        known = latest.get((dump.node, dump.pid))
+        latest[dump.node, dump.pid] = _with_states(dump, known) if known else dump
+    dumps = sorted(latest.values(), key=lambda it: (it.node, it.pid))
+    if not dumps:
+        raise TachoError(f"no stacks of it are recorded, and reading them now needs py-spy: {_INSTALL}")
     if all(dump.error for dump in dumps):
         raise TachoError(dumps[0].error)
-    return dumps + _recorded(selection, only_on=selection.elsewhere)
+    return dumps + _captured(selection, only_on=selection.elsewhere)
+
+
+def _up_to_date(group: ProcessGroup) -> StackHistory:
+    """Waits for a live recorder's next batch of samples."""
+    recording = group.node.recording
+    now = machine.uptime() - recording.metadata["uptime_origin"]
+    deadline = time.monotonic() + (_BATCHES_SECONDS if group.live else 0)
+    while True:
+        history = StackHistory(recording.folder)
+        if time.monotonic() >= deadline or any(it.stack and it.time >= now for it in history.at()):
+            return history
+        time.sleep(_POLL_SECONDS)
+
+
+def _with_states(dump: Dump, recorded: Dump) -> Dump:
+    """Only the record knows what a thread waits for, which still holds if the thread has not moved."""
+    if dump.error:
+        return recorded
+    known = {it.stack[0][:3]: it for it in recorded.threads}
+    threads = [
+        it._replace(state=same.state, waits=same.waits) if (same := known.get(it.stack[0][:3])) else it
+        for it in dump.threads
+    ]
+    return replace(dump, threads=threads)
 
 
 def _dump(program: str, process: ProcessInfo) -> Dump:
@@ -92,8 +205,8 @@ def _dump(program: str, process: ProcessInfo) -> Dump:
     )
 
 
-def _recorded(selection: Selection, only_on: list[str] | None = None) -> list[Dump]:
-    """Each process's latest capture."""
+def _captured(selection: Selection, only_on: list[str] | None = None) -> list[Dump]:
+    """Each process's latest capture at a stall, in a record of release 0.1.0."""
     dumps = []
     for group in selection.groups:
         if only_on is None or (group.node.name in only_on and not group.is_here):
@@ -108,30 +221,6 @@ def _recorded(selection: Selection, only_on: list[str] | None = None) -> list[Du
 def as_json(dumps: list[Dump]) -> list[dict[str, object]]:
     return [
         vars(dump)
-        | {"threads": [{"name": it.name, "stack": [at._asdict() for at in it.stack]} for it in dump.threads]}
+        | {"threads": [it._asdict() | {"stack": [at._asdict() for at in it.stack]} for it in dump.threads]}
         for dump in dumps
     ]
-
-
-def as_lines(dumps: list[Dump]) -> list[str]:
-    """The dumps as text. Processes with the same stacks are printed once, so that the odd one out shows."""
-    has_nodes = len({dump.node for dump in dumps}) > 1
-    alike: dict[object, list[Dump]] = {}
-    for dump in dumps:
-        alike.setdefault((dump.error, *dump.threads), []).append(dump)
-    lines = []
-    for group in alike.values():
-        for dump in group:
-            when = "" if dump.time is None else f", captured {format_duration(dump.time)} in"
-            lines.append(dump.label + (f" on {dump.node}" if has_nodes else "") + when)
-        if not group[0].threads:
-            lines.append(f"  {group[0].error or 'No thread is running Python code.'}")
-        for thread in group[0].threads:
-            lines.append(f"  {thread.name or 'Unnamed thread'}")
-            for frame in thread.stack:
-                place = f"{frame.file}:{frame.line}" if frame.line else frame.file
-                lines.append(f"    {place} in {frame.function}" if place else f"    {frame.function}")
-                if frame.source:
-                    lines.append(f"      {frame.source}")
-        lines.append("")
-    return lines[:-1]

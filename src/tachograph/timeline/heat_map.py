@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tachograph.record.events import JobExited
+from tachograph.record.sample_arrays import Floats
 from tachograph.timeline import signals
-from tachograph.timeline.decode import Floats
 from tachograph.timeline.index import FINEST_SECONDS, point_width
 from tachograph.timeline.model import GpuMeasure, HeatMap, HeatNode, HeatRow, Marker, RowKind
 from tachograph.timeline.points import COUNT, FIRST, HIGH, LAST, VALUE, Points
@@ -40,7 +40,13 @@ class _RowKey(NamedTuple):
 
 
 def heat_map(
-    tracks: list[Track], start: float, end: float, pixels: int, measure: GpuMeasure, markers: list[Marker]
+    tracks: list[Track],
+    start: float,
+    end: float,
+    pixels: int,
+    measure: GpuMeasure,
+    markers: list[Marker],
+    blamed: str | None = None,
 ) -> HeatMap:
     """The heat map from `start` to `end`. Recorders on one machine share its rows."""
     # A column is as wide as the points of one level of the index, so that no more are read than are shown.
@@ -56,6 +62,8 @@ def heat_map(
     names = {track.id: track.name for track in tracks}
     # A job that is doing well has workers end badly too.
     failed = {track.id for track in tracks if (ended := track.recording.first(JobExited)) and ended.status}
+    if len(failed) == len(tracks) > 1:  # an exit that all share tells no node from another
+        failed = {key for key in failed if names[key] == blamed}
     faults = {
         names[marker.node]: marker
         for marker in reversed(markers)
@@ -67,12 +75,18 @@ def heat_map(
     for row, values in zip(shown, _as_lists(np.array([cells_by_row[row] for row in shown]))):
         rows[row.node].append(HeatRow(row.kind, row.label, values))
 
-    def order(name: str) -> tuple[float, float]:
-        return faults[name].time if name in faults else math.inf, -outliers.get(name, (0, ""))[0]
+    def order(name: str) -> tuple[bool, float, float]:
+        return (
+            name != blamed,
+            faults[name].time if name in faults else math.inf,
+            -outliers.get(name, (0, ""))[0],
+        )
 
     def reason(name: str) -> str | None:
         if name in faults:
             return faults[name].text
+        if name == blamed:
+            return "The verdict is about this node."
         return outliers[name][1] if name in outliers else None
 
     nodes = [HeatNode(ids[name], name, reason(name), rows[name]) for name in sorted(rows, key=order)]

@@ -17,9 +17,9 @@ from tachograph.common.units import KIB
 from tachograph.record import layout
 from tachograph.record.events import ProcessEnded, ProcessStarted
 from tachograph.record.run import Recording, StoredRun
+from tachograph.record.sample_arrays import Samples
 from tachograph.record.sample_reader import SampleFile
 from tachograph.timeline import signals, tiles
-from tachograph.timeline.decode import Samples
 from tachograph.timeline.points import NO_POINTS, Points, joined, thinned
 from tachograph.timeline.tiles import SampleFileState, Tile
 

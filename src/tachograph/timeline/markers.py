@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from tachograph.analysis.kills import monitors, oom_kills
 from tachograph.analysis.kills.model import Kill
 from tachograph.analysis.node import NodeModel
 from tachograph.analysis.series import increase
 from tachograph.diagnosis import wording
-from tachograph.diagnosis.verdict import Finding
+from tachograph.diagnosis.verdict import ABOUT_TIME, Finding
 from tachograph.record.events import (
     GpuLost,
     JobExited,
@@ -24,6 +25,11 @@ from tachograph.timeline.model import Marker
 from tachograph.timeline.track import Track
 
 _SETTLING_SECONDS = 5  # later samples change nothing about a kill
+_LABELS = {
+    "child_oom_kill": "Worker's OOM kill",
+    "cow_growth": "Copy-on-write growth",
+    "nan_loss": "NaN loss",
+}
 
 # Telling whose a kill was takes far longer than the rest of a query.
 _kills_found: dict[Path, tuple[object, list[Kill]]] = {}
@@ -47,15 +53,23 @@ def routine(track: Track, start: float, end: float) -> Iterator[Marker]:
 
 
 def of_findings(tracks: list[Track], findings: Sequence[Finding]) -> Iterator[Marker]:
-    """A marker for each finding. One that is about the run as a whole spans the job's time on its node."""
+    """A marker for each episode of each finding."""
     by_name = {track.name: track for track in reversed(tracks)}
     for finding in findings:
         if track := by_name.get(finding.node):
-            start, end = round(track.left_queue_at, 3), round(track.end, 3)
-            if finding.start is not None and finding.end is not None:
-                start, end = finding.start, finding.end
-            label = finding.kind.replace("_", " ")
-            yield Marker("finding", start, end if end > start else None, track.id, label, finding.summary)
+            label = _LABELS.get(finding.kind) or _label(finding.kind)
+            shows: Literal["time", "growth", "gpu-growth"] = (
+                "time" if finding.kind in ABOUT_TIME else "growth"
+            )
+            shows = "gpu-growth" if finding.kind == "gpu_memory_growth" else shows
+            for it in finding.episodes:
+                end = it.end if it.end > it.start else None
+                yield Marker("finding", it.start, end, track.id, label, finding.summary, shows=shows)
+
+
+def _label(kind: str) -> str:
+    first, *rest = kind.split("_")
+    return " ".join([first.upper() if first in ("cpu", "gpu") else first.capitalize(), *rest])
 
 
 def within(markers: Iterable[Marker], start: float, end: float, step: float) -> list[Marker]:

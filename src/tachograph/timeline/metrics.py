@@ -7,8 +7,8 @@ import numpy as np
 from tachograph.record.metrics import TOP_PROCESS
 from tachograph.record.metrics import published as published_names
 from tachograph.record.run import Recording
+from tachograph.record.sample_arrays import Floats, Samples, Table
 from tachograph.record.tables import Cgroup, Disk, Gpu, Host, JobTotals, Process, Pss, Shm
-from tachograph.timeline.decode import Floats, Samples, Table
 
 Metrics = dict[str, Floats]
 

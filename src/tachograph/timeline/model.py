@@ -80,6 +80,7 @@ class Marker:
     pid: int | None = None
     is_fault: bool = False  # a kill, a GPU's error, or an exit that was not clean
     count: int = 1  # of its kind, too close together to show apart
+    shows: Literal["growth", "gpu-growth", "time"] = "growth"  # the profile that explains a finding
 
 
 @dataclass(frozen=True)

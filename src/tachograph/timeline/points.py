@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tachograph.timeline.decode import Floats
+from tachograph.record.sample_arrays import Floats
 
 # The rows of `Points.spans`: the times of a point's first and last samples, their number, and the length
 # and end of the longest wait for any of them.

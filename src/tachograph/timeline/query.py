@@ -32,14 +32,16 @@ def timeline(
     findings: Sequence[Finding] = (),
     nodes: Sequence[str] | None = None,
     measure: GpuMeasure = "gpu_utilization",
+    blamed: str | None = None,
 ) -> Timeline:
     """The run's timeline from `start` to `end`, in seconds into the run, thinned to `pixels`.
 
     `nodes` has the ids of the nodes whose rows are wanted, and `measure` is what a heat map shows of each
-    GPU.
+    GPU. The node with the name `blamed` comes first.
     """
     origin = recordings[0].started_at if recordings else run.created_at
     tracks = [Track(run, recording, origin) for recording in recordings]
+    tracks.sort(key=lambda track: track.name != blamed)
     duration = round(max((track.end for track in tracks), default=0), 3)
     start = 0 if start is None else start
     end = max(duration, start + _MIN_SPAN_SECONDS) if end is None else end
@@ -51,7 +53,9 @@ def timeline(
     gpu_count = len({(track.name, gpu.uuid) for track in tracks for gpu in track.gpus.values()})
     overview = None
     if gpu_count > _MAX_GPUS or len(tracks) > _MAX_NODES:
-        overview = heat_map(tracks, start, end, pixels, measure, markers.within(faults, start, end, spacing))
+        overview = heat_map(
+            tracks, start, end, pixels, measure, markers.within(faults, start, end, spacing), blamed
+        )
         nodes = nodes or [overview.nodes[0].id]
     shown = _chosen(tracks, nodes) if nodes else tracks
     routine = [marker for track in shown for marker in markers.routine(track, start, end)]

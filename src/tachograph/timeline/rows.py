@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tachograph.record.metrics import COUNTERS, DETAILED, Unit, unit_of
+from tachograph.record.run import ProcessInfo
 from tachograph.timeline import signals
 from tachograph.timeline.index import FINEST_SECONDS, point_width
 from tachograph.timeline.model import Node, Row, Series, Values
@@ -93,11 +94,14 @@ def _gpu_rows(track: Track, builder: _SeriesBuilder) -> Iterator[Row]:
         memory = [
             *builder.series(of_gpu(key, "memory_used"), "Used"),
             *builder.series(of_gpu(key, "job_memory"), "By this job"),
+            *builder.series(of_gpu(key, "reserved"), "Reserved by PyTorch"),
+            *builder.series(of_gpu(key, "high"), "Allocated to tensors"),
             *builder.series(of_gpu(key, "memory_total"), "Total", "limit"),
         ]
+        title = f"GPU {key}" if gpu.parent is None else f"GPU {gpu.parent} MIG"
         row = partial(Row, gpu=key, detail=detail, gpu_name=gpu.name or gpu.uuid)
-        yield row(f"gpu:{key}:utilization", "gpu_utilization", f"GPU {key} utilization", "percent", busy)
-        yield row(f"gpu:{key}:memory", "gpu_memory", f"GPU {key} memory", "bytes", memory)
+        yield row(f"gpu:{key}:utilization", "gpu_utilization", f"{title} utilization", "percent", busy)
+        yield row(f"gpu:{key}:memory", "gpu_memory", f"{title} memory", "bytes", memory)
 
 
 def _memory_rows(builder: _SeriesBuilder) -> Iterator[Row]:
@@ -123,7 +127,7 @@ def _by_process(track: Track, builder: _SeriesBuilder, shown: list[str]) -> list
     rounding = rest * _ROUNDING_SHARE
     for key in sorted(int(name.rpartition("/")[2]) for name in shown):
         name, process = f"{JOB}/{key}", track.recording.processes.get(key)
-        label, pid = (process.label, process.pid) if process else ("An unnamed process", None)
+        label, pid = (_legend(process), process.pid) if process else ("An unnamed process", None)
         layers += builder.series(name, label, "stack", pid=pid)
         rest -= np.nan_to_num(builder.points.get(name)[VALUE])
     rest[rest <= rounding] = 0
@@ -136,3 +140,10 @@ def _published_rows(builder: _SeriesBuilder) -> Iterator[Row]:
     for name in DETAILED:
         if name in builder.points.names and (found := builder.series(name, name, unit=unit_of(name))):
             yield Row(name, "metric", name, unit_of(name), found)
+
+
+def _legend(process: ProcessInfo) -> str:
+    """The role comes first, since a legend cuts a long label short."""
+    if not process.role:
+        return process.label
+    return f"{process.role}, pid {process.pid}, {process.script or process.name}"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tachograph.record.run import Recording
-from tachograph.record.tables import Cgroup, Gpu, Host, Process
+from tachograph.record.sample_arrays import Samples, Table
+from tachograph.record.tables import Cgroup, Gpu, GpuAllocator, Host, Process
 from tachograph.timeline import metrics, points
-from tachograph.timeline.decode import Samples, Table
 from tachograph.timeline.metrics import Metrics
 from tachograph.timeline.points import Points
 
@@ -59,6 +59,12 @@ def read(recording: Recording, samples: Samples, is_detailed: bool = True) -> Po
         LIMIT: cgroup.one("memory_max"),
     }
     if is_detailed:
+        allocators = samples[GpuAllocator]
+        values |= {
+            of_gpu(key, column): allocators.of_key(allocators[column], key)
+            for key in np.unique(allocators.keys).tolist()
+            for column in ("reserved", "high")
+        }
         values |= {
             ANONYMOUS: anonymous,
             SHARED: shared,

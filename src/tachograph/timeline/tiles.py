@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import threading
 import zlib
 from itertools import compress
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tachograph.common.units import MIB
-from tachograph.record import layout
+from tachograph.record import index
 from tachograph.timeline import signals
 from tachograph.timeline.points import Points
 
@@ -83,33 +82,15 @@ def save(path: Path, tile: Tile) -> None:
             groups.append((list(compress(names, chosen)), values[chosen].astype("<f4").tobytes()))
     parts = [(own, len(blob), zlib.crc32(blob)) for own, blob in groups]
     header = json.dumps([tile.source, spans.shape[1], parts]).encode() + b"\n"
-    is_saved = _write(path, b"".join([b"%d " % zlib.crc32(header), header, *(blob for _, blob in groups)]))
+    is_saved = index.write(
+        path, b"".join([b"%d " % zlib.crc32(header), header, *(blob for _, blob in groups)])
+    )
     with _unsaved_lock:
         _unsaved.pop(path, None)
         if not is_saved:
             _unsaved[path] = tile
             while sum(each.points.series.nbytes for each in _unsaved.values()) > _MAX_UNSAVED_BYTES:
                 del _unsaved[next(iter(_unsaved))]
-
-
-def _write(path: Path, content: bytes) -> bool:
-    """Replaces the file in one step, so that nobody needs a lock. Returns whether it could."""
-    index, temporary = path.parent.parent, path.with_name(f"{path.name}.{os.urandom(4).hex()}")
-    try:
-        # The run's owner could not delete another user's files.
-        if index.parent.stat().st_uid != os.geteuid():
-            return False
-        for folder in (index, path.parent):
-            folder.mkdir(0o700, exist_ok=True)
-        try:
-            with open(layout.open_private(str(temporary)), "wb") as file:
-                file.write(content)
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError:
-        return False
-    return True
 
 
 def _checked(data: bytes, checksum: int) -> bytes:

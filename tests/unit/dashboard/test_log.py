@@ -31,3 +31,22 @@ def test_the_log_splits_an_endless_line_and_says_what_is_missing(tacho):
     *pieces, note, after = texts(record)[0]
     assert ("".join(pieces), len(pieces)) == ("x" * 40_000, 3)
     assert (note, after) == ("123 bytes of output were not kept here", "after")
+
+
+def test_nested_bars_are_redrawn_in_place_and_no_text_is_lost_to_search(tacho):
+    record = Record(run_folder(tacho, "talker"))
+    record.prints(1, "before\n")
+    for step in range(300):
+        for part in (f"\repoch {step}", "Error: bad shard", f"\repoch {step}.\n\rbatch {step}\x1b", "[A"):
+            record.prints(2, part)
+    record.prints(3, "\n\nafter\n")
+    assert texts(record) == (["before", "epoch 299.", "batch 299", "after"], False)
+    log = read_log(StoredRun.open(record.run_folder).recordings(), None, "bad shard")
+    assert (log.matches, log.lines[0].overwritten[-1]) == (300, "epoch 299Error: bad shard")
+
+
+def test_messages_that_a_bar_puts_on_one_row_are_each_counted(tacho):
+    record = Record(run_folder(tacho, "talker"))
+    record.prints(1, "bad shard 1\n\rbatch 1\x1b[Abad shard 2\n")
+    log = read_log(StoredRun.open(record.run_folder).recordings(), None, "bad shard")
+    assert (log.matches, len(log.lines)) == (2, 1)

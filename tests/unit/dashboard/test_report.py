@@ -23,7 +23,6 @@ def assert_secret_is_left_out(record, cause):
     ("cause", "status", "error"),
     [
         ("error", 1, "ValueError:"),
-        ("crash", -6, "RuntimeError:"),
         ("cuda_oom", 1, "RuntimeError: CUDA out of memory"),
         ("gpu_fault", 1, "RuntimeError: CUDA error: uncorrectable ECC error"),
         ("disk_full", 1, "OSError: [Errno 28] No space left on device:"),
@@ -39,6 +38,14 @@ def test_no_rule_brings_the_output_into_a_report_without_logs(tacho, cause, stat
     record.prints(2, f"Traceback (most recent call last):\n{frame}\n{error} {SECRET}\n")
     record.ends(2, status)
     assert_secret_is_left_out(record, cause)
+
+
+def test_nor_do_the_last_words_of_an_abort(tacho):
+    record = Record(run_folder(tacho, "failed"))
+    record.sample(1)
+    record.prints(2, f"terminate called after throwing an instance of 'c10::Error'\n  what():  {SECRET}\n")
+    record.ends(2, -6)
+    assert_secret_is_left_out(record, "crash")
 
 
 def test_a_report_without_logs_omits_a_failed_start_beside_a_waiting_node(tacho):

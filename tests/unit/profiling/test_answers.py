@@ -43,5 +43,6 @@ def test_amounts_are_shown_in_the_unit_of_their_kind():
 def test_stacks_travel_as_the_first_release_sent_them():
     dump = Dump("a", 5, "pid 5", None, [ThreadStack("MainThread", (FRAME,))])
     answer = sent(dump.as_answer())
-    assert answer["threads"] == [{"name": "MainThread", "stack": [list(FRAME)]}]
-    assert Dump.from_answer(answer) == dump
+    then = {"name": "MainThread", "stack": [list(FRAME)]}
+    assert answer["threads"][0].items() >= then.items()
+    assert Dump.from_answer(answer) == Dump.from_answer(answer | {"threads": [then]}) == dump

@@ -44,6 +44,13 @@ def test_the_end_lacks_what_was_freed(ended):
     assert mebibytes(profile, "spike") == 0
 
 
+@pytest.mark.parametrize("choice", [[], ["--name", "job.py"]], ids=["the job", "the victim"])
+def test_a_snapshot_taken_as_the_victim_died_is_not_its_end(tacho, cli, choice):
+    """That snapshot came 2 ms after the kill, and has the 150 MiB that were last measured."""
+    stored.unpack("snapshot-after-the-kill", tacho.home / "runs")
+    assert mebibytes(answer(cli, "profile", "--at", "end", *choice), "fatal") == pytest.approx(225, abs=2)
+
+
 def test_growth_leaves_out_what_was_there_before(ended):
     peak = answer(ended, "profile")["time"]
     for since in ("peak", f"{peak + 0.001:.3f}s"):

@@ -173,7 +173,7 @@ def test_nodes_share_one_axis_and_markers_stand_on_it(tmp_path):
         ("exit", 99, 1, False),
     ]
     assert "SIGSEGV" in early[0].text
-    assert growth.label == "memory growth" and 200 < growth.time < 300 and growth.node == answer.nodes[1].id
+    assert growth.label == "Memory growth" and 200 < growth.time < 300 and growth.node == answer.nodes[1].id
     assert [each.kind for each in query(tmp_path, 65, 75).markers] == ["xid"]
 
 

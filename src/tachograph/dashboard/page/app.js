@@ -47,5 +47,6 @@ function topBar(theme) {
   return h("header.top",
     h(report ? "span.brand" : "a.brand", { href: "#" }, h("span.dial"), "Tachograph"),
     report ? h("span.faint", `Report of ${date(report.made_at)}`) : h("a", { href: "#" }, "All runs"),
+    h("span.faint.when-paused", "Updates wait while text is selected."),
     choice("Theme", THEMES, theme, setTheme));
 }

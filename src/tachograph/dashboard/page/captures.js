@@ -9,10 +9,14 @@ import { flameOf } from "widgets";
 const DEFAULT_PROFILE_SECONDS = 10;
 const MAX_PROFILE_SECONDS = 300; // as the server has it
 
+// By run. A profile that is being taken outlasts a change of tab.
+const pendingOf = new Map();
+
 export class Captures {
   constructor(run, signal) {
     Object.assign(this, { path: pathOf(run), signal });
-    this.pending = h(".pending");
+    if (!pendingOf.has(run)) pendingOf.set(run, h(".pending"));
+    this.pending = Object.assign(pendingOf.get(run), { shownBy: this });
     this.list = h(".kept");
     this.result = h(".result");
     const ask = async (signal) => {
@@ -30,8 +34,8 @@ export class Captures {
     if (!capture) return;
     const entry = (note) =>
       h("button.plain", { key: note.id, ariaPressed: note.id === capture.note.id, onclick: () => this.open(note.id) },
-        h("strong", `${note.kind === "stacks" ? "Stacks" : "Memory"} of pid ${note.pid}`),
-        h("span.faint", `${elapsed(note.time, 1)} in, on ${note.node}`));
+        h("strong", `${note.kind === "stacks" ? "Stacks" : "Memory"} of pid ${note.pid}, ${elapsed(note.time, 1)} in`),
+        h("span.faint", `${note.summary} On ${note.node}.`));
     redraw(this.list, [notes, capture.note], () => [h("h2", "Kept with this run"), notes.map(entry)]);
     redraw(this.result, capture.note, () => (capture.flame ? flameOf(capture.flame) : capture.stacks.map(stacksOf)));
   }
@@ -49,11 +53,13 @@ export class Captures {
     waiting.scrollIntoView({ block: "nearest" });
     try {
       const capture = await post(`${this.path}/${kind}`, request);
-      if (this.signal.aborted) return;
-      if (request.native) updateView({ frames: "all" });
-      await this.open(capture.note.id);
+      const { shownBy } = this.pending;
+      if (!shownBy.signal.aborted) {
+        if (request.native) updateView({ frames: "all" });
+        await shownBy.open(capture.note.id);
+        shownBy.card.scrollIntoView({ block: "nearest" });
+      }
       waiting.remove();
-      this.card.scrollIntoView({ block: "nearest" });
     } catch (error) {
       waiting.replaceWith(problem(error));
     }
@@ -90,5 +96,5 @@ function stacksOf(dump) {
     h("h2", dump.label),
     h("p.faint", dump.error ?? (dump.threads.length ? "Innermost call first." : "No thread is running Python code."),
       dump.time !== null && ` The process could not be reached: this was recorded ${elapsed(dump.time)} in.`),
-    dump.threads.map((thread) => [h("h3", thread.name ?? "Unnamed thread"), h("ol", thread.stack.map(frame))]));
+    dump.threads.map((thread) => [h("h3", thread.name ?? "Unnamed thread", thread.waits && h("span.faint", `waiting ${thread.waits}`)), h("ol", thread.stack.map(frame))]));
 }

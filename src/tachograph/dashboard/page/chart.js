@@ -47,7 +47,10 @@ export function nearest(times, time) {
 /** Makes `elements` the children of `parent`, and leaves them be if they already are. */
 export function arrange(parent, elements) {
   const isSame = parent.children.length === elements.length && elements.every((element, index) => parent.children[index] === element);
-  if (!isSame) parent.replaceChildren(...elements);
+  if (isSame) return;
+  const focused = document.activeElement;
+  parent.replaceChildren(...elements);
+  if (parent.contains(focused)) focused.focus({ preventScroll: true });
 }
 
 /** One part for each of `keys`: that in `parts` if there is one, or else a new one. */

@@ -19,6 +19,15 @@ addEventListener("pointerdown", () => {
   });
 });
 
+/** Redrawing would drop a selection of text, so live updates wait while there is one. */
+async function deselected(signal) {
+  while (!getSelection().isCollapsed && !signal.aborted) {
+    document.body.classList.add("paused");
+    await new Promise((resolve) => document.addEventListener("selectionchange", resolve, { once: true }));
+  }
+  document.body.classList.remove("paused");
+}
+
 export const empty = (heading, text) => h(".empty", h("strong", heading), text && h("p", prose(text)));
 
 export function problem(error, retry) {
@@ -35,16 +44,19 @@ export class Feed {
   }
 
   /** Asks now, and drops the answer to any earlier question. */
-  async refresh() {
+  async refresh(isPoll = false) {
     this.latest?.abort();
     this.latest = new AbortController();
     const signal = AbortSignal.any([this.signal, this.latest.signal]);
     // The first answer also waits for scripts and indexes, and so says little about the next.
     const began = this.isLive ? performance.now() : Infinity;
+    let waited;
     this.status.ariaBusy = true;
     try {
       const answer = await this.ask(signal);
+      waited = performance.now() - began;
       await released;
+      if (isPoll) await deselected(signal);
       if (signal.aborted) return;
       fill(this.status);
       this.isLive = this.show(answer) && !report;
@@ -54,8 +66,8 @@ export class Feed {
       this.onFailure?.(error);
     }
     this.status.ariaBusy = false;
-    const again = () => signal.aborted || (document.hidden ? setTimeout(again, HIDDEN_POLL_MS) : this.refresh());
-    const pause = Math.min(MAX_PAUSE_MS, Math.max(MIN_PAUSE_MS, PAUSE_PER_WAIT * (performance.now() - began)));
+    const again = () => signal.aborted || (document.hidden ? setTimeout(again, HIDDEN_POLL_MS) : this.refresh(true));
+    const pause = Math.min(MAX_PAUSE_MS, Math.max(MIN_PAUSE_MS, PAUSE_PER_WAIT * (waited ?? performance.now() - began)));
     if (this.isLive) setTimeout(again, pause);
   }
 }

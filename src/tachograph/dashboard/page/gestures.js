@@ -22,11 +22,15 @@ export function listen(timeline) {
     element.setPointerCapture(event.pointerId);
   };
   element.onpointermove = (event) => {
+    timeline.pointerX = drag || isOnPlot(event) ? event.clientX : null;
     if (drag) timeline.shade(ordered(drag.time, timeOf(event)));
     if (drag || isOnPlot(event)) timeline.point(timeOf(event));
     else if (!event.target.closest(".marker")) timeline.point(null);
   };
-  element.onpointerleave = () => timeline.point(null);
+  element.onpointerleave = () => {
+    timeline.pointerX = null;
+    timeline.point(null);
+  };
   element.onpointercancel = () => {
     drag = null;
     timeline.shade();
@@ -41,7 +45,7 @@ export function listen(timeline) {
     else timeline.zoom(stretch);
   };
   // The pointer's capture has made the whole timeline the target of a click on a plot.
-  element.ondblclick = (event) => event.target === element && timeline.zoom(null);
+  element.addEventListener("dblclick", (event) => event.target === element && timeline.zoom(null));
   element.addEventListener("wheel", (event) => {
     if (!isOnPlot(event) || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
@@ -83,6 +87,7 @@ export function listen(timeline) {
     };
     if (!Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
+    timeline.pointerX = null;
     actions[event.key]();
   };
 }

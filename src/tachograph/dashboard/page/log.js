@@ -20,31 +20,38 @@ export function logTab(run, nodes, signal) {
 
   const move = (changes) => {
     updateView({ last: null, line: null, ...changes });
-    search.value = view.grep ?? "";
     hasMoved = true;
     feed.refresh();
   };
-  const inContext = (line) => move({ grep: null, line: line.number, last: line.number + PAGE_LINES / 2 });
+  const open = (line) => move({ line, last: line + PAGE_LINES / 2 });
   const ask = async (signal) => {
-    const wanted = { node: chosenNode(nodes), search: view.grep, last: number("last"), limit: PAGE_LINES };
+    const wanted = { node: chosenNode(nodes), search: view.grep, last: number("last"), around: number("line"), limit: PAGE_LINES };
     const log = await get(`${pathOf(run)}/log`, wanted, signal);
     return report ? narrowed(log, wanted) : log;
   };
+  const button = (label, isEnabled, onclick) => h("button", { key: label, disabled: !isEnabled, onclick }, label);
+  const controls = (log) => [
+    h("span.faint", { role: "status" }, view.grep ? counted(log.matches, "match", "matches") : counted(log.lines.length, "line"), report && " of those in this report"),
+    view.grep && view.line ? [
+      button("Previous match", log.previous, () => open(log.previous)),
+      button("Next match", log.next, () => open(log.next)),
+      button("All matches", true, () => move({})),
+    ] : [
+      button("Earlier", log.has_earlier, () => move({ last: log.lines[0].number - 1 })),
+      button("Later", view.last && !view.grep, () => move({ last: number("last") + PAGE_LINES })),
+      button("Latest", view.last, () => move({})),
+    ],
+  ];
   const feed = new Feed(signal, ask, (log) => {
-    const follows = hasMoved || !isBeingRead(box);
+    const follows = hasMoved || box.scrollTop + box.clientHeight >= box.scrollHeight - BOTTOM_SLACK_PIXELS;
     if (follows) {
       redraw(box, [log.lines, view.grep, view.line], () => {
-        if (log.lines.length) return log.lines.map((line) => lineOf(line, inContext));
+        if (log.lines.length) return log.lines.map((line) => lineOf(line, open));
         return empty(view.grep ? "No line has this text" : log.is_running ? "No output yet" : "The job printed nothing");
       });
       const chosen = box.querySelector(".chosen");
       box.scrollTop = chosen ? chosen.offsetTop - box.clientHeight / 2 : box.scrollHeight;
-      redraw(paging, [log.has_earlier, log.lines.length, log.lines[0], view], () => [
-        h("span.faint", { role: "status" }, counted(log.lines.length, view.grep ? "matching line" : "line"), report && " of those in this report"),
-        h("button", { key: "earlier", disabled: !log.has_earlier, onclick: () => move({ last: log.lines[0].number - 1 }) }, "Earlier"),
-        h("button", { key: "later", disabled: !view.last || Boolean(view.grep), onclick: () => move({ last: number("last") + PAGE_LINES }) }, "Later"),
-        h("button", { key: "latest", disabled: !view.last, onclick: () => move({}) }, "Latest"),
-      ]);
+      redraw(paging, [{ ...log, lines: [log.lines.length, log.lines[0]] }, view], () => controls(log));
     }
     hasMoved = false;
     return (log.is_running || !follows) && !view.last;
@@ -59,23 +66,27 @@ export function logTab(run, nodes, signal) {
   return h(".card.padded", h(".controls.lead", search, nodePicker(nodes, () => move({})), h("span.spacer"), paging), feed.status, box);
 }
 
-function isBeingRead(box) {
-  const selection = getSelection();
-  return box.scrollTop + box.clientHeight < box.scrollHeight - BOTTOM_SLACK_PIXELS || (!selection.isCollapsed && box.contains(selection.anchorNode));
-}
-
 /** What the server would answer, from the lines that a report kept. */
-function narrowed(log, { search = "", last = Infinity, limit }) {
-  const lines = log.lines.filter((line) => line.number <= last && line.text.toLowerCase().includes(search.toLowerCase()));
-  return { ...log, has_earlier: lines.length > limit, lines: lines.slice(-limit) };
+function narrowed(log, { search = "", last = Infinity, around, limit }) {
+  const countIn = (text) => (search ? text.toLowerCase().split(search.toLowerCase()).length - 1 : 0);
+  const all = log.lines.map((line) => ({ ...line, overwritten: line.overwritten.filter(countIn) }));
+  const count = (line) => [line.text, ...line.overwritten].reduce((sum, text) => sum + countIn(text), 0);
+  const matching = all.filter(count);
+  const lines = (search && !around ? matching : all).filter((line) => line.number <= last);
+  return {
+    ...log, has_earlier: lines.length > limit, lines: lines.slice(-limit),
+    matches: matching.reduce((sum, line) => sum + count(line), 0),
+    previous: matching.findLast((line) => line.number < around)?.number, next: matching.find((line) => line.number > around)?.number,
+  };
 }
 
-function lineOf(line, inContext) {
+function lineOf(line, open) {
   const kind = ["missing", "stdout", "stderr"][line.stream];
+  const overwritten = line.overwritten.map((text) => h(".overwritten", highlighted(text, view.grep), h("span.faint", "  (then written over)")));
   return h(`.line.${kind}.${line.number === Number(view.line) ? "chosen" : ""}`,
-    h("button.plain", { title: "Show it among its neighbours", tabIndex: view.grep ? 0 : -1, onclick: () => inContext(line) }, line.number),
+    h("button.plain", { key: `line ${line.number}`, title: "Show it among its neighbours", tabIndex: view.grep && !view.line ? 0 : -1, onclick: () => open(line.number) }, line.number),
     h("span.time", elapsed(line.time, line.time < MAX_TENTHS_SECONDS ? 0.1 : 1)),
-    h("span.text", highlighted(line.text, view.grep)));
+    h("span.text", overwritten, highlighted(line.text, view.grep)));
 }
 
 function highlighted(text, search) {

@@ -6,7 +6,8 @@ import { elapsed } from "format";
 import { get, pathOf, report } from "source";
 import { choice, chosenNode, flameOf, nodePicker } from "widgets";
 
-const MOMENTS = { peak: "At the peak", end: "At the end", growth: "Growth in the second half" };
+const MOMENTS = { peak: "At the peak", end: "At the end", growth: "Growth in the second half", "gpu-held": "GPU memory", time: "Where the time went" };
+const QUESTIONS = { growth: "What grew", "gpu-growth": "What grew on the GPU", time: "Where the time went" };
 const TIME_PRECISION_SHARE = 1 / 50; // of a stretch, in its heading
 
 function flameFeed(signal, ask) {
@@ -20,8 +21,9 @@ export function memoryTab(run, overview, signal) {
   const moment = () => (Object.hasOwn(MOMENTS, view.at) ? view.at : "peak");
   const [feed, place] = flameFeed(signal, (signal) => {
     const node = chosenNode(overview.nodes);
-    if (moment() !== "growth") return get(`${pathOf(run)}/held`, { node, at: moment() }, signal);
-    return get(`${pathOf(run)}/growth`, { node, start: null, end: null }, signal);
+    if (["peak", "end"].includes(moment())) return get(`${pathOf(run)}/held`, { node, at: moment() }, signal);
+    if (moment() === "gpu-held") return get(`${pathOf(run)}/gpu-held`, { node }, signal);
+    return get(`${pathOf(run)}/${moment()}`, { node, start: null, end: null }, signal);
   });
   const labels = overview.run.cause === "running" ? { ...MOMENTS, end: "Latest" } : MOMENTS;
   const choose = (at) => {
@@ -36,13 +38,16 @@ export function memoryTab(run, overview, signal) {
     feed.status, place);
 }
 
-/** The flame graph of what grew in a stretch. `node` has an id, and a name if that is worth saying. */
-export function growthDrawer(run, [start, end], node, signal, { onZoom, onClose }) {
-  const [feed, place] = flameFeed(signal, (signal) => get(`${pathOf(run)}/growth`, { node: node.id, start, end }, signal));
+/** A stretch's flame graph. `node` has an id, and a name if that is worth saying. */
+export function stretchDrawer(run, [start, end], node, signal, { onZoom, onClose, onSwitch }) {
+  const shown = Object.hasOwn(QUESTIONS, view.show) ? view.show : "growth";
+  const others = Object.keys(QUESTIONS).filter((each) => !report && each !== shown && (node.hasTensors || each !== "gpu-growth"));
+  const [feed, place] = flameFeed(signal, (signal) => get(`${pathOf(run)}/${shown}`, { node: node.id, start, end }, signal));
   const step = (end - start) * TIME_PRECISION_SHARE;
-  return h("aside.drawer", { ariaLabel: "What grew", tabIndex: -1, onkeydown: (event) => event.key === "Escape" && onClose() },
+  return h("aside.drawer", { ariaLabel: QUESTIONS[shown], tabIndex: -1, onkeydown: (event) => event.key === "Escape" && onClose() },
     h(".controls.lead",
-      h("h2", `What grew from ${elapsed(start, step)} to ${elapsed(end, step)}`, node.name && ` on ${node.name}`),
+      h("h2", `${QUESTIONS[shown]} from ${elapsed(start, step)} to ${elapsed(end, step)}`, node.name && ` on ${node.name}`),
+      others.map((other) => h("button", { onclick: () => onSwitch(other) }, QUESTIONS[other])),
       h("span.spacer"),
       h("label", h("input.taller", { type: "checkbox" }), "Taller"),
       h("button", { onclick: onZoom }, "Zoom to this stretch"),

@@ -32,13 +32,14 @@ function table({ rows, count, is_running: isRunning }, node, captures) {
     h(`tr.${isRunning && !row.is_live ? "faint" : ""}`,
       h("td.number", row.pid),
       h("td", h("strong", row.name), " ", h("span.faint", [row.script, row.role].filter(Boolean).join(", "))),
-      h("td", row.is_live ? STATES[row.state] ?? row.state ?? UNKNOWN : row.state ? `ended: ${row.state}` : "ended"),
+      h("td", row.is_live ? STATES[row.state] ?? row.state ?? UNKNOWN : row.state ? `ended: ${row.state}` : "ended",
+        row.killed_holding !== null && h("p.faint.killed", `Killed for memory with ${amount(row.killed_holding, "bytes")} resident, which includes pages shared with other processes.`)),
       h("td.number", row.started < 0 ? "earlier" : elapsed(row.started)), // than `tacho watch`
       h("td.number", row.ended === null ? UNKNOWN : elapsed(row.ended)),
       live.map(([, [field, unit]]) => h("td.number", amount(row[field], unit))),
       h("td.number", amount(row.highest_memory, "bytes")),
       canAct && h("td.number", row.is_live && actions(row)));
-  const numbers = ["Started", "Ended", ...live.map(([label]) => label), "Most memory seen"];
+  const numbers = ["Started", "Ended", ...live.map(([label]) => label), "Most own memory sampled"];
   return [
     h("table",
       h("thead", h("tr", h("th.number", "PID"), h("th", "Process"), h("th", "State"), numbers.map((label) => h("th.number", label)), canAct && h("th.number", "Look inside"))),

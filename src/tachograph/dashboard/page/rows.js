@@ -6,7 +6,7 @@ import { tracesOf } from "traces";
 
 // Mid tones, which read on both themes.
 const [BLUE, ORANGE, GREEN, PURPLE, GREY, RED] = ["#3b82f6", "#f08c2e", "#14a884", "#9b6cf0", "#8b96a6", "#e5484d"];
-const COLOURS = { gpu_utilization: [GREEN], gpu_memory: [PURPLE, BLUE], host_memory: [ORANGE, BLUE], metric: [BLUE] };
+const COLOURS = { gpu_utilization: [GREEN], host_memory: [ORANGE, BLUE], metric: [BLUE] };
 const CONTAINER_COLOURS = { "container:held/anonymous": BLUE, "container:held/shared": ORANGE, "container:held/cache": GREY };
 const PROCESS_COLOURS = [BLUE, ORANGE, GREEN, PURPLE, "#e0569b", "#17a9c9", "#c2a118", "#6d78e8", "#77ab2f", "#c9704f", "#b45fc4", "#4f9a9a"];
 const HEIGHT_PIXELS = { gpu_utilization: 48, host_memory: 84, container_memory: 132, processes: 132, metric: 48 };
@@ -20,7 +20,11 @@ const MIN_AXIS_TOPS = { percent: 100, bytes: 1024, microseconds: 1000 }; // so t
 const CURSOR_SLACK_PIXELS = 3;
 const MIN_CURSOR_SLACK_SECONDS = 1;
 // Short, to share one line. A GPU's total is on its axis instead.
-const gpuLabels = (gpu) => ({ [`gpu:${gpu}:utilization`]: "Busy", [`gpu:${gpu}:memory_used`]: "Mem", [`gpu:${gpu}:job_memory`]: "Job" });
+const GPU_LABELS = { utilization: "Busy", memory_used: "Mem", job_memory: "Job", reserved: "Reserved", high: "Allocated" };
+const GPU_ENTRIES_IN_FIRST_LINE = 3;
+const GPU_MEMORY_COLOURS = { memory_used: PURPLE, job_memory: BLUE, reserved: GREY, high: ORANGE };
+const OWN_MEMORY = "The size of a victim in the verdict is larger, since it has in full the pages that it shared.";
+const columnOf = (series) => series.id.split(":").at(-1);
 const METRIC_TITLES = {
   cgroup_memory_current: "Charged to the container",
   cgroup_memory_percent: "Share of the memory limit",
@@ -64,6 +68,7 @@ export class NodeRows {
     const colourOf = (series, index) => {
       if (series.style === "limit") return row.kind === "container_memory" ? RED : GREY;
       if (row.kind === "container_memory") return CONTAINER_COLOURS[series.id] ?? PURPLE;
+      if (row.kind === "gpu_memory") return GPU_MEMORY_COLOURS[columnOf(series)];
       if (row.kind !== "processes") return COLOURS[row.kind]?.[index] ?? GREY;
       if (series.pid === null) return GREY;
       if (!this.colours.has(series.id)) this.colours.set(series.id, PROCESS_COLOURS[this.colours.size % PROCESS_COLOURS.length]);
@@ -84,7 +89,7 @@ export class NodeRows {
   }
 }
 
-class Row {
+export class Row {
   constructor() {
     this.side = h(".side");
     this.chart = chart();
@@ -94,9 +99,9 @@ class Row {
 
   draw(rows, times, axis) {
     const [{ id, kind, gpu, detail, gpu_name: model, title: name }] = rows;
-    const title = gpu === null ? METRIC_TITLES[id] ?? name : `GPU ${gpu}`;
+    const title = gpu === null ? METRIC_TITLES[id] ?? name : name.replace(/ utilization$/, "");
     const entry = (series, row) => {
-      const label = gpu === null ? series.label : gpuLabels(gpu)[series.id];
+      const label = gpu === null ? series.label : GPU_LABELS[columnOf(series)];
       const value = h("span.value");
       const swatch = h(`span.swatch.${series.style}`, { style: { color: series.colour } });
       const text = kind === "metric" ? h("code.name", label) : h("span.name", { title: gpu === null ? label : `${row.title}: ${series.label}` }, label);
@@ -105,9 +110,9 @@ class Row {
     const isStacked = rows[0].series.some((series) => series.style === "stack");
     this.entries = rows.flatMap((row) => (isStacked ? row.series.toReversed() : row.series).map((series) => entry(series, row))).filter((each) => each.element);
     Object.assign(this.element, { className: `row ${kind}`, ariaLabel: title });
-    fill(this.side, h("h3", { title: detail ?? title }, title, model && h("span.faint", model)), h(".entries", this.entries.map((each) => each.element)));
+    fill(this.side, h("h3", { title: detail ?? title }, title, model && h("span.faint", model), kind === "processes" && h("span.faint", { title: OWN_MEMORY }, "shared pages count once")), h(".entries", this.entries.map((each) => each.element)));
     this.note.textContent = this.entries.length ? "" : "Not recorded in this stretch";
-    const lines = gpu === null ? this.entries.length : 1;
+    const lines = gpu === null ? this.entries.length : 1 + Math.max(0, this.entries.length - GPU_ENTRIES_IN_FIRST_LINE);
     const height = Math.max(lines ? HEIGHT_PIXELS[kind] ?? DEFAULT_HEIGHT_PIXELS : EMPTY_HEIGHT_PIXELS, (lines + 1) * LEGEND_LINE_PIXELS + LEGEND_PADDING_PIXELS);
     plot(this.chart, axis, height, () => figure(rows, times, height));
   }

@@ -9,13 +9,14 @@ import { commandLine, peakMeter, stateBadge, stateLabel } from "widgets";
 const INITIAL_ROWS = 200;
 const linkTo = (run) => `#${new URLSearchParams({ run: run.id })}`;
 const causeOf = (run) => (["ok", "running"].includes(run.cause) ? "" : run.cause);
+const aboutOf = (run) => ["", run.user, run.attempt > 1 && `attempt ${run.attempt}`, ...run.tags].filter((each) => each !== false).join(" · ");
 
 const COLUMNS = {
-  name: ["Run", (run) => run.name, (run) => [h("a", { href: linkTo(run), key: run.id }, run.name), h("code.command", commandLine(run.command))]],
+  name: ["Run", (run) => run.name, (run) => [h("a", { href: linkTo(run), key: run.id }, run.name), h("span.faint", aboutOf(run)), h("code.command", commandLine(run.command))]],
   state: ["State", stateLabel, stateBadge],
-  cause: ["Cause", causeOf, (run) => (causeOf(run) ? [h("code", run.cause), run.exit_code !== null && h("span.faint", ` exit ${run.exit_code}`)] : h("span.faint", UNKNOWN))],
+  cause: ["Cause", causeOf, (run) => (causeOf(run) ? [h("code", run.cause), " ", run.exit_code !== null && h("span.faint.whole", `exit ${run.exit_code}`)] : h("span.faint", UNKNOWN))],
   started: ["Started", (run) => run.started_at, (run) => date(run.started_at)],
-  duration: ["Duration", (run) => run.duration, (run) => elapsed(run.duration)],
+  duration: ["Duration", (run) => run.duration, (run) => h("span.whole", elapsed(run.duration))],
   target: ["Target", (run) => run.target, (run) => [run.target, run.nodes.length > 1 && h("span.faint", ` · ${counted(run.nodes.length, "node")}`)]],
   peak: ["Peak memory", (run) => run.peak.memory ?? -1, (run) => peakMeter(run.peak)],
 };
@@ -41,7 +42,7 @@ export function runList(signal) {
         h("button.plain", { key: name, onclick: () => change({ sort: name === column && !isDescending ? `-${name}` : name }) }, COLUMNS[name][0]));
     redraw(list, [runs, view.sort, maxRows, all.length], () => {
       if (!all.length) return empty("No runs yet", "Start one with `tacho run -- python train.py`, or try `tacho demo`. It will appear here.");
-      if (!runs.length) return empty("No run matches", "The search covers names, ids, states, causes, targets, nodes and commands.");
+      if (!runs.length) return empty("No run matches", "The search covers names, ids, states, causes, verdicts, exit codes, users, tags, targets, nodes and commands.");
       return [
         h("table", h("thead", h("tr", Object.keys(COLUMNS).map(heading))), h("tbody", runs.slice(0, maxRows).map(row))),
         runs.length > maxRows && h("button.more", { onclick: () => { maxRows *= 2; draw(); } }, "Show more"),
@@ -64,7 +65,7 @@ export function runList(signal) {
 function matching(runs, search) {
   const words = search.toLowerCase().split(/\s+/);
   return runs.filter((run) => {
-    const text = [run.id, run.name, stateLabel(run), run.cause, run.target, ...run.nodes, ...run.command].join(" ").toLowerCase();
+    const text = [run.id, run.name, stateLabel(run), run.cause, run.summary, run.exit_code, run.user, run.target, ...run.tags, ...run.nodes, ...run.command].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   });
 }

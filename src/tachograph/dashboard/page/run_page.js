@@ -1,5 +1,6 @@
 // One run: the verdict, and then its views.
 import { updateView, view } from "address";
+import { compareTab } from "compare";
 import { fill, h } from "dom";
 import { Feed, redraw } from "feed";
 import { date } from "format";
@@ -26,7 +27,9 @@ export function runPage(id, signal) {
     memory: ["Flame graphs", (signal) => memoryTab(id, overview, signal)],
     processes: ["Processes", (signal) => processesTab(id, overview.nodes, signal)],
     log: ["Log", (signal) => logTab(id, overview.nodes, signal)],
+    compare: ["Compare", (signal) => compareTab(overview.run, signal)],
   };
+  if (report) delete views.compare;
   if (report && !report.has_logs) delete views.log;
   const open = (name) => {
     controller.abort();

@@ -6,7 +6,8 @@ import { empty, Feed } from "feed";
 import { date } from "format";
 import { KEYS, listen, scale, ZOOM_FACTOR } from "gestures";
 import { HeatMap } from "heat_map";
-import { growthDrawer } from "memory";
+import { Lanes } from "lanes";
+import { stretchDrawer } from "memory";
 import { NodeRows } from "rows";
 import { Axis, labelOf, Ruler } from "ruler";
 import { get, loadPlotly, pathOf, report } from "source";
@@ -16,26 +17,39 @@ const MIN_SPAN_SECONDS = 0.1;
 const MIN_QUERY_PIXELS = 200;
 const MAX_QUERY_PIXELS = 4000;
 const DEBOUNCE_MS = 150;
+const GESTURE_MS = 300;
 
 const rounded = (stretch) => stretch?.map((time) => Number(time.toFixed(3)));
 
 export class Timeline {
   /** Findings are asked for only once `hasVerdict`, so that a slow verdict does not hold up the rows. */
   constructor(run, signal, hasVerdict = () => true) {
-    Object.assign(this, { run, signal, cursor: null, nodes: new Map(), canSelect: !report });
-    const ask = async (signal) => {
+    Object.assign(this, { run, signal, cursor: null, pointerX: null, nodes: new Map(), canSelect: !report });
+    const inView = () => {
       const [start, end] = stretchAt("zoom") ?? [];
-      const pixels = Math.min(MAX_QUERY_PIXELS, Math.max(MIN_QUERY_PIXELS, this.area.clientWidth));
-      const node = view.rows || undefined;
-      const wanted = { start, end, pixels, node, measure: view.heat, findings: hasVerdict() };
+      return { start, end, pixels: Math.min(MAX_QUERY_PIXELS, Math.max(MIN_QUERY_PIXELS, this.area.clientWidth)) };
+    };
+    const ask = async (signal) => {
+      const node = view.rows || this.firstOpen;
+      const wanted = { ...inView(), node, measure: view.heat, findings: hasVerdict() };
       const [data] = await Promise.all([get(`${pathOf(run)}/timeline`, wanted, signal), loadPlotly()]);
       return data;
     };
     this.feed = new Feed(signal, ask, (data) => {
       const isFirst = !this.data;
       this.data = data;
+      // The outlier changes with the zoom and over time, and the open node must not.
+      if (data.heat_map) this.firstOpen ??= data.nodes[0]?.id;
       this.draw();
       if (isFirst && stretchAt("grew")) this.select(stretchAt("grew"));
+      return data.is_running;
+    });
+    // They read every rank's stacks, and so must not hold up the rows.
+    const askLanes = (signal) => this.feed.first.then(() => get(`${pathOf(run)}/lanes`, inView(), signal));
+    this.lanes = new Lanes();
+    this.lanesFeed = new Feed(signal, askLanes, (data) => {
+      if (this.axis) this.lanes.draw(data, this.axis);
+      this.point(this.cursor, this.marker);
       return data.is_running;
     });
     this.ruler = new Ruler((marker) => this.point(marker && marker.end === null ? marker.time : null, marker), (marker) => this.choose(marker));
@@ -61,9 +75,11 @@ export class Timeline {
   toolbar() {
     const step = (text, ariaLabel, factor) => h("button", { ariaLabel, title: ariaLabel, onclick: () => this.axis && scale(this, factor) }, text);
     this.whole = h("button", { onclick: () => this.zoom(null) }, "Whole run");
-    const modes = { zoom: "Drag to zoom", grew: "Drag to see what grew" };
+    const modes = { zoom: "Drag to zoom", grew: "Drag to see what grew", time: "Drag to see where the time went" };
+    const mode = view.drag === "grew" ? view.show === "time" ? "time" : "grew" : "zoom";
+    const onMode = (chosen) => updateView({ drag: chosen !== "zoom" && "grew", ...(chosen !== "zoom" && { show: chosen === "time" && chosen }) });
     return h(".controls",
-      this.canSelect && choice("What a drag does; Shift swaps them", modes, view.drag === "grew" ? "grew" : "zoom", (drag) => updateView({ drag: drag === "grew" && drag })),
+      this.canSelect && choice("What a drag does; Shift swaps them", modes, mode, onMode),
       h("span.choice", step("−", "Zoom out", ZOOM_FACTOR), step("+", "Zoom in", 1 / ZOOM_FACTOR), this.whole),
       this.markerInfo);
   }
@@ -82,21 +98,31 @@ export class Timeline {
     const hasSamples = data.heat_map || stretchAt("zoom") || shown.some((node) => node.times.length);
     this.nodes = reused(this.nodes, hasSamples ? shown.map((node) => node.id) : [], (id) => new NodeRows(id));
     const nothing = !hasSamples && empty("No samples", data.is_running || !data.nodes.length ? "None has been recorded so far." : "The job did not start, ended too soon, or was run with --no-record.");
-    arrange(this.sections, [data.heat_map && this.heat.element, ...[...this.nodes.values()].map((rows) => rows.element), nothing].filter(Boolean));
+    arrange(this.sections, [this.lanes.element, data.heat_map && this.heat.element, ...[...this.nodes.values()].map((rows) => rows.element), nothing].filter(Boolean));
     if (data.heat_map) this.heat.draw(data, [...this.nodes.keys()], this.axis);
     for (const node of shown) this.nodes.get(node.id)?.draw(node, data.markers, this.axis);
+    this.lanes.draw(this.lanes.data, this.axis);
     this.element.classList.toggle("blank", !hasSamples);
     this.ruler.draw(data.markers, this.axis);
     this.shade(this.dragged);
-    this.point(this.cursor !== null && this.axis.has(this.cursor) ? this.cursor : null, this.marker);
+    const cursor = this.pointerX === null ? this.cursor : this.axis.clamp(this.axis.timeAt(this.pointerX));
+    this.point(cursor !== null && this.axis.has(cursor) ? cursor : null, this.marker);
+    this.element.style.setProperty("--head", `${this.element.querySelector(".head").offsetHeight}px`);
+    if (this.nodes.has(this.opening)) {
+      this.nodes.get(this.opening).element.scrollIntoView({ block: "start" });
+      this.opening = null;
+    }
   }
 
   /** Draws at once with the points at hand, and asks for the right ones once the changes pause. */
   change(changes) {
-    updateView(changes);
+    // A turn of the wheel is many changes, and one step for the Back button.
+    const step = "zoom" in changes && !(performance.now() - this.zoomedAt < GESTURE_MS);
+    if ("zoom" in changes) this.zoomedAt = performance.now();
+    updateView(changes, { step });
     if (this.data) this.draw();
     clearTimeout(this.debounce);
-    if (!report) this.debounce = setTimeout(() => this.feed.refresh(), DEBOUNCE_MS);
+    if (!report) this.debounce = setTimeout(() => [this.feed, this.lanesFeed].forEach((feed) => feed.refresh()), DEBOUNCE_MS);
   }
 
   zoom(stretch) {
@@ -107,8 +133,9 @@ export class Timeline {
   }
 
   openNode(id) {
-    if (report && !this.data.nodes.some((node) => node.id === id)) fill(this.markerInfo, "This report has the rows of the first few nodes only.");
-    else this.change({ rows: id, node: id });
+    if (report && !this.data.nodes.some((node) => node.id === id)) return fill(this.markerInfo, "This report has the rows of the first few nodes only.");
+    this.opening = id;
+    this.change({ rows: id, node: id });
   }
 
   point(time, marker = null) {
@@ -117,11 +144,12 @@ export class Timeline {
     Object.assign(this, { cursor: time, marker });
     this.line.hidden = time === null;
     if (time !== null) Object.assign(this.line.style, axis.at(time));
-    fill(this.when, time === null ? h("span.faint", "Highest in view") : [h("strong", axis.format(time)), h("span.faint", date(data.started_at + time, "medium"))]);
+    fill(this.when, time === null ? h("span.faint", "Highest sample in view") : [h("strong", axis.format(time)), h("span.faint", date(data.started_at + time, "medium"))]);
     const where = marker && this.nameOf(marker.node);
     const hint = this.plots.matches(":focus-visible") && h("span.faint", KEYS);
     fill(this.markerInfo, marker ? [h("strong", labelOf(marker)), ` at ${axis.format(marker.time)}`, where && ` on ${where}`, marker.kind !== "mark" && `: ${marker.text}`] : hint);
     for (const rows of this.nodes.values()) rows.read(time, axis);
+    this.lanes.read(time, axis);
   }
 
   /** A node's name, if the run has several. */
@@ -131,6 +159,7 @@ export class Timeline {
   }
 
   choose(marker) {
+    if (marker.end !== null) updateView({ show: marker.shows !== "growth" && marker.shows });
     if (marker.end !== null) this.select([marker.time, marker.end], marker.node);
     else if (this.data.heat_map) this.openNode(marker.node);
   }
@@ -143,23 +172,28 @@ export class Timeline {
     if (stretch) Object.assign(this.selection.style, this.axis.across(...stretch));
   }
 
-  /** Opens the flame graph of what grew in a stretch, and keeps `row` in sight above it. */
+  /** Opens the flame graph of a stretch, and keeps `row` in sight above it. */
   select(stretch, node = view.node, row = null) {
     updateView({ grew: rounded(stretch), node: this.nameOf(node) && node });
     this.shade();
-    this.showGrowth();
+    this.showDrawer();
     if (!stretch) return;
     this.drawer.firstChild.focus({ preventScroll: true });
     (row ?? this.nodes.get(node)?.memory ?? [...this.nodes.values()][0]?.memory)?.scrollIntoView({ block: "nearest" });
   }
 
-  showGrowth() {
+  showDrawer() {
     const stretch = stretchAt("grew");
     const id = this.nameOf(view.node) ? view.node : this.data.nodes[0]?.id;
+    const hasTensors = this.data.nodes.some((node) => node.id === id && node.rows.some((row) => row.series.some((series) => series.id.endsWith(":reserved"))));
     const onClose = () => {
       this.select(null);
       this.plots.focus({ preventScroll: true });
     };
-    fill(this.drawer, stretch && growthDrawer(this.run, stretch, { id, name: this.nameOf(id) }, this.signal, { onZoom: () => this.zoom(stretch), onClose }));
+    const onSwitch = (shown) => {
+      updateView({ show: shown !== "growth" && shown });
+      this.select(stretch);
+    };
+    fill(this.drawer, stretch && stretchDrawer(this.run, stretch, { id, name: this.nameOf(id), hasTensors }, this.signal, { onZoom: () => this.zoom(stretch), onClose, onSwitch }));
   }
 }

@@ -34,7 +34,7 @@ export function verdictCard({ run, summary }, explained) {
   return card;
 }
 
-function facts(rows) {
+export function facts(rows) {
   const classes = { main: "", advice: "next", supporting: rows.length > MAX_UNFOLDED_FACTS ? "supporting" : "" };
   return h("dl.facts", rows.map(({ label, paragraphs, source, role }) =>
     h(`.${classes[role]}`, h("dt", label),

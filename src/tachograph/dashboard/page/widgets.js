@@ -9,7 +9,7 @@ const FULL_SHARE = 0.9; // of the limit, past which a meter turns red
 // Each key is also a class in app.css.
 const STATE_LABELS = {
   "out-of-reach": "Out of reach", "finished-after-a-kill": "Finished after a kill", queued: "Queued", starting: "Starting",
-  running: "Running", finished: "Finished", stopped: "Stopped", lost: "Lost", failed: "Failed",
+  hung: "Hung", running: "Running", finished: "Finished", stopped: "Stopped", lost: "Lost", failed: "Failed",
 };
 const STATES_BY_CAUSE = { running: "running", ok: "finished", stopped: "stopped", lost: "lost" };
 
@@ -17,6 +17,7 @@ export function stateOf(run) {
   if (run.out_of_reach) return "out-of-reach";
   if (run.hides_a_kill) return "finished-after-a-kill";
   if (run.queued) return "queued";
+  if (run.hung) return "hung";
   return run.cause === "running" && !run.nodes.length ? "starting" : STATES_BY_CAUSE[run.cause] ?? "failed";
 }
 

@@ -7,6 +7,8 @@ export function h(selector, ...children) {
   const properties = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(properties)) {
     if (name === "style") Object.assign(element.style, value);
+    // A handler that returned false would cancel its event.
+    else if (name.startsWith("on") && value) element[name] = (event) => void value(event);
     else if (value !== undefined) element[name] = value;
   }
   if (classes.length) element.classList.add(...classes.filter(Boolean));

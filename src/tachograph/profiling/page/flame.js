@@ -5,10 +5,17 @@ const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 2;
 const NARROWEST_LABEL_PIXELS = 30;
 const MAX_PROCESSES_APART = 8; // a crowd of workers reads better merged
+const MIN_CHANGE_SHARE = 1 / 4; // as `tacho diff` has it
+const TIME_UNITS = [[3600e9, "h"], [60e9, "min"], [1e9, "s"], [1e6, "ms"]];
 const HINT = "Callers are above what they call. Click a bar to zoom, and Esc to go back.";
 
 const place = (frame, file) => (frame.line ? `${file}:${frame.line}` : file);
-const newNode = (frame, parent) => ({ frame, parent, depth: parent ? parent.depth + 1 : 0, bytes: 0, children: new Map() });
+const duration = (nanoseconds) => {
+  const [unit, name] = TIME_UNITS.find(([each]) => nanoseconds >= 2 * each) ?? TIME_UNITS.at(-1);
+  return `${(nanoseconds / unit).toFixed(nanoseconds < 10 * unit ? 1 : 0)} ${name}`;
+};
+const widthOf = (stack) => Math.max(stack.bytes, stack.before ?? 0);
+const newNode = (frame, parent) => ({ frame, parent, depth: parent ? parent.depth + 1 : 0, bytes: 0, before: 0, after: 0, children: new Map() });
 
 /** The page of `tacho profile -o flame.html`. */
 export function start(data) {
@@ -19,7 +26,10 @@ export class Flame {
   /** `options` has the first `find`, `own` and `table`; `onChange` hears of later ones. */
   constructor(data, options = {}, onChange = () => {}) {
     this.data = data;
-    this.total = data.stacks.reduce((sum, stack) => sum + stack.bytes, 0);
+    const isTime = data.unit === "nanoseconds";
+    this.format = isTime ? duration : size;
+    this.isDifferential = data.stacks.some((stack) => "before" in stack);
+    this.total = data.stacks.reduce((sum, stack) => sum + widthOf(stack), 0);
     const processes = new Set(data.stacks.map((stack) => stack.process)).size;
     const box = (name, checked) => h(`input.by-${name}`, { type: "checkbox", checked, onchange: () => this.build() });
 
@@ -28,8 +38,8 @@ export class Flame {
       placeholder: "Search functions, files and source", oninput: () => this.draw(),
     });
     this.own = box("own", Boolean(options.own));
-    this.split = box("process", processes <= MAX_PROCESSES_APART);
-    this.asTable = box("table", Boolean(options.table));
+    this.split = box("process", !this.isDifferential && processes <= MAX_PROCESSES_APART);
+    this.asTable = box("table", Boolean(options.table) && !this.isDifferential);
     this.reset = h("button.reset", { onclick: () => this.zoom(this.root) }, "Reset zoom");
     this.matched = h("output.matched");
     this.detail = h(".detail", { ariaLive: "polite" });
@@ -40,18 +50,19 @@ export class Flame {
     const [largest] = data.lines;
     this.element = h("section.flame", { onkeydown: (event) => this.onKey(event), oninput: this.changed },
       h("p.summary", data.summary),
-      largest && h("p.largest", `${size(largest.bytes)} of it at ${largest.place}`, largest.source && h("code", largest.source)),
+      largest && h("p.largest", `${this.format(largest.bytes)} of it at ${largest.place}`, largest.source && h("code", largest.source)),
       h(".controls",
         this.search,
         h("label", this.own, "Only my code"),
         h("label", { hidden: processes < 2 }, this.split, "By process"),
-        h("label", this.asTable, "Table only"),
+        h("label", { hidden: this.isDifferential }, this.asTable, "Table only"),
         this.reset, this.matched,
-        h("span.key", h("span.own", "my code"), h("span.library", "libraries"), h("span.native", "native caller"))),
+        this.isDifferential ? h("span.key", h("span.more", "more than before"), h("span.same", "the same"), h("span.less", "less")) :
+          h("span.key", h("span.own", "my code"), h("span.library", "libraries"), h("span.native", isTime ? "not running" : "native caller"))),
       this.detail, this.graph,
       h(".remarks", data.remarks.map((remark) => h("p", remark))),
       h("table.lines", { hidden: !largest },
-        h("thead", h("tr", h("th.number", "Size"), h("th.number", "Share"), h("th", "Allocated at"), h("th", "Source"))),
+        h("thead", h("tr", h("th.number", isTime ? "Time" : "Size"), h("th.number", "Share"), h("th", isTime ? "Line" : "Allocated at"), h("th", "Source"))),
         this.lines));
     this.build();
     new ResizeObserver(() => this.graph.clientWidth !== this.pixels && requestAnimationFrame(() => this.draw())).observe(this.element);
@@ -59,6 +70,10 @@ export class Flame {
 
   share(bytes) {
     return `${((100 * bytes) / (this.total || 1)).toFixed(1)}%`;
+  }
+
+  amountOf(node) {
+    return this.isDifferential ? `${this.format(node.before)} → ${this.format(node.after)}` : this.format(node.bytes);
   }
 
   pathOf(stack) {
@@ -70,13 +85,12 @@ export class Flame {
 
   build() {
     this.root = newNode({ name: "all", kind: "process" }, null);
-    this.root.bytes = this.total;
     for (const stack of this.data.stacks) {
-      let at = this.root;
+      const add = (node) => Object.assign(node, { bytes: node.bytes + widthOf(stack), before: node.before + stack.before, after: node.after + stack.bytes });
+      let at = add(this.root);
       for (const frame of this.pathOf(stack)) {
         if (!at.children.has(frame)) at.children.set(frame, newNode(frame, at));
-        at = at.children.get(frame);
-        at.bytes += stack.bytes;
+        at = add(at.children.get(frame));
       }
     }
     this.zoom(this.root);
@@ -92,7 +106,7 @@ export class Flame {
     const { frame } = node;
     const where = frame.file ? `${place(frame, frame.file)} in ${frame.name}` : frame.name;
     fill(this.detail,
-      h("span", `${size(node.bytes)}  ·  ${this.share(node.bytes)}  ·  ${where}`),
+      h("span", [this.amountOf(node), !this.isDifferential && this.share(node.bytes), where].filter(Boolean).join("  ·  ")),
       frame.source ? h("code", frame.source) : node === this.root && h("span.faint", HINT));
   }
 
@@ -103,11 +117,13 @@ export class Flame {
 
   drawBar(node, left, width) {
     const { frame } = node;
-    const where = frame.file ? `  ${place(frame, frame.file.split("/").pop())}` : `  ${size(node.bytes)}`;
+    const where = frame.file ? `  ${place(frame, frame.file.split("/").pop())}` : `  ${this.amountOf(node)}`;
     const label = frame.name + where + (frame.source ? `   ${frame.source}` : "");
     const describe = () => this.describe(node);
-    const bar = h(`button.${frame.kind}`, {
-      ariaLabel: `${label}, ${size(node.bytes)}`,
+    const change = (node.after - node.before) / Math.max(node.after, node.before, 1);
+    const kind = !this.isDifferential ? frame.kind : Math.abs(change) < MIN_CHANGE_SHARE ? "same" : change > 0 ? "more" : "less";
+    const bar = h(`button.${kind}`, {
+      ariaLabel: `${label}, ${this.amountOf(node)}`,
       tabIndex: node === this.zoomed ? 0 : -1,
       style: { left: `${100 * left}%`, width: `${100 * width}%`, top: `${node.depth * ROW_PIXELS}px` },
       onclick: () => this.zoom(node), onmouseenter: describe, onfocus: describe, node,
@@ -142,7 +158,7 @@ export class Flame {
     this.reset.disabled = zoomed === this.root;
     const matching = this.data.stacks.filter((stack) => this.pathOf(stack).some((frame) => this.matches(frame)));
     const found = matching.reduce((sum, stack) => sum + stack.bytes, 0);
-    this.matched.textContent = this.search.value ? `${size(found)} matches (${this.share(found)})` : "";
+    this.matched.textContent = this.search.value ? `${this.format(found)} matches (${this.share(found)})` : "";
     this.describe(zoomed);
     this.drawLines();
   }
@@ -159,7 +175,7 @@ export class Flame {
     };
     fill(this.lines, shown.map((line) =>
       h("tr", { onclick: () => showInGraph(line) },
-        h("td.number", size(line.bytes)), h("td.number", this.share(line.bytes)),
+        h("td.number", this.format(line.bytes)), h("td.number", this.share(line.bytes)),
         h("td", h("button.plain", line.place)), h("td", h("code", line.source)))));
   }
 
