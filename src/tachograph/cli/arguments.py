@@ -39,9 +39,18 @@ def number(kind: Callable[[str], Value], wanted: str) -> Callable[[str], Value]:
 
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "run", nargs="?", metavar="RUN", help="an id, a name or a run folder (default: the latest)"
+        "run",
+        nargs="?",
+        metavar="RUN",
+        help="an id, a name, a run folder or a Slurm job (default: the latest)",
     )
 
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_no_logs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-logs", action="store_true", help="leave out the output and command lines, which may hold tokens"
+    )

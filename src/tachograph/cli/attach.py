@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 
 from tachograph.common.errors import START_FAILED_CODE, TachoError, exit_code_for
 from tachograph.common.log import warn
+from tachograph.gpus.state import user_name
 from tachograph.job.spec import Job
+from tachograph.record import provenance
 from tachograph.record.placement import Placement
 from tachograph.record.run import StoredRun
 from tachograph.recorder.detach import announce_run
-from tachograph.targets import start
+from tachograph.recorder.finding_checks import FindingChecks, FindingHook
+from tachograph.system import git
+from tachograph.targets import addresses, start
 from tachograph.targets.base import NotStarted, Options
+from tachograph.targets.local.exec_recorder import finding_hook
 
 _STATUS_UNKNOWN = 255  # as ssh has it
 # Not SIGHUP: a closed terminal leaves the job running.
@@ -62,8 +69,25 @@ def launch(job: Job, options: Options) -> int:
         return START_FAILED_CODE
     if signals is None:
         announce_run(job.name or "", placement.run_id)
+    _note_provenance(job, placement)
+    if signals is None:
         return 0
-    return _follow_to_the_end(placement, signals, options.on_exit)
+    is_ours_to_run = not addresses.open_target(placement.target).runs_on_exit
+    hook = finding_hook(job, str(placement.run_folder)) if is_ours_to_run else None
+    checks = FindingChecks(FindingHook(*hook)).in_background() if hook else None
+    code = _follow_to_the_end(placement, signals, options.on_exit)
+    if checks:
+        checks.finish()
+    return code
+
+
+def _note_provenance(job: Job, placement: Placement) -> None:
+    """The job runs in a copy or a mount of the folder, where git may not see its repository."""
+    workdir = job.workdir or os.getcwd()
+    with suppress(OSError):
+        provenance.add(
+            placement.run_folder, workdir=workdir, user=user_name(os.getuid()), **git.state_of(workdir)
+        )
 
 
 def _exit_on_signal(number: int, _: object) -> None:
@@ -80,10 +104,11 @@ def _withdraw(placement: Placement) -> None:
 
 
 def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit: str | None) -> int:
-    from tachograph.cli import conclusion, verdict_text
+    from tachograph.cli import verdict_text
     from tachograph.cli.following import Follower
     from tachograph.diagnosis.diagnose import diagnosis_of
     from tachograph.recorder import post_mortem
+    from tachograph.recorder.on_exit import notify
     from tachograph.targets import runs
 
     run = StoredRun.open(placement.run_folder)
@@ -107,7 +132,7 @@ def _follow_to_the_end(placement: Placement, signals: _SignalForwarder, on_exit:
         warn(f"the outputs were not brought back ({error}): try `tacho fetch {run.id}`")
     print(verdict_text.after_run(diagnosis), file=sys.stderr, flush=True)
     if on_exit and not runs.target_of(placement).runs_on_exit:
-        conclusion.notify(on_exit, verdict_text.as_json(verdict) + "\n")
+        notify(on_exit, verdict_text.as_json(verdict) + "\n")
     if signals.last and (verdict.cause, verdict.exit_code) == ("stopped", START_FAILED_CODE):
         return exit_code_for(signals.last)  # it was still queued
     return _STATUS_UNKNOWN if verdict.exit_code is None else verdict.exit_code

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import signal
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +16,7 @@ from tachograph.common.log import warn
 from tachograph.diagnosis.diagnose import diagnosis_of
 from tachograph.record import events
 from tachograph.record.run import Recording, StoredRun
-
-_ON_EXIT_SECONDS = 60
+from tachograph.recorder.on_exit import notify
 
 
 def main() -> None:
@@ -28,26 +26,24 @@ def main() -> None:
     assert ending
     run_folder = Path(outcome["run_folder"])
     run = StoredRun(run_folder, run_folder.name, outcome["name"], outcome["about"]["started_at"])
-    recording = Recording.ended(outcome["folder"], outcome["about"], ending)
+    folder = outcome["folder"] if outcome["folder"] and Path(outcome["folder"]).is_dir() else None
     try:
-        diagnosis = diagnosis_of(run, [recording])
+        diagnosis = diagnosis_of(run, _recordings(run, Recording.ended(folder, outcome["about"], ending)))
     except Exception as error:  # whoever waits for a notification must still get one
         warn(f"cannot read the record ({error!r})")
         diagnosis = diagnosis_of(run, [Recording.ended(None, outcome["about"], ending)])
+    reference = run.id if outcome["about"].get("slurm") else None  # the jobs of an array share their name
     if diagnosis.verdict.cause != "start_failed":  # whose reason has been told already
         with suppress(OSError):
-            print(verdict_text.after_run(diagnosis), file=sys.stderr, flush=True)
+            print(verdict_text.after_run(diagnosis, reference), file=sys.stderr, flush=True)
     if outcome["on_exit"]:
-        notify(outcome["on_exit"], verdict_text.as_json(diagnosis.verdict) + "\n")
+        verdict = verdict_text.as_json(diagnosis.verdict) + "\n"
+        notify(outcome["on_exit"], verdict, is_sheltered=outcome.get("is_terminating", False))
 
 
-def notify(command: str, verdict: str) -> None:
-    try:
-        # Stdout is the job's alone.
-        subprocess.run(
-            command, shell=True, input=verdict.encode(), stdout=2, timeout=_ON_EXIT_SECONDS, check=True
-        )
-    except subprocess.CalledProcessError as error:
-        warn(f"the --on-exit command failed with code {error.returncode}")
-    except subprocess.TimeoutExpired:
-        warn(f"the --on-exit command was ended after {_ON_EXIT_SECONDS} s")
+def _recordings(run: StoredRun, own: Recording) -> list[Recording]:
+    if not own.slurm and not own.is_launcher:
+        return [own]
+    from tachograph.targets.slurm.endings import to_conclude  # late, so that other jobs end sooner
+
+    return to_conclude(run, own)

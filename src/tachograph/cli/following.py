@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from tachograph.cli.verdict_text import printable
+from tachograph.cli.terminal import printable
 from tachograph.common.errors import TachoError, exit_code_for
 from tachograph.common.log import warn
 from tachograph.common.retry import backoff
@@ -41,7 +41,8 @@ class Follower:
 
     def print_news(self) -> None:
         self._find_recordings()
-        news = (cursor.news() for cursor in self._cursors.values())
+        tasks = [cursor for cursor in self._cursors.values() if not cursor.is_launcher]
+        news = (cursor.news() for cursor in tasks or self._cursors.values())  # srun only repeats its tasks
         for _, missing, chunk in heapq.merge(*news, key=lambda item: item[0]):
             if missing:
                 print(
@@ -120,6 +121,7 @@ def _live_warnings(recordings: list[Recording]) -> Iterator[str]:
 class _Cursor:
     def __init__(self, recording: Recording) -> None:
         self.tail = Tail(recording, *_DETACHINGS, *_WARNINGS)
+        self.is_launcher = recording.is_launcher
         self._reader = recording.output()
         self._started_at = recording.started_at
         self._offset = 0

@@ -14,6 +14,7 @@ from tachograph.job.spec import Job
 from tachograph.targets import addresses
 from tachograph.targets.base import Options
 from tachograph.targets.local import exec_recorder
+from tachograph.targets.slurm import environment as slurm
 
 # Whatever only some jobs need is imported late, so that a plain local one starts soon.
 
@@ -39,6 +40,12 @@ def describe(job: Job, options: Options) -> str:
 
 def run_and_exit(job: Job, options: Options) -> NoReturn:
     job = _checked(job, options)
+    if job.retries and (task := slurm.place(os.environ)) and task.step is not None and (task.tasks or 1) > 1:
+        warn("--retries is ignored in a step of several tasks, which only Slurm can start again together")
+    elif job.retries:
+        from tachograph.cli import retrying
+
+        sys.exit(retrying.run(job, options))
     if addresses.of_job(job) == ["local"]:
         exec_recorder.become_recorder(job, options)
     from tachograph.cli import attach
@@ -53,6 +60,8 @@ def _checked(job: Job, options: Options) -> Job:
     has_scheduler = any(url.startswith("k8s://") for url in job.target)
     if not job.resources.gpu_count and (job.mps or (options.wait is not None and not has_scheduler)):
         raise TachoError("--mps and --wait are about GPU shares: ask for one with --gpus or --gpu-memory")
+    if not job.record and (job.stall_timeout or job.on_finding):
+        raise TachoError("--stall-timeout and --on-finding go by the record: leave --no-record out")
     for url in addresses.of_job(job):
         addresses.open_target(url).check(job, options)
     if job.resources.gpu_memory != "auto":

@@ -5,6 +5,7 @@ The parser is argparse because importing Typer takes longer than all the rest of
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import re
@@ -17,12 +18,16 @@ from typing import NoReturn
 from tachograph import __version__
 from tachograph.common.errors import START_FAILED_CODE, TachoError, exit_code_for
 
+# Reading a record makes many rows and no cycles. At Python's 700, collecting takes a third of the time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 # Each is a module in `commands`, with `add_arguments(parser)` and `execute(arguments)`.
 COMMANDS = {
     "run": "Run a job and record it. Exits as the job did, or with 125 if it could not start.",
     "watch": "Record a process that is already running. Ctrl-C leaves it running.",
     "ls": "List the runs, newest first.",
     "why": "Say why a run ended as it did, or how it is doing.",
+    "diff": "Say what differs between two runs: lines, figures, and what they were run with.",
     "logs": "Print a run's stdout to stdout, and its stderr to stderr.",
     "stop": "Stop a running job and all its processes.",
     "rm": "Remove runs that have ended.",
@@ -35,7 +40,9 @@ COMMANDS = {
     "gpus": "List the GPUs, what is left of each, and who holds the rest.",
     "agent": "Publish this Kubernetes node's GPUs as devices that pods can share.",
     "doctor": "List what can be seen and done on this machine, and how to get the rest.",
-    "demo": "Run a small leaking job until the kernel kills it, and print the verdict.",
+    "kernel": "Install a Jupyter kernel whose every session is recorded.",
+    "bundle": "Write tacho as one small file that needs only Python.",
+    "demo": "Run a small job that leaks, hangs or slows down, and print the verdict.",
 }
 _USAGE_ERROR = 2
 
@@ -52,6 +59,7 @@ class _UsageError(TachoError):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's paths may not fit this locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     words = sys.argv[1:] or ["--help"]
     try:
         _dispatch(words)

@@ -6,7 +6,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from tachograph.cli.arguments import add_json
-from tachograph.cli.verdict_text import printable
+from tachograph.cli.terminal import printable
 from tachograph.targets.local import doctor
 
 

@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tachograph.cli.arguments import add_json
-from tachograph.cli.commands.ls import print_table
-from tachograph.cli.verdict_text import printable
+from tachograph.cli.terminal import print_table, printable
 from tachograph.common.errors import TachoError
 from tachograph.common.units import format_duration, format_size
 from tachograph.gpus.allocator import IDLE_BYTES
@@ -22,7 +21,7 @@ _Json = dict[str, Any]
 
 _MAX_PARALLEL_TARGETS = 16
 _SHORT_UUID_CHARACTERS = 12  # enough to tell one GPU's MIG instances apart
-_GPU_HEADINGS = ("GPU", "UUID", "MODEL", "CC", "HEALTH", "MEMORY", "USED", "LEFT", "COMPUTE LEFT")
+_GPU_HEADINGS = ("GPU", "UUID", "MODEL", "CC", "HEALTH", "BUSY", "MEMORY", "USED", "LEFT", "COMPUTE LEFT")
 _SHARE_HEADINGS = ("GPU", "USER", "RUN", "SINCE", "MEMORY", "USED", "COMPUTE", "")
 
 
@@ -91,6 +90,7 @@ def _gpu_cells(gpu: _Json) -> tuple[str, ...]:
         gpu["name"] or "?",
         gpu.get("properties", {}).get("compute_capability") or "?",
         "ok" if gpu["healthy"] else "FAULTY",
+        "?" if gpu.get("utilization") is None else f"{gpu['utilization']}%",
         _size(gpu.get("memory_capacity", gpu["memory_total"])),
         _size(gpu.get("memory_used")),
         _size(gpu["memory_allocatable"]),
@@ -110,6 +110,12 @@ def _share_cells(gpu: _Json) -> list[tuple[str, ...]]:
         for share in gpu["shares"]
     ]
     outside = gpu.get("memory_outside")
+    for process in gpu.get("outside", ()):
+        name = " ".join(filter(None, (process["name"], f"(pid {process['pid']})")))
+        cells.append(
+            (process["user"] or "?", name, "-", "-", _size(process["memory_used"]), "-", "outside tacho")
+        )
+        outside = outside and outside - (process["memory_used"] or 0)
     if outside is not None and outside > IDLE_BYTES:
         is_known = all(share.get("memory_used") is not None for share in gpu["shares"])
         whose = "outside tacho" if is_known else "not matched to a share"

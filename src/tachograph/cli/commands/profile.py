@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
@@ -9,17 +10,19 @@ from pathlib import Path
 
 from tachograph.cli import output_file
 from tachograph.cli.arguments import add_json, duration
-from tachograph.cli.commands.stacks import add_processes
-from tachograph.cli.verdict_text import printable
+from tachograph.cli.commands.stacks import add_processes, chosen_processes
+from tachograph.cli.terminal import printable
 from tachograph.common.log import warn
 from tachograph.common.units import DAY
 from tachograph.profiling import table
 from tachograph.profiling.flame_graph import as_html
+from tachograph.profiling.gpu_profile import gpu_profile
 from tachograph.profiling.json_file import as_json
-from tachograph.profiling.on_demand import ProcessQuery, WatchOptions, take_profile
+from tachograph.profiling.on_demand import WatchOptions, take_profile
 from tachograph.profiling.pprof import as_pprof
 from tachograph.profiling.recorded import Moment, recorded_profile
 from tachograph.profiling.report import ProfileReport
+from tachograph.profiling.time_profile import time_profile
 
 _FORMATS: dict[str, Callable[[ProfileReport], str | bytes]] = {
     "table": lambda profile: "\n".join(map(printable, table.as_lines(profile))) + "\n",
@@ -37,6 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     past.add_argument("--at", type=_moment, metavar="WHEN", help="what was held then (default: now, or peak)")
     past.add_argument("--since", type=_moment, metavar="WHEN", help="what grew from then to --at, or the end")
+    past.add_argument("--gpu", action="store_true", help="GPU memory, as PyTorch's allocator counted it")
+    past.add_argument("--time", action="store_true", help="where the time went, from --since to --at")
+    past.add_argument("--all-threads", action="store_true", help="with --time, not only the main ones")
     live = parser.add_argument_group("by watching a live process")
     live.add_argument("--duration", type=_window, help="all that it allocates in this time (10s)")
     live.add_argument("--leaks", action="store_true", help="only what it has not freed by the end")
@@ -61,11 +67,24 @@ def execute(arguments: Namespace) -> None:
         arguments.refuse(
             "--at and --since read the record, so they can't go with --duration, --leaks or --exact"
         )
+    if arguments.time and (watches or "peak" in (arguments.at, arguments.since) or arguments.since == "end"):
+        arguments.refuse(
+            "--time reads a stretch of the record: give only --since and --at, as times such as 90s"
+        )
+    if arguments.gpu and (watches or arguments.time):
+        arguments.refuse("--gpu reads the record, so it can't go with --time, --duration, --leaks or --exact")
+    if arguments.all_threads and not arguments.time:
+        arguments.refuse("--all-threads needs --time")
     file = output_file.checked(arguments.output)
     render = _FORMATS[_format(arguments, file)]
 
-    query = ProcessQuery(arguments.run, arguments.pid, arguments.name)
-    if reads_record:
+    query = chosen_processes(arguments)
+    if arguments.time:
+        end = math.inf if arguments.at in (None, "end") else arguments.at
+        profile = time_profile(query.select(), arguments.since or 0, end, arguments.all_threads)
+    elif arguments.gpu:
+        profile = gpu_profile(query.select(), arguments.at, arguments.since)
+    elif reads_record:
         at: Moment = "end" if arguments.at is None else arguments.at
         profile = recorded_profile(query.select(), at, arguments.since)
     else:

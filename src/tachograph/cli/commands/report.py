@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from tachograph.cli import output_file
-from tachograph.cli.arguments import add_run
-from tachograph.cli.verdict_text import printable
+from tachograph.cli.arguments import add_no_logs, add_run
+from tachograph.cli.terminal import printable
 from tachograph.common.log import warn
 from tachograph.common.units import format_size
 from tachograph.dashboard.report import report_html
@@ -16,9 +16,7 @@ from tachograph.record import store
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="such as run.html; - is stdout")
-    parser.add_argument(
-        "--no-logs", action="store_true", help="leave out the output and command lines, which may hold tokens"
-    )
+    add_no_logs(parser)
 
 
 def execute(arguments: Namespace) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tachograph.cli import launch, recording_flags
 from tachograph.cli.arguments import duration, number, size
+from tachograph.common.errors import TachoError
 from tachograph.job.spec import Job
 
 Part = TypeVar("Part")
@@ -43,7 +44,23 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--env", type=_variable, action="append", default=[], metavar="K=V", help="set a variable for the job"
     )
     flag("--no-heap", action="store_const", const=False, dest="heap", help="do not sample who holds memory")
+    flag(
+        "--no-stacks",
+        action="store_const",
+        const=False,
+        dest="stacks",
+        help="do not sample where the time goes",
+    )
     flag("--no-record", action="store_const", const=False, dest="record", help="keep only output and status")
+    flag("--on-finding", metavar="CMD", help="a shell command that gets the verdict for each new finding")
+    flag(
+        "--stall-timeout",
+        type=duration,
+        metavar="DURATION",
+        help="end the job after so long without progress",
+    )
+    flag("--retries", type=_count, metavar="N", help="run it again up to N times, where that can help")
+    flag("--tag", action="append", default=[], help="a word by which `tacho ls --tag` finds the run")
     flag("--dry-run", action="store_true", help="print what the target would be sent, and contact nothing")
     recording_flags.add(parser)
     flag("command", nargs=REMAINDER, metavar="COMMAND", help="the job, with its own arguments")
@@ -51,6 +68,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     job, options = _job(arguments), replace(recording_flags.options(arguments), wait=arguments.wait)
+    if job.retries and options.run_id:
+        raise TachoError("--retries makes a run for each attempt, so it can't go with --run-id")
     if arguments.dry_run:
         print(launch.describe(job, options))
     else:
@@ -66,14 +85,19 @@ def _job(flags: Namespace) -> Job:
         from tachograph.job.file.loader import load  # YAML is slow to import
 
         job = load(flags.file, command or None)
+    plain = ("name", "target", "image", "nodes", "mps", "record", "on_finding", "stall_timeout", "retries")
     amounts = ("memory", "cpus", "shm", "gpus", "gpu_memory", "gpu_compute")
     return _overridden(
         job,
-        **{name: getattr(flags, name) for name in ("name", "target", "image", "nodes", "mps", "record")},
+        **{name: getattr(flags, name) for name in plain},
+        tags=(*job.tags, *flags.tag),
         env=job.env | dict(flags.env),
         resources=_overridden(job.resources, **{name: getattr(flags, name) for name in amounts}),
         plugins=_overridden(
-            job.plugins, collect_resources_detailed=flags.detailed or None, profile_memory=flags.heap
+            job.plugins,
+            collect_resources_detailed=flags.detailed or None,
+            profile_memory=flags.heap,
+            profile_stacks=flags.stacks,
         ),
     )
 

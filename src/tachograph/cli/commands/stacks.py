@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from tachograph.cli.arguments import add_json, add_run
-from tachograph.cli.verdict_text import printable
-from tachograph.profiling import stacks
+from tachograph.cli.arguments import add_json, add_run, duration, number
+from tachograph.cli.terminal import printable
+from tachograph.profiling import stack_text, stacks
 from tachograph.profiling.on_demand import ProcessQuery, take_stacks
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_processes(parser)
+    parser.add_argument("--at", type=duration, metavar="WHEN", help="a time into the run, such as 90s or 2h")
     add_json(parser)
 
 
@@ -20,17 +21,22 @@ def add_processes(parser: ArgumentParser) -> None:
     add_run(parser)
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--pid", type=_pid, metavar="P", help="only this process")
+    which.add_argument("--rank", type=number(int, "a rank's number"), metavar="N", help="only this rank")
     which.add_argument(
         "--name", metavar="PATTERN", help="only processes with this in their name, role or script; may use *"
     )
 
 
+def chosen_processes(arguments: Namespace) -> ProcessQuery:
+    return ProcessQuery(arguments.run, arguments.pid, arguments.name, rank=arguments.rank)
+
+
 def execute(arguments: Namespace) -> None:
-    dumps = take_stacks(ProcessQuery(arguments.run, arguments.pid, arguments.name))
+    dumps = take_stacks(chosen_processes(arguments), arguments.at)
     if arguments.json:
         print(json.dumps(stacks.as_json(dumps), indent=2))
     else:
-        print("\n".join(map(printable, stacks.as_lines(dumps))))
+        print("\n".join(map(printable, stack_text.as_lines(dumps))))
 
 
 def _pid(text: str) -> int:

@@ -1,0 +1,1 @@
+"""Small jobs that go wrong, for `tacho demo`."""
