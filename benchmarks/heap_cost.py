@@ -1,8 +1,10 @@
 """What the heap sampler costs a job, beside memray, and what reading it costs the recorder.
 
-Usage: python -m benchmarks.heap_cost [cpu] [memory] [start] [poll] [instructions] [--workload NAME]...
+Usage: python -m benchmarks.heap_cost [PART]... [--workload NAME]... [--pairs N]
 
-It exits with 1 if a target is missed. Counting instructions needs valgrind, and keeps two cores busy.
+The parts are cpu, calls, workers, memory, start, poll, memray and instructions. The first three take about
+five minutes together. It exits with 1 if a target is missed. Counting instructions needs valgrind, and keeps
+two cores busy. Counting system calls needs strace.
 """
 
 import argparse
@@ -19,12 +21,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.recorder_cost import report
-from tachograph.heap import preload
+from tachograph.heap import places, preload
 from tachograph.heap.watcher import HeapWatcher
 
 WORKLOADS = Path(__file__).parent / "workloads"
 # Fewer than the workloads' own defaults, since valgrind is slow. The slowest starts first.
 COUNTED_ROUNDS = {"train_transformer": 100, "small_arrays": 20, "parse_json": 10}
+MAX_CPU_RATIOS = {
+    **dict.fromkeys([*COUNTED_ROUNDS, "add_arrays"], 1.02),
+    "empty_arrays": 1.2,
+    "deep_stack": 1.2,
+    "bare_forks": 1.5,
+}
+MAX_WORKER_GROWTH = 1.5  # of one worker's cost, from 100 workers to 1,000
 COUNTS_AT_ONCE = 2
 MAX_PERCENT, MAX_MIB = 1, 4
 TOOLS = ("none", "sampler", "memray")
@@ -35,6 +44,20 @@ for _ in range(5):
     os.fork()
 kept = [bytearray(1 << 21) for _ in range(5)]
 time.sleep(3600)
+"""
+WORKERS = """
+import os, sys
+(started, tell), (release, hold) = os.pipe(), os.pipe()
+for _ in range(int(sys.argv[1])):
+    if not os.fork():
+        os.close(hold)
+        kept = bytes(1 << 21)
+        os.write(tell, b".")
+        os._exit(len(os.read(release, 1)))
+    os.read(started, 1)
+os.close(hold)
+for _ in range(int(sys.argv[1])):
+    os.wait()
 """
 
 
@@ -50,6 +73,10 @@ def under(tool, *arguments):
             scratch = stack.enter_context(tempfile.TemporaryDirectory())
             prefix = ["-m", "memray", "run", "--quiet", "--output", f"{scratch}/capture"]
         yield [sys.executable, *prefix, *map(str, arguments)], env
+
+
+def real_work(options):
+    return [name for name in options.workload if name in COUNTED_ROUNDS]
 
 
 def count_instructions(tool, name, seed):
@@ -83,10 +110,10 @@ def instructions(options):
     with ThreadPoolExecutor(COUNTS_AT_ONCE) as pool:
         counts = {
             (name, tool, seed): pool.submit(count_instructions, tool, name, seed)
-            for name in options.workload
+            for name in real_work(options)
             for tool, seed in runs
         }
-        for name in options.workload:
+        for name in real_work(options):
             plain = {seed: counts[name, "none", seed].result()[0] for seed in seeds}
             print(f"{name}: memray adds {counts[name, 'memray', 1].result()[0] / plain[1] - 1:.0%}")
             for seed in seeds:
@@ -104,20 +131,58 @@ def cpu_seconds(tool, *arguments):
     return usage.ru_utime + usage.ru_stime
 
 
-def least_cpu(tools, repeats, *arguments):
-    runs = [[cpu_seconds(tool, *arguments) for tool in tools] for _ in range(repeats)]
-    return [min(column) for column in zip(*runs)]
+def paired_cpu(tool, pairs, *arguments):
+    """CPU seconds without the tool and with it, the kernel's and children's too. Each leads in turn."""
+    orders = (("none", tool)[:: -1 if turn % 2 else 1] for turn in range(pairs))
+    runs = [{name: cpu_seconds(name, *arguments) for name in order} for order in orders]
+    return [(run["none"], run[tool]) for run in runs]
+
+
+def added_cpu(pairs, *arguments):
+    return statistics.median(ours - plain for plain, ours in paired_cpu("sampler", pairs, *arguments))
+
+
+def cpu_ratio(tool, pairs, name):
+    times = paired_cpu(tool, pairs, WORKLOADS / f"{name}.py")
+    low, median, high = statistics.quantiles(ours / plain for plain, ours in times)
+    plain = statistics.median(plain for plain, _ in times)
+    return median, f"quartiles {low:.3f} and {high:.3f}, of {plain:.2f} s"
 
 
 def cpu(options):
     for name in options.workload:
-        plain, sampler, memray = least_cpu(TOOLS, options.repeats, WORKLOADS / f"{name}.py")
-        print(f"{name}: {plain:.2f} s of CPU; sampler {sampler / plain:.2f}x, memray {memray / plain:.2f}x")
+        ratio, detail = cpu_ratio("sampler", options.pairs, name)
+        yield report(f"times the CPU, {name}", ratio, MAX_CPU_RATIOS[name], detail)
+
+
+def memray(options):
+    for name in real_work(options):
+        print("{}: memray takes {:.2f} times the CPU ({})".format(name, *cpu_ratio("memray", 3, name)))
+
+
+def count_calls(tool, name):
+    with under(tool, WORKLOADS / f"{name}.py") as (command, env), tempfile.NamedTemporaryFile("r") as summary:
+        options = ["--follow-forks", "--summary-only", "--summary-columns=calls", f"--output={summary.name}"]
+        subprocess.run(["strace", *options, *command], env=env, check=True)
+        return int(summary.read().split()[-2])
+
+
+def calls(options):
+    for name in options.workload:
+        plain, ours = (count_calls(tool, name) for tool in TOOLS[:2])
+        print(f"{name}: {ours - plain:+,} system calls, to {plain:,}")
+
+
+def workers(_):
+    """Forked workers that are all alive at once, each with a heap file."""
+    costs = {count: added_cpu(5, "-S", "-c", WORKERS, count) / count for count in (100, 1000)}
+    detail = f"{costs[100] * 1e3:.2f} ms and {costs[1000] * 1e3:.2f} ms"
+    yield report("CPU a worker, among 1,000 and 100", costs[1000] / costs[100], MAX_WORKER_GROWTH, detail)
 
 
 def memory(options):
     """Resident memory as the workload ends."""
-    for name in options.workload:
+    for name in real_work(options):
         sizes = []
         with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
             script.write(
@@ -127,9 +192,11 @@ def memory(options):
             for tool in TOOLS:
                 with under(tool, script.name, 5) as (command, env):
                     rollup = subprocess.check_output(command, env=env, text=True)
+                    if tool == "sampler":
+                        file_bytes = places.footprint(env[preload.FOLDER_VARIABLE])
                 sizes.append(int(re.search(r"Rss: +(\d+)", rollup)[1]) / 1024)
         plain, sampler, memray = sizes
-        detail = f"memray adds {memray - plain:.1f} to {plain:.1f}"
+        detail = f"a file of {file_bytes >> 10} KiB; memray adds {memray - plain:.1f} to {plain:.1f}"
         yield report(f"MiB more resident, {name}", sampler - plain, MAX_MIB, detail)
 
 
@@ -146,12 +213,10 @@ def start(_):
         env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
         times = [float(subprocess.check_output([sys.executable, "-c", timed], env=env)) for _ in range(20)]
     print(f"importing preload and calling prepare: {statistics.median(times) * 1e3:.1f} ms of CPU")
-    plain, sampler = least_cpu(TOOLS[:2], 50, "-S", "-c", "bytes(1 << 21)")
-    print(f"starting Python: {(sampler - plain) * 1e3:+.1f} ms of CPU")
+    print(f"starting Python: {added_cpu(51, '-S', '-c', 'bytes(1 << 21)') * 1e3:+.1f} ms of CPU")
     for label, work in ("exits at once", "0"), ("allocates", "bytes(1 << 21)"):
         forks = f"import os\nfor _ in range(1000): os.wait() if os.fork() else ({work}, os._exit(0))"
-        plain, sampler = least_cpu(TOOLS[:2], 3, "-S", "-c", forks)
-        print(f"a forked child that {label}: {sampler - plain:+.2f} ms of CPU")
+        print(f"a forked child that {label}: {added_cpu(5, '-S', '-c', forks):+.2f} ms of CPU")
 
 
 def poll(_):
@@ -178,14 +243,14 @@ def poll(_):
 
 
 def main():
-    parts = {part.__name__: part for part in (cpu, memory, start, poll, instructions)}
+    parts = {part.__name__: part for part in (cpu, calls, workers, memory, start, poll, memray, instructions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--workload", action="append", choices=COUNTED_ROUNDS)
+    parser.add_argument("--workload", action="append", choices=MAX_CPU_RATIOS)
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--pairs", type=int, default=11)
     options = parser.parse_args()
-    options.workload = options.workload or list(COUNTED_ROUNDS)
+    options.workload = options.workload or list(MAX_CPU_RATIOS)
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)

@@ -18,10 +18,10 @@ import polars as pl
 from benchmarks.recorder_cost import cpu_seconds, report
 from tachograph.common.units import DAY, GIB, HOUR, MIB
 from tachograph.record.run import StoredRun
+from tachograph.record.sample_arrays import Samples
 from tachograph.system import procfs
 from tachograph.targets.runs import recordings_of
 from tachograph.timeline import signals
-from tachograph.timeline.decode import Samples
 from tachograph.timeline.points import FIRST, VALUE
 from tachograph.timeline.query import timeline
 from tests.helpers.command import Tacho
