@@ -4,7 +4,7 @@ set -eu
 rigs=$(cd "$(dirname "$0")/.." && pwd)/.rigs
 
 packages="binutils gcc libc6-arm64-cross libc6-dev libjemalloc2 libpython3.11-testsuite libtcmalloc-minimal4
-    musl-tools python3 qemu-user valgrind"
+    libucx0 musl-tools python3 qemu-user strace valgrind"
 missing=
 for package in $packages; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"

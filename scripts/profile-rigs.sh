@@ -4,7 +4,7 @@ set -eu
 rigs=$(cd "$(dirname "$0")/.." && pwd)/.rigs
 
 missing=
-for package in chromium fonts-dejavu-core gdb iproute2; do
+for package in chromium fonts-dejavu-core iproute2; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
 done
 if [ -n "$missing" ]; then
@@ -12,6 +12,11 @@ if [ -n "$missing" ]; then
     # shellcheck disable=SC2086
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends $missing
 fi
+
+# Debian 12's gdb cannot call a function on a CPU with AMX. The link keeps this one's Python off the tests' PATH.
+[ -x "$rigs/gdb/bin/gdb" ] || micromamba create -q -y -p "$rigs/gdb" -c conda-forge 'gdb>=14'
+mkdir -p "$rigs/debugger"
+ln -sfn ../gdb/bin/gdb "$rigs/debugger/gdb"
 
 # Go ships pprof as source. It is built once here, so that no test waits for the compiler.
 if [ ! -x "$rigs/pprof" ]; then

@@ -8,6 +8,7 @@ apt() { DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 -qq "$
 packages="busybox-static cpio gcc iproute2 kmod less libc6-dev openssh-server openssl python3 qemu-system-x86 systemd util-linux"
 # Docker's own packages conflict with Debian's, so one that is already there is kept.
 command -v dockerd >/dev/null || packages="$packages docker.io"
+command -v node >/dev/null || packages="$packages nodejs"
 apt update
 # shellcheck disable=SC2086
 apt install -y --no-install-recommends --no-upgrade $packages

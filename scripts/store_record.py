@@ -34,7 +34,15 @@ TEST_FOLDER = rb"/tmp/pytest-[\w-]+(?:/pytest-\d+)?(?:/popen-gw\d+)?/[\w-]+"
 LEFT_OUT = shutil.ignore_patterns(
     layout.ALIVE, layout.RESERVE, layout.INDEX, layout.CAPTURES, "*.launcher", "*.lock"
 )
-BINARY = (layout.SAMPLES, *layout.HEAP_STREAMS)
+BINARY = (
+    layout.SAMPLES,
+    layout.SUMMARY,
+    layout.COLLECTIVES,
+    layout.GPU_HEAP,
+    *layout.HEAP_STREAMS,
+    *layout.STACK_LEVELS,
+)
+BINARY_PREFIXES = layout.OUTPUT_PREFIX, layout.STACK_SAMPLES_PREFIX
 
 
 class Neutralizer:
@@ -57,6 +65,13 @@ class Neutralizer:
 
     def replace(self, data):
         return self._pattern.sub(lambda found: self._names.get(found[0], b"/job"), data)
+
+    def replace_in_place(self, data):
+        """Keeps each line's length, since lines are known by their offsets."""
+        lines = [self.replace(line).ljust(len(line)) for line in data.split(b"\n")]
+        if len(replaced := b"\n".join(lines)) != len(data):
+            sys.exit("a name in the stacks would get longer: run the job from a longer path")
+        return replaced
 
     def rewrite_output(self, folder):
         """A name may span two chunks, and the offsets must still show only the holes that there were."""
@@ -89,7 +104,9 @@ def add(run, name, replacements):
         copy = shutil.copytree(run, Path(scratch, name), ignore=LEFT_OUT)
         neutralizer = Neutralizer(copy, replacements)
         for path in filter(Path.is_file, copy.rglob("*")):
-            if path.name not in BINARY and not path.name.startswith(layout.OUTPUT_PREFIX):
+            if path.name == layout.STACK_NAMES:
+                path.write_bytes(neutralizer.replace_in_place(path.read_bytes()))
+            elif path.name not in BINARY and not path.name.startswith(BINARY_PREFIXES):
                 path.write_bytes(neutralizer.replace(path.read_bytes()))
         for folder in copy.glob(f"{layout.RECORDERS}/*"):
             neutralizer.rewrite_output(folder)

@@ -10,6 +10,10 @@ from tests.rigs import confinement, nvml, portable
 pytest.register_assert_rewrite("tests.helpers.cases", "tests.helpers.profile_jobs", "tests.helpers.real_jobs")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="run tests/cuda on this machine's own GPU")
+
+
 def pytest_configure():
     # Started in the background or under nohup, every job would inherit these as ignored.
     for number in (

@@ -21,7 +21,7 @@ print("training", flush=True)
 time.sleep(float(sys.argv[1]) if sys.argv[1:] else 0)
 """
 # These name a process, or a tracker's run, that only their reader has. They must get as far as looking.
-NOT_HERE = re.compile(r"--pid|--name Replay|ray-1|--to ")
+NOT_HERE = re.compile(r"--pid|--name Replay|ray-1|--to | low$|4242")
 
 
 def blocks(page, language=""):
@@ -72,7 +72,9 @@ def check(tacho, words):
     if words[0] == "stacks":
         tacho.run(["python", "train.py", "200"], "--detach")
         until(lambda: "training" in tacho("logs").stdout)
-    is_elsewhere = bool(re.search("--target|--image|ray start", typed))
+    if words[0] == "kernel":  # tests/real_jobs has Jupyter
+        return
+    is_elsewhere = bool(re.search("--target|--image|ray start|-- srun", typed))
     done = tacho(words[0], *["--dry-run"] * (is_elsewhere and words[0] == "run"), *words[1:])
     may_fail = words[0] != "run" and (is_elsewhere or NOT_HERE.search(typed) or "--since" in words)
     assert done.returncode in ((0, 1) if may_fail else (0,)), (typed, done.stderr)

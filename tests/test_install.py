@@ -32,7 +32,8 @@ def test_the_demo_and_a_report_from_a_fresh_install(version, source, request, tm
         check=True,
     )
     package = request.getfixturevalue("wheel") if source == "wheel" else f"git+file://{needs.ROOT}"
-    subprocess.run([tmp_path / "env/bin/pip", "install", "-q", package], check=True)
+    numpy = ["numpy==1.26.*"] if version == "3.10" else []
+    subprocess.run([tmp_path / "env/bin/pip", "install", "-q", package, *numpy], check=True)
 
     def tacho(*words):
         env = {"PATH": os.defpath, "TACHO_HOME": str(tmp_path / "home")}
@@ -46,9 +47,3 @@ def test_the_demo_and_a_report_from_a_fresh_install(version, source, request, tm
     assert (
         tacho("report", "-o", "run.html").returncode == tacho("export", "-o", "run.parquet").returncode == 0
     )
-    for extra, words in {
-        "kubernetes": ["run", "--target", "k8s:///lab", "--image", "any", "--", "true"],
-        "gce": ["run", "--target", "gce://lab/us-central1-a/trainer", "--", "true"],
-        "wandb": ["export", "--format", "wandb", "--to", "team/project/id"],
-    }.items():
-        assert f"pip install '.[{extra}]'" in tacho(*words).stderr

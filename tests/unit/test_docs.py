@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from scripts.doc_verdicts import rewritten
 from tachograph.cli.main import COMMANDS
 from tests.helpers.manual import PAGES
 
@@ -27,3 +28,8 @@ def test_links_lead_somewhere(page):
                 path,
                 anchor,
             )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_printed_verdicts_are_true(page):
+    assert page.read_text() == rewritten(page), "run `python -m scripts.doc_verdicts`"
