@@ -24,4 +24,16 @@ def unpack(folder):
     (heap / "lib").mkdir()
     flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-fno-builtin", "-Wl,-z,now"]
     compile_c(heap / f"lib/sampler-{os.uname().machine}.so", *flags, *heap.glob("native/*.c"))
+    _create_files_readable(folder / "src/tachograph/record/layout.py")
     return ["env", f"PYTHONPATH={folder}/src"]
+
+
+def _create_files_readable(layout):
+    """The release makes a container's file private and then opens it up.
+
+    Its own launcher, if not root, fails when it reads in between. The files end up the same.
+    """
+    source, private = layout.read_text(), "os.O_APPEND, 0o600)"
+    assert source.count(private) == 1
+    readable = "os.O_APPEND, 0o644 if os.stat(os.path.dirname(path)).st_mode & 0o777 == LENT_MODE else 0o600)"
+    layout.write_text(source.replace(private, readable))

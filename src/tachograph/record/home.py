@@ -89,8 +89,9 @@ def is_a_teams(folder: os.stat_result) -> bool:
 def make_folder(path: str | os.PathLike[str]) -> None:
     """Makes a folder in the store, if need be. A team may read it if it may read the folder above."""
     with suppress(FileExistsError):
-        os.mkdir(path, 0o700)
-        open_to_the_team(path)
+        # Open from the start, since a teammate may look in as soon as it has a name.
+        os.mkdir(path, 0o750 if is_a_teams(os.stat(os.path.dirname(path))) else 0o700)
+        open_to_the_team(path)  # whatever the umask
 
 
 def open_to_the_team(folder: str | os.PathLike[str]) -> None:

@@ -45,14 +45,16 @@ SHARED_MODE = 0o777  # of a recorder's folder while a container has it
 
 def open_private(path: str, appends: bool = True) -> int:
     """Opens a file to write, readable by its owner alone, by a team, or by a container and its host."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if appends else 0), 0o600)
+    folder = os.stat(os.path.dirname(path) or os.curdir)
+    is_a_containers = folder.st_mode & 0o777 == SHARED_MODE
+    mode = 0o644 if is_a_containers else 0o640 if home.is_a_teams(folder) else 0o600
+    # Made with its final mode, since a reader may open it as soon as it has a name.
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if appends else 0), mode)
     with suppress(OSError):
-        folder = os.stat(os.path.dirname(path))
-        if folder.st_mode & 0o777 == SHARED_MODE:
-            os.fchmod(fd, 0o644)
+        if mode != 0o600:
+            os.fchmod(fd, mode)  # whatever the umask
+        if is_a_containers:
             os.fchown(fd, folder.st_uid, folder.st_gid)  # only root may
-        elif home.is_a_teams(folder):
-            os.fchmod(fd, 0o640)
     return fd
 
 
