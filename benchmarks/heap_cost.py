@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.heap_cost [PART]... [--workload NAME]... [--pairs N]
 
 The parts are cpu, calls, workers, memory, start, poll, memray and instructions. The first three take about
-five minutes together. It exits with 1 if a target is missed. Counting instructions needs valgrind, and keeps
+eight minutes together. It exits with 1 if a target is missed. Counting instructions needs valgrind, and keeps
 two cores busy. Counting system calls needs strace.
 """
 
@@ -123,19 +123,34 @@ def instructions(options):
                 yield report(f"% more instructions, {name}, seed {seed}", percent, MAX_PERCENT, detail)
 
 
-def cpu_seconds(tool, *arguments):
-    with under(tool, *arguments) as (command, env):
-        _, status, usage = os.wait4(os.posix_spawn(command[0], command, env), 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return usage.ru_utime + usage.ru_stime
+@contextlib.contextmanager
+def on_one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def cpu_seconds(tools, *arguments):
+    """Of a run under each tool, with the kernel's share and children's.
+
+    They run at once on one core, whose speed in a virtual machine can change by a fifth between two runs.
+    """
+    with contextlib.ExitStack() as stack, on_one_core():
+        runs = [stack.enter_context(under(tool, *arguments)) for tool in tools]
+        pids = [os.posix_spawn(command[0], command, env) for command, env in runs]
+        endings = [os.wait4(pid, 0) for pid in pids]
+    if any(status for _, status, _ in endings):
+        sys.exit(f"python {' '.join(map(str, arguments))} failed")
+    return [usage.ru_utime + usage.ru_stime for _, _, usage in endings]
 
 
 def paired_cpu(tool, pairs, *arguments):
-    """CPU seconds without the tool and with it, the kernel's and children's too. Each leads in turn."""
-    orders = (("none", tool)[:: -1 if turn % 2 else 1] for turn in range(pairs))
-    runs = [{name: cpu_seconds(name, *arguments) for name in order} for order in orders]
-    return [(run["none"], run[tool]) for run in runs]
+    """CPU seconds without the tool and with it. Each starts first in turn."""
+    orders = (-1 if turn % 2 else 1 for turn in range(pairs))
+    return [cpu_seconds(("none", tool)[::order], *arguments)[::order] for order in orders]
 
 
 def added_cpu(pairs, *arguments):
@@ -150,6 +165,8 @@ def cpu_ratio(tool, pairs, name):
 
 
 def cpu(options):
+    noise = cpu_ratio("none", options.pairs, options.workload[0])
+    print("{} beside itself takes {:.3f} times the CPU ({})".format(options.workload[0], *noise))
     for name in options.workload:
         ratio, detail = cpu_ratio("sampler", options.pairs, name)
         yield report(f"times the CPU, {name}", ratio, MAX_CPU_RATIOS[name], detail)
