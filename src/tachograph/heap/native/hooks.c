@@ -13,7 +13,9 @@ enum { REMAP_KEEPS_SOURCE = 4 /* MREMAP_DONTUNMAP */ };
 
 static inline bool due(size_t size) { return poisson_due(&poisson, size); }
 
-static inline bool maybe_sampled(void *block) { return __builtin_expect(*bucket_of((uintptr_t)block), 0); }
+static inline bool maybe_sampled(void *block) {
+    return __builtin_expect(bucket_is_used(bucket_number((uintptr_t)block)), false);
+}
 
 /* An allocator that zeroes or copies can be killed before it returns, so a huge request is recorded beforehand,
  * under an odd address that no block can have. */

@@ -223,10 +223,13 @@ bool parking_has_freed(const struct sample *sample);
 uint64_t parking_unparked_bytes(uint16_t site);
 
 /* samples.c: the live samples, by address. */
-extern uint16_t buckets[1 << 16];
-static inline uint16_t *bucket_of(uintptr_t address) {
-    return &buckets[(uint32_t)address * 0x9e3779b1u >> 16];
-}
+extern struct buckets {
+    /* Every free reads one of these bits. They stay in the CPU's cache, where `first` would not. */
+    _Alignas(MAX_PAGE) uint64_t used[(1 << 16) / 64];
+    uint16_t first[1 << 16];
+} buckets;
+static inline uint32_t bucket_number(uintptr_t address) { return (uint32_t)address * 0x9e3779b1u >> 16; }
+static inline bool bucket_is_used(uint32_t number) { return buckets.used[number / 64] >> number % 64 & 1; }
 /* How many blocks the sample stands for, in 256ths. */
 static inline uint64_t scale_of(const struct sample *sample) {
     return sample->weight == sample->size || !sample->size ? 256 : sample->weight * 256 / sample->size;

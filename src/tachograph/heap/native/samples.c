@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-_Alignas(MAX_PAGE) uint16_t buckets[1 << 16];
+struct buckets buckets;
 uint64_t guessed_bytes;
 static uint16_t mappings[MAX_SAMPLES]; /* highest address first, since the kernel maps downwards */
 static uint32_t mapping_count, live;
@@ -17,6 +17,14 @@ static uint16_t first_free;
 static uint64_t version, min_interval;
 
 #define PEEK(variable) __atomic_load_n(&(variable), __ATOMIC_RELAXED)
+
+static inline uint16_t *bucket_of(uintptr_t address) { return &buckets.first[bucket_number(address)]; }
+
+static inline void note_use_of_bucket(uintptr_t address) {
+    uint32_t number = bucket_number(address);
+    uint64_t *word = &buckets.used[number / 64], bit = 1ull << number % 64;
+    STORE(*word, buckets.first[number] ? *word | bit : *word & ~bit);
+}
 
 static void begin_change(void) {
     STORE(version, version + 1);
@@ -36,8 +44,8 @@ static bool raced(uint64_t seen) {
 void samples_reset(bool inherited) {
     /* Fresh pages cost nothing until they are written. Clearing the parent's would copy them all. */
     long flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-    if (inherited && syscall(SYS_mmap, buckets, sizeof buckets, (long)(PROT_READ | PROT_WRITE), flags, -1L, 0L) == -1)
-        memset(buckets, 0, sizeof buckets);
+    if (inherited && syscall(SYS_mmap, &buckets, sizeof buckets, (long)(PROT_READ | PROT_WRITE), flags, -1L, 0L) == -1)
+        memset(&buckets, 0, sizeof buckets);
     mapping_count = live = first_free = 0;
     version = min_interval = guessed_bytes = 0;
 }
@@ -105,6 +113,7 @@ void samples_remove(uint16_t index) {
     uint16_t *link = bucket_of(sample->address);
     while (*link && *link != index) link = &sample_at(*link)->next;
     STORE(*link, sample->next);
+    note_use_of_bucket(sample->address);
     STORE(sample->next, first_free);
     first_free = index;
     if (--live < MAX_SAMPLES / 4 && min_interval) STORE(min_interval, 0);
@@ -143,6 +152,7 @@ static uint16_t insert(struct sample sample, uint16_t site) {
     sample.next = *bucket_of(sample.address);
     *sample_at(index) = sample;
     STORE(*bucket_of(sample.address), index);
+    note_use_of_bucket(sample.address);
     if (sample.mapping) {
         uint32_t position = position_below(sample.address);
         memmove(mappings + position + 1, mappings + position, (mapping_count - position) * sizeof *mappings);
