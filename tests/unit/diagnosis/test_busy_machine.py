@@ -27,6 +27,13 @@ def test_a_job_that_waits_for_a_core_is_not_stalled(tmp_path, seconds, phase):
     assert "stalled" not in kinds(fails_after(tmp_path, seconds, phase))
 
 
+def test_a_job_whose_own_core_is_taken_is_stalled_only_after_minutes_with_no_cpu(tmp_path):
+    pinned = QUIET._replace(cores=0)
+    assert "stalled" not in kinds(fails_after(tmp_path / "short", 15, pinned))
+    [finding] = fails_after(tmp_path / "long", 10 * MINUTE, pinned).findings
+    assert "ready to run but got no CPU" in finding.evidence["stall"]
+
+
 def test_a_silence_that_is_long_only_while_it_waits_for_a_core_is_no_spin(tmp_path):
     assert "stalled" not in kinds(fails_after(tmp_path / "slow", 40, CROWDED._replace(cores=0.08)))
     assert "stalled" not in kinds(fails_after(tmp_path / "pinned", 40, QUIET._replace(cores=0.08)))

@@ -13,7 +13,9 @@ def play(
 ):
     for time in range(seconds):
         paused = max(0, min(time, still_until or seconds) - still_from)
-        record.sample(time, job=dict.fromkeys(counters, (time - paused) * 1000), **more)
+        sleeps = "cpu_ms" in counters and still_from < time <= (still_until or seconds)
+        rows = {"top": {"state": ord("S" if sleeps else "R")}} | more
+        record.sample(time, job=dict.fromkeys(counters, (time - paused) * 1000), **rows)
 
 
 @pytest.mark.parametrize(

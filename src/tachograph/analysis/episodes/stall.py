@@ -139,7 +139,8 @@ def _usage(node: NodeModel, span: Span) -> _Usage | None:
 def _may_have_waited_for_a_core(usage: _Usage) -> bool:
     """Whether it was only slow. A process that waits its turn gets a little CPU, and one that hangs none."""
     if usage.runnable_share >= thresholds.RUNNABLE_SHARE:
-        return usage.cpu_seconds > 0 or usage.was_host_busy
+        # Its own cores may be taken on an idle host, and its turns can take seconds to add up to one tick.
+        return usage.cpu_seconds > 0 or usage.was_host_busy or usage.seconds < thresholds.STALL_SECONDS
     # Release 0.1.0 saw only each process's first thread, and the recorder sees only so many.
     polling_ms = thresholds.IDLE_CPU_BURST_MS + thresholds.BUSY_HOST_IDLE_CPU_MS_PER_SECOND * usage.seconds
     return usage.was_host_busy and 1000 * usage.cpu_seconds > polling_ms
