@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tachograph.record.events import GpuFound
+from tachograph.record.events import GpuFound, XidReported
 from tachograph.record.tables import Gpu
 from tests.helpers import stored
 from tests.helpers.command import until
@@ -99,6 +99,17 @@ def test_a_narrow_window_keeps_every_column_and_each_ranks_number_in_sight(page,
     page.get_by_role("link", name="torchrun-leak-in-rank").click()
     names = row_of(page, "Memory by process").locator(".entry .name")
     expect(names.filter(has_text=re.compile("^rank [01], pid "))).to_have_count(2)
+
+
+def test_the_label_of_a_marker_near_the_runs_end_is_whole(page, server):
+    record = Record(run_folder(server.tacho, "ended"))
+    record.add(GpuFound(time=0, id=0, uuid="GPU-0", name="Generated H100"))
+    for time in range(60):
+        record.sample(time)
+    record.add(XidReported(time=58.5, id=0, xid=79))
+    record.ends(60, 0)
+    page.goto(f"{server.address}#run=ended")
+    expect(page.locator("button.flag", has_text="Xid 79")).to_be_in_viewport(ratio=0.95)
 
 
 def test_back_undoes_a_zoom_and_live_updates_keep_the_cursor_and_a_selection(page, server):

@@ -7,7 +7,6 @@ const PRECEDENCE = ["kill", "xid", "finding", "mark", "exit"]; // for the room t
 const LETTER_PIXELS = 6.6;
 const MAX_LABEL_CHARACTERS = 28;
 const LABEL_PADDING_PIXELS = 12;
-const MAX_OVERHANG_PIXELS = 50; // of a label past the plot's right edge, before it is flipped
 const MAX_LANES = 3;
 const MIN_AXIS_PIXELS = 50;
 const TIME_PRECISION_SHARE = 1 / 300; // of the view, in the cursor's time
@@ -57,7 +56,7 @@ export class Ruler {
     return markers.toSorted((a, b) => rank(a) - rank(b)).map((marker) => {
       const text = labelOf(marker).length > MAX_LABEL_CHARACTERS ? `${labelOf(marker).slice(0, MAX_LABEL_CHARACTERS - 1)}…` : labelOf(marker);
       const [x, width] = [axis.share(marker.time) * axis.pixels, text.length * LETTER_PIXELS + LABEL_PADDING_PIXELS];
-      const isFlipped = x + width > axis.pixels + MAX_OVERHANG_PIXELS;
+      const isFlipped = x + width > axis.pixels;
       const [left, right] = isFlipped ? [x - width, x] : [x, x + width];
       const hasRoom = taken.every(([from, to]) => right < from || left > to);
       if (hasRoom) taken.push([left, right]);
