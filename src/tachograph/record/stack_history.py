@@ -104,10 +104,6 @@ class StackHistory:
         end = max(start, min(end, self.end or start))
         return self._add_up(self._cover(start * 1000, end * 1000))._replace(start=start, end=end)
 
-    def slices(self, start: float = 0, end: float = math.inf, count: int = 300) -> list[Slice]:
-        """The same in roughly `count` uneven slices, or as many as were kept. A gap has none."""
-        return list(map(self._add_up, self._groups(start, end, count)))
-
     def tallies(
         self,
         is_wanted: Callable[[Thread], bool],
@@ -116,7 +112,10 @@ class StackHistory:
         end: float = math.inf,
         count: int = 1,
     ) -> list[Tally]:
-        """Like `slices`, and far quicker: each thread is asked about once, and each of its stacks."""
+        """Seconds by label, in roughly `count` uneven slices or as many as were kept. A gap has none.
+
+        Each thread is asked about once, and each of its stacks.
+        """
         threads: dict[int, bool] = {}
         labels: dict[Label | None, int] = {None: 0}  # numbered, since a label may be slow to hash
         numbers: dict[Row, int] = {}

@@ -31,6 +31,10 @@ def record(tmp_path):
     return Record(tmp_path)
 
 
+def tallies_by_line(history, count):
+    return history.tallies(lambda thread: True, lambda thread, stack, state: stack[0].line, count=count)
+
+
 def seconds_by_line(piece):
     found = Counter()
     for spent in piece.spent:
@@ -52,10 +56,10 @@ def test_slices_show_when_a_thread_changed(record):
     record.runs(0, 100, {0: COMPUTES})
     record.runs(100, 200, {0: LOADS})
     history = StackHistory(record.folder)
-    coarse = history.slices(count=10)
+    coarse = tallies_by_line(history, 10)
     assert 5 <= len(coarse) <= 20 and [it.start for it in coarse[1:]] == [it.end for it in coarse[:-1]]
-    assert [seconds_by_line(it)[5] for it in coarse] == [max(0, min(it.end, 100) - it.start) for it in coarse]
-    assert [it.end - it.start for it in history.slices()] == [1] * 200
+    assert [it.seconds.get(5, 0) for it in coarse] == [max(0, min(it.end, 100) - it.start) for it in coarse]
+    assert [it.end - it.start for it in tallies_by_line(history, 300)] == [1] * 200
 
 
 def test_a_position_says_since_when_a_thread_has_not_moved(record):
@@ -167,4 +171,4 @@ def test_endless_new_stacks_are_cut_to_the_frames_that_matter(tmp_path, monkeypa
 
 def test_a_record_without_stacks_has_none(tmp_path):
     history = StackHistory(tmp_path)
-    assert history.end is None and not (history.at() or history.slices() or history.total().spent)
+    assert history.end is None and not (history.at() or tallies_by_line(history, 1) or history.total().spent)
