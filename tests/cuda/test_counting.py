@@ -70,13 +70,15 @@ def test_pytorchs_profiler_and_snapshots_see_the_same_with_us_as_without(tacho, 
 
 def test_an_exception_in_backward_reaches_the_job(gpu):
     verdict = gpu.verdict_of("""
-        import torch
+        import os, sys, torch
         weight = torch.ones(1 << 20, device="cuda", requires_grad=True)
         weight.register_hook(lambda gradient: 1 / 0)
         try:
             weight.sum().backward()
         except ZeroDivisionError:
             print(torch.autograd.grad((other := weight.detach().requires_grad_()).sum(), other)[0].shape)
+        sys.stdout.flush()
+        os._exit(0)  # PyTorch aborts if Python shuts down while its autograd thread still wants the GIL
     """)
     assert (verdict["cause"], gpu.done.stdout) == ("ok", "torch.Size([1048576])\n")
 
@@ -118,11 +120,7 @@ def test_what_was_allocated_just_before_a_sigkill_has_its_line(tacho, gpu):
     )
     assert [it["line"] for it in profile(tacho)["lines"]] == [3]
     os.kill(tacho.started()["sampler"], signal.SIGSTOP)
-    job.stdin.write("\n")
-    job.stdin.flush()
-    until(lambda: not os.path.exists(f"/proc/{tacho.started()['pid']}"))
-    os.kill(tacho.started()["sampler"], signal.SIGCONT)
-    job.communicate()
+    job.communicate("\n")  # the supervisor continues the sampler once the job has ended
     assert [(it["line"], it["bytes"]) for it in profile(tacho, "--at", "end")["lines"]] == [
         (6, GIB),
         (3, 64 * MIB),
